@@ -1,0 +1,137 @@
+"""Runs the stages of a simulation in order, and writes its files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nodewise.simulator.attempts import observe
+from nodewise.simulator.clock import Period
+from nodewise.simulator.faults import plant_faults
+from nodewise.simulator.hardware import build_cluster
+from nodewise.simulator.inventory import print_events, print_nodes
+from nodewise.simulator.jobstats import admin_comments, choose_summarised
+from nodewise.simulator.kinds import draw_kinds
+from nodewise.simulator.sacct import HEADER, SacctPrinter
+from nodewise.simulator.scheduler import schedule
+from nodewise.simulator.submissions import draw_submissions
+from nodewise.simulator.text import as_bytes
+from nodewise.simulator.truth import Truth, collect_truth
+from nodewise.simulator.usage import choose_idle_running, draw_usage
+from nodewise.simulator.users import draw_users
+from nodewise.simulator.workload import build_workload
+
+_NODE_DAYS_PER_JOB = 64 * 90 / 40_000
+_MOST_DAYS = 7_300
+_ATTEMPTS_PER_CHUNK = 50_000
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """The files of a simulated cluster, and what was planted in them."""
+
+    jobs_file: Path
+    nodes_file: Path
+    events_file: Path
+    truth: Truth
+
+    @property
+    def files(self) -> tuple[Path, Path, Path]:
+        """The jobs, nodes and events files."""
+        return self.jobs_file, self.nodes_file, self.events_file
+
+
+def simulate(
+    folder: Path,
+    *,
+    jobs: int = 40_000,
+    nodes: int | None = None,
+    days: int | None = None,
+    seed: int = 0,
+    bad_nodes: int | None = None,
+    steps: bool = True,
+) -> Simulation:
+    """Simulate a GPU cluster, and write jobs.txt, nodes.txt and events.txt.
+
+    Args:
+        folder: Where to write. It is created if need be, and the three files are replaced.
+        jobs: About how many jobs to submit; `truth.totals.attempts` is the exact row count.
+        nodes: The cluster's size. By default it follows from `jobs` and `days`.
+        days: The period's length. By default it follows from `jobs` and `nodes`.
+        seed: The same arguments and seed give the same bytes.
+        bad_nodes: How many nodes are bad; by default one in twenty. 0 gives a healthy cluster.
+        steps: Whether to write step rows. Without them the file is like that of `sacct -X`.
+
+    Returns:
+        The paths written, and the planted truth.
+
+    Raises:
+        ValueError: If an argument is out of range. Nothing is written then.
+    """
+    nodes, days, bad_nodes = _dimensions(jobs, nodes, days, bad_nodes)
+    # Separate streams: another number of bad nodes leaves the users and their jobs as they are.
+    fault_rng, work_rng, run_rng, usage_rng = np.random.default_rng(seed).spawn(4)
+    period, cluster = Period(days), build_cluster(nodes)
+    faults = plant_faults(fault_rng, cluster, period, bad_nodes)
+    users = draw_users(work_rng, jobs, nodes)
+    kinds = draw_kinds(work_rng, users, cluster)
+    submissions = draw_submissions(work_rng, kinds, period, jobs)
+    workload = build_workload(work_rng, kinds, submissions, cluster, period, faults.innocent_host)
+    attempts = observe(
+        schedule(run_rng, cluster, faults, kinds, submissions, workload),
+        submissions,
+        workload,
+        period,
+    )
+    idle_running = choose_idle_running(attempts, kinds)
+    summarised = choose_summarised(attempts, kinds)
+    truth = collect_truth(
+        period=period,
+        cluster=cluster,
+        faults=faults,
+        users=users,
+        kinds=kinds,
+        submissions=submissions,
+        attempts=attempts,
+        idle_running=idle_running,
+    )
+
+    result = Simulation(folder / "jobs.txt", folder / "nodes.txt", folder / "events.txt", truth)
+    folder.mkdir(parents=True, exist_ok=True)
+    inventory = print_nodes(cluster, faults.outages, attempts, kinds, period)
+    result.nodes_file.write_bytes(inventory.encode())
+    result.events_file.write_bytes(print_events(faults.outages, period).encode())
+    printer = SacctPrinter(period, users, kinds, workload.time_limit, steps=steps)
+    with result.jobs_file.open("wb") as file:
+        file.write(HEADER.encode())
+        for first in range(0, len(attempts), _ATTEMPTS_PER_CHUNK):
+            rows = slice(first, first + _ATTEMPTS_PER_CHUNK)
+            chunk = attempts[rows]
+            usage = draw_usage(usage_rng, chunk, kinds, idle_running[rows])
+            comments = admin_comments(chunk, kinds, usage, summarised[rows])
+            sitting = submissions.sitting[chunk.submission]
+            file.write(as_bytes(printer.lines(chunk, usage, comments, sitting)))
+    return result
+
+
+def _dimensions(
+    jobs: int, nodes: int | None, days: int | None, bad_nodes: int | None
+) -> tuple[int, int, int]:
+    """Check the sizes that were given, and choose the others so that the cluster is busy."""
+    if jobs < 1:
+        raise ValueError(f"jobs must be at least 1, not {jobs}.")
+    if nodes is not None and nodes < 2:
+        raise ValueError(f"nodes must be at least 2, not {nodes}.")
+    if days is not None and not 1 <= days <= _MOST_DAYS:
+        raise ValueError(f"days must be from 1 to {_MOST_DAYS}, not {days}.")
+    node_days = jobs * _NODE_DAYS_PER_JOB
+    if nodes is None:
+        fitting = node_days / days if days else 64 * (jobs / 40_000) ** 0.55
+        nodes = max(16, round(fitting))
+    if days is None:
+        days = min(max(3, round(node_days / nodes)), _MOST_DAYS)
+    if bad_nodes is None:
+        bad_nodes = max(1, round(nodes / 20))
+    if not 0 <= bad_nodes < nodes:
+        raise ValueError(f"bad_nodes must be from 0 to {nodes - 1}, not {bad_nodes}.")
+    return nodes, days, bad_nodes
