@@ -60,7 +60,7 @@ def plant_faults(rng: Random, cluster: Cluster, period: Period, bad_nodes: int) 
     turns_bad = bad[1::2]
     bad_since[turns_bad] = rng.uniform(0.3, 0.65, len(turns_bad)) * period.seconds
     extra_failure_rate = np.zeros(len(bad_since))
-    extra_failure_rate[bad] = rng.uniform(0.15, 0.4, len(bad))
+    extra_failure_rate[bad] = rng.uniform(0.15, 0.35, len(bad))
 
     outages = _maintenance(rng, cluster, period)
     for node in cluster.nodes.tolist():

@@ -63,8 +63,11 @@ def draw_kinds(rng: Random, users: Users, cluster: Cluster) -> Kinds:
     share = users.share[user] * weight / np.bincount(user, weight)[user]
 
     interactive = ordinary & (position == 1) & chance(rng, 0.45, count)
-    is_array = ordinary & ~interactive & chance(rng, 0.15, count)
-    array_size = np.where(is_array, rng.choice([4, 5, 8, 10, 16, 32], count), 1)
+    is_array = ordinary & ~interactive & chance(rng, 0.1, count)
+    array_size = np.where(is_array, rng.choice([3, 4, 5, 5, 8, 10, 16, 32], count), 1)
+    # Arrays are submitted less often, or one user's sweep would make up most of the jobs.
+    share /= np.sqrt(array_size)
+    share /= share.sum()
     node_type = _spread_over_types(share * array_size, habit, cluster)
     may_be_large = ordinary & ~interactive & ~is_array
     node_count, gpus, cores, mem_gib, slots = _requests(rng, node_type, habit, may_be_large)
@@ -108,7 +111,7 @@ def draw_kinds(rng: Random, users: Users, cluster: Cluster) -> Kinds:
         names_gpu=chance(rng, 0.6, count),
         constrained=(gpus > 0) & chance(rng, 0.35, count),
         typical_runtime=runtime,
-        fragility=np.where(ordinary, users.fragility[user] + rng.normal(0, 2.0, count), -1.0),
+        fragility=np.where(ordinary, users.fragility[user] + rng.normal(0, 2.6, count), -1.0),
         gpu_use=gpu_use,
         vram_use=vram_use,
         core_use=core_use,

@@ -17,7 +17,7 @@ from nodewise.simulator.hardware import RACK_SIZE, SLOTS, Cluster
 from nodewise.simulator.kinds import Kinds
 from nodewise.simulator.states import State
 from nodewise.simulator.submissions import Submissions
-from nodewise.simulator.workload import ANY_NODE, Workload
+from nodewise.simulator.workload import Workload
 
 _POSITIONS = np.arange(RACK_SIZE)
 _SLOT_NUMBERS = np.arange(SLOTS)
@@ -65,10 +65,11 @@ def _requests(rng: Random, kinds: Kinds, submissions: Submissions, workload: Wor
         submissions.think_time,
         rng.integers(1, 30, len(first_job), dtype=np.int32),
         workload.patience,
-        workload.pinned_position,
         whole(kinds.slots)[submissions.kind],
         whole(kinds.node_count)[submissions.kind],
         kinds.requeues[submissions.kind],
+        workload.favourite_position,
+        workload.loyalty,
     )
     return np.stack(columns, axis=1, dtype=np.int32)
 
@@ -101,15 +102,15 @@ class _Scheduler:
         while len(racks):
             job = queue[cursor]
             request = self._requests[workload.submission[job]].T.astype(np.int64)
-            planned, repeats, think_time, latency, patience, pinned, slots, width, requeues = (
-                request
-            )
+            planned, repeats, think_time, latency, patience = request[:5]
+            slots, width, requeues, favourite, loyalty = request[5:]
             noticed = np.where(repeats == _NO_JOB, 0, end_of_job[repeats] + think_time)
             submit = np.maximum(np.maximum(planned, noticed), requeued_at)
             runtime = workload.runtime[job]
 
             earliest = np.maximum(submit + latency, not_before)
-            nodes, start = self._choose(racks, planned, earliest, runtime, pinned, slots, width)
+            bonus = (favourite[:, None] == _POSITIONS) * loyalty[:, None]
+            nodes, start = self._choose(racks, planned, earliest, runtime, bonus, slots, width)
             clear = self._downtime.postponed(nodes, start[:, None], runtime[:, None]).max(axis=1)
             gives_up = clear > submit + patience
             runs = (clear == start) & ~gives_up
@@ -144,7 +145,7 @@ class _Scheduler:
         now: Ints,
         earliest: Ints,
         runtime: Ints,
-        pinned: Ints,
+        bonus: Ints,
         slots: Ints,
         width: Ints,
     ) -> tuple[Ints, Ints]:
@@ -154,10 +155,8 @@ class _Scheduler:
         ready = np.maximum(free, earliest[:, None])
         ready = self._downtime.postponed(candidates, ready, runtime[:, None])
         # Soonest wins. Among equals, leave no slots waiting, and keep empty nodes for large jobs.
-        cost = ready + 0.02 * (ready - np.maximum(free, now[:, None]))
+        cost = ready - bonus + 0.02 * (ready - np.maximum(free, now[:, None]))
         cost += 20 * (self._free[candidates, -1] <= ready) + 30 * self._rng.random(ready.shape)
-        if pinned.max() != ANY_NODE:
-            cost[pinned[:, None] == _POSITIONS] = -1
         best = cost.argsort(axis=1, kind="stable")[:, : len(_NODES_OF_A_JOB)]
         best = np.where(width[:, None] > _NODES_OF_A_JOB, best, best[:, :1])
         rows = np.arange(len(racks))[:, None]

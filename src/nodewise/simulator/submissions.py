@@ -9,7 +9,7 @@ from nodewise.simulator.clock import DAY, HOUR, MINUTE, Period
 from nodewise.simulator.kinds import Kinds
 from nodewise.simulator.users import Habit
 
-_BROKEN_SHARE = 0.165
+_BROKEN_SHARE = 0.155
 _RETRY_RATE = 0.75
 _MOST_ORDINARY_TRIES = 6
 _MOOD_DAYS = 10

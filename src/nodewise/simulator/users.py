@@ -56,8 +56,8 @@ def draw_users(rng: Random, jobs: int, nodes: int) -> Users:
     habit = np.array([Habit.ORDINARY] * ordinary + list(_PLANTED))
     count = len(habit)
     # Planted users stay small, but in a small simulation they need enough jobs to be ranked.
-    share = np.full(count, np.clip(40 / jobs, 0.006, 0.03))
-    share[habit == Habit.FAILING] = min(0.05, 1.0 / nodes)
+    share = np.full(count, np.clip(30 / jobs, 0.004, 0.03))
+    share[habit == Habit.FAILING] = min(0.05, 0.45 / nodes)
     zipf = 1 / (np.arange(ordinary) + 2.0) ** 1.15
     share[:ordinary] = zipf / zipf.sum() * (1 - share[ordinary:].sum())
     # Shuffled, so that a name gives away neither rank nor habit.
@@ -69,7 +69,7 @@ def draw_users(rng: Random, jobs: int, nodes: int) -> Users:
         uid=_FIRST_UID + number,
         habit=habit,
         share=share,
-        fragility=rng.normal(0, 1.3, count),
+        fragility=rng.normal(0, 2.2, count),
     )
 
 

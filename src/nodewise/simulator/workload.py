@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from nodewise.simulator.arrays import Floats, Ints, Random, around, chance, unfold, whole
-from nodewise.simulator.clock import DAY, HOUR, MINUTE, Period
+from nodewise.simulator.clock import DAY, HOUR, MINUTE, NEVER, Period
 from nodewise.simulator.hardware import NODE_TYPES, RACK_SIZE, SLOTS, Cluster
 from nodewise.simulator.kinds import Kinds
 from nodewise.simulator.states import State
 from nodewise.simulator.submissions import Submissions
 from nodewise.simulator.users import Habit
 
-ANY_NODE = -1
 _OFFERED_LOAD = 0.8
 _LONGEST_TYPICAL_RUN = 36 * HOUR
 _USUAL_LIMITS = np.array([0.5, 1, 2, 4, 8, 12, 24, 48, 72]) * HOUR
@@ -29,7 +28,8 @@ class Workload:
     runtime: Ints
     # Per submission.
     rack: Ints
-    pinned_position: Ints
+    favourite_position: Ints
+    loyalty: Ints
     patience: Ints
     # Per kind.
     time_limit: Ints
@@ -77,16 +77,15 @@ def build_workload(
     state[crashes] = State.FAILED
     state[crashes & out_of_memory[submission]] = State.OUT_OF_MEMORY
 
-    rack = _racks(rng, kinds, submissions, cluster)
-    failing = kinds.habit[submissions.kind] == Habit.FAILING
-    pinned = failing & chance(rng, 0.75, sittings)[submissions.sitting]
+    favourite, loyalty = _favourite_nodes(rng, kinds, submissions, cluster, host)
     return Workload(
         submission=submission,
         task=task,
         state=state,
         runtime=whole(np.maximum(runtime, 1)),
-        rack=whole(np.where(pinned, host // RACK_SIZE, rack)),
-        pinned_position=whole(np.where(pinned, host % RACK_SIZE, ANY_NODE)),
+        rack=favourite // RACK_SIZE,
+        favourite_position=favourite % RACK_SIZE,
+        loyalty=loyalty,
         patience=_patience(rng, kinds, submissions),
         time_limit=time_limit,
     )
@@ -127,14 +126,35 @@ def _time_limits(rng: Random, kinds: Kinds, typical: Floats) -> Ints:
     return whole(np.where(cuts_it_fine, tight, generous))
 
 
-def _racks(rng: Random, kinds: Kinds, submissions: Submissions, cluster: Cluster) -> Ints:
-    """Send each sitting to a rack of the right type, in proportion to the racks' sizes."""
-    racks = cluster.nodes // RACK_SIZE
-    racks_by_type = racks[np.argsort(cluster.rack_type[racks], kind="stable")]
+def _favourite_nodes(
+    rng: Random, kinds: Kinds, submissions: Submissions, cluster: Cluster, host: int
+) -> tuple[Ints, Ints]:
+    """Return the node that each submission aims for, and how much longer it would wait for it.
+
+    Most sittings just go to the rack of a random node. But many minor kinds keep to one node,
+    which is why a node's raw failure rate says more about its users than about the node.
+    """
+    by_type = cluster.nodes[
+        np.argsort(cluster.rack_type[cluster.nodes // RACK_SIZE], kind="stable")
+    ]
     nodes = cluster.nodes_per_type
-    node_type = kinds.node_type[submissions.kind]
-    pick = rng.random(int(submissions.sitting[-1]) + 1)[submissions.sitting] * nodes[node_type]
-    return np.asarray(racks_by_type[(np.cumsum(nodes) - nodes)[node_type] + whole(pick)])
+    first_of_type = np.cumsum(nodes) - nodes
+
+    def any_node(node_type: Ints, luck: Floats) -> Ints:
+        return whole(by_type[first_of_type[node_type] + whole(luck * nodes[node_type])])
+
+    count, kind, sitting = len(kinds.user), submissions.kind, submissions.sitting
+    jobs = np.bincount(kind, submissions.size, count)
+    minor = (jobs < jobs.sum() / len(by_type)) & (kinds.habit == Habit.ORDINARY)
+    home = any_node(kinds.node_type, rng.random(count))
+    loyalty = np.where(minor & chance(rng, 0.7, count), 3 * HOUR, 0)
+    failing = kinds.habit == Habit.FAILING
+    home[failing], loyalty[failing] = host, NEVER
+
+    sittings = int(sitting[-1]) + 1
+    goes_home = (loyalty[kind] > 0) & chance(rng, 0.75, sittings)[sitting]
+    elsewhere = any_node(kinds.node_type[kind], rng.random(sittings)[sitting])
+    return np.where(goes_home, home[kind], elsewhere), whole(loyalty[kind] * goes_home)
 
 
 def _patience(rng: Random, kinds: Kinds, submissions: Submissions) -> Ints:

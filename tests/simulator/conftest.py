@@ -1,0 +1,29 @@
+import pytest
+from simulator.slurm_text import read_jobs, read_nodes, rows
+
+from nodewise.simulator import simulate
+
+
+@pytest.fixture(scope="session")
+def simulation(tmp_path_factory):
+    return simulate(tmp_path_factory.mktemp("simulation"))
+
+
+@pytest.fixture(scope="session")
+def truth(simulation):
+    return simulation.truth
+
+
+@pytest.fixture(scope="session")
+def jobs(simulation):
+    return read_jobs(simulation.jobs_file)
+
+
+@pytest.fixture(scope="session")
+def nodes(simulation):
+    return read_nodes(simulation.nodes_file)
+
+
+@pytest.fixture(scope="session")
+def events(simulation):
+    return rows(simulation.events_file)
