@@ -1,0 +1,1 @@
+"""One question per module, each a function from a `Scope` to a `Result`."""

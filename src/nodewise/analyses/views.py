@@ -1,0 +1,8 @@
+"""The registry of views that `sql` offers beside the stored tables."""
+
+from collections.abc import Callable
+
+from nodewise.domain.scope import Scope
+
+# Each function returns the view's query.
+VIEWS: dict[str, Callable[[Scope], str]] = {}

@@ -1,0 +1,148 @@
+"""Where did the hours go, and what did the wasted ones cost?"""
+
+from typing import Any
+
+from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.ledger import CORES, GPUS, LINES, USES, Resource, with_ledger
+from nodewise.domain.chart import Chart
+from nodewise.domain.errors import require_choice
+from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.scope import GROUP_COLUMNS, Scope
+from nodewise.domain.selection import BREAKDOWNS
+from nodewise.domain.states import OUTCOMES
+from nodewise.domain.units import count, money, number, percent
+
+TITLE = "Where the hours went"
+_AMOUNTS = [
+    *(
+        f"{part}{measure}"
+        for measure in ("gpu_hours", "core_hours", "cost")
+        for part in ("", *(f"{name}_" for name in (*USES, *LINES)))
+    ),
+    "gpu_cost",
+    "core_cost",
+    "wasted_gpu_cost",
+    "wasted_core_cost",
+]
+_SUMS = ", ".join(["count(*) AS jobs", *(f"sum({name}) AS {name}" for name in _AMOUNTS)])
+
+
+def waste(scope: Scope, by: str | None = None) -> Result:
+    """Returns the ledger, with a breakdown by user or by `by`."""
+    if by is not None:
+        require_choice("breakdown", by, BREAKDOWNS)
+    cells = scope.engine.rows(
+        f"SELECT outcome, {_SUMS} FROM {with_ledger(scope, scope.jobs)} j GROUP BY outcome"
+    )
+    if not cells:
+        return no_jobs(scope, TITLE)
+    cells.sort(key=lambda row: OUTCOMES.index(row["outcome"]))
+    figures = _figures(cells)
+    lead = leading_resource(figures)
+    hours, group = lead.hours, GROUP_COLUMNS[by or "user"]
+    for row in cells:
+        row["hours_share"] = _ratio(row[hours], figures[hours])
+    shown = ("jobs", hours, "hours_share", *(f"{use}_{hours}" for use in USES), "cost")
+    ledger = Table.of(f"{lead.noun} by outcome and use", cells, shown=("outcome", *shown))
+    breakdown = Table(
+        f"Waste by {(by or 'user').replace('gpu-', 'GPU ')}",
+        scope.engine.table(_breakdown(scope, by or "user")),
+        shown=(group, "jobs", hours, f"wasted_{hours}", "wasted_cost", "share_of_waste"),
+    )
+    tables = {"breakdown": breakdown, "ledger": ledger}
+    return Result(
+        TITLE,
+        summary=_summary(figures, lead, scope.settings.prices.currency),
+        figures=figures,
+        tables=tables if by else dict(reversed(tables.items())),
+        charts=[
+            Chart(ledger.title, "bar", "ledger", hours, "outcome",
+                  series=tuple(f"{use}_{hours}" for use in USES)),
+            Chart(breakdown.title, "bar", "breakdown", "wasted_cost", group, limit=15),
+        ],
+        notes=[*_coverage_notes(scope, figures, lead), *price_notes(scope)],
+        headline=[*(f"{line}_{hours}" for line in LINES), *(f"{line}_cost" for line in LINES)],
+        labels={"hours_share": "Share", **{f"{use}_{hours}": use.capitalize() for use in USES}},
+        units={"share_of_waste": "percent"},
+    )  # fmt: skip
+
+
+def leading_resource(figures: dict[str, Any]) -> Resource:
+    """Returns the resource that costs more, with which an answer leads."""
+    costs = {GPUS: figures["gpu_cost"] or 0, CORES: figures["core_cost"] or 0}
+    if costs[GPUS] == costs[CORES]:
+        return GPUS if figures["gpu_hours"] else CORES
+    return max(costs, key=costs.__getitem__)
+
+
+def _figures(cells: list[Row]) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
+    for name in ("jobs", *_AMOUNTS):
+        known = [row[name] for row in cells if row[name] is not None]
+        figures[name] = sum(known) if known else None
+    by_outcome = {row["outcome"]: row for row in cells}
+    for hours in (GPUS.hours, CORES.hours):
+        for outcome in OUTCOMES:
+            absent = None if figures[hours] is None else 0.0
+            figures[f"{outcome}_{hours}"] = by_outcome.get(outcome, {}).get(hours, absent)
+    figures["wasted_cost_share"] = _ratio(figures["wasted_cost"], figures["cost"])
+    return figures
+
+
+def _breakdown(scope: Scope, by: str) -> str:
+    order = "grp" if by == "month" else "wasted_cost DESC NULLS LAST, cost DESC NULLS LAST, grp"
+    return f"""
+        SELECT grp AS {GROUP_COLUMNS[by]}, jobs, {", ".join(_AMOUNTS)},
+            wasted_cost / nullif(sum(wasted_cost) OVER (), 0) AS share_of_waste
+        FROM (SELECT grp, {_SUMS} FROM {with_ledger(scope, scope.slices(by))} j GROUP BY grp) g
+        ORDER BY {order} NULLS LAST"""
+
+
+def _summary(figures: dict[str, Any], lead: Resource, currency: str) -> list[str]:
+    hours, wasted = figures[lead.hours], figures[f"wasted_{lead.hours}"]
+    if hours is None:
+        return [
+            f"The hours of these {count(figures['jobs'], 'job')} are unknown. Load a dump with "
+            "the columns Elapsed and AllocTRES."
+        ]
+    own_cost = figures["wasted_gpu_cost" if lead is GPUS else "wasted_core_cost"] or 0
+    sentences = [
+        f"{count(figures['jobs'], 'job')} held {number(hours)} {lead.noun}. Wasted: "
+        f"{number(wasted)} ({percent(_ratio(wasted, hours) or 0)}), "
+        f"costing {money(own_cost, currency)}."
+    ]
+    if (rest := (figures["wasted_cost"] or 0) - own_cost) >= 0.005:
+        others = "Jobs without GPUs" if lead is GPUS else "GPU jobs"
+        sentences.append(
+            f"{others} wasted another {money(rest, currency)}, "
+            f"for {money(figures['wasted_cost'], currency)} in all."
+        )
+    return sentences
+
+
+def _coverage_notes(scope: Scope, figures: dict[str, Any], lead: Resource) -> list[str]:
+    notes = []
+    if unmeasured := _ratio(figures[f"unmeasured_{lead.hours}"], figures[lead.hours]):
+        notes.append(
+            f"Use is unmeasured for {percent(unmeasured)} of the {lead.noun}. Those count as "
+            "wasted only where the job failed, so the true waste may be higher."
+        )
+    gaps = scope.engine.row(f"""
+        SELECT count_if(cost IS NULL AND (hours IS NULL OR hours > 0)) AS uncounted,
+            count_if(hours > 0 AND array_contains(assumed, 'gpus')) AS assumed
+        FROM {scope.jobs} j""")
+    if gaps["uncounted"]:
+        notes.append(
+            f"The run time or allocation of {count(gaps['uncounted'], 'job')} is unknown, "
+            "so their hours are not counted."
+        )
+    if gaps["assumed"]:
+        notes.append(
+            f"The GPU count of {count(gaps['assumed'], 'job')} is assumed, "
+            "as the source does not state what was allocated."
+        )
+    return notes
+
+
+def _ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None

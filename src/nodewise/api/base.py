@@ -1,0 +1,33 @@
+"""What every group of `Workspace` methods builds on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nodewise.domain.progress import Progress, silent
+from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.store.storage import Snapshot, Store
+
+
+class WorkspaceBase:
+    """Holds the store, and runs each question on a snapshot of its own."""
+
+    def __init__(self, path: Path, progress: Progress = silent) -> None:
+        self._store = Store(path)
+        self._progress = progress
+
+    @property
+    def path(self) -> Path:
+        """The workspace's folder."""
+        return self._store.root
+
+    @contextmanager
+    def _reading(self, selection: Selection | None) -> Iterator[tuple[Scope, Snapshot]]:
+        with self._store.snapshot() as snapshot:
+            yield Scope(snapshot.engine, selection or Selection(), self._store.settings), snapshot
+
+    def _answer(self, selection: Selection | None, question: Callable[[Scope], Result]) -> Result:
+        with self._reading(selection) as (scope, _):
+            return scope.stamp(question(scope))

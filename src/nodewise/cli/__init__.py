@@ -1,0 +1,70 @@
+"""The command line. A command parses its options, calls the API, and renders the result."""
+
+import io
+import os
+import sys
+from typing import Any
+
+import click
+
+from nodewise.cli import files, general, job_risk, live, node_risk, usage, workload
+from nodewise.cli.backtest import backtest
+from nodewise.cli.options import workspace_option
+from nodewise.domain.errors import ArgumentError, NodewiseError
+from nodewise.domain.text import printable
+
+_SECTIONS = {
+    "Start here": general.COMMANDS,
+    "Load data": [*files.COMMANDS, *live.COMMANDS],
+    "Where the hours go": usage.COMMANDS,
+    "Jobs": workload.COMMANDS,
+    "Risk": [*job_risk.COMMANDS, *node_risk.COMMANDS, backtest],
+}
+
+
+class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            rows = [(f"{c.name:<10}", c.get_short_help_str(66)) for c in commands]
+            with formatter.section(title):
+                formatter.write_dl(rows or [("", "")])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except NodewiseError as error:
+            message = "\n".join(printable(line) for line in str(error).split("\n"))
+            click.echo(f"Error: {message}", err=True)
+            ctx.exit(2 if isinstance(error, ArgumentError) else 1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted. The stored data is whole.", err=True)
+            ctx.exit(130)
+        except BrokenPipeError:
+            # The reader, such as `head`, has all that it wants. Keep the final flush quiet too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(0)
+
+
+@click.group(
+    "nodewise",
+    cls=_Commands,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="nodewise")
+@workspace_option
+def cli() -> None:
+    """Where a cluster's GPU-hours went, which jobs will fail, and which nodes are bad.
+
+    \b
+    nodewise ingest jobs.txt
+    nodewise overview
+    """
+
+
+def main() -> None:
+    """Runs the command line."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    cli(prog_name="nodewise")

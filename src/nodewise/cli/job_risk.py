@@ -1,0 +1,5 @@
+"""Commands about job risk."""
+
+import click
+
+COMMANDS: list[click.Command] = []

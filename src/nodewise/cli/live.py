@@ -1,0 +1,5 @@
+"""Commands about live sources."""
+
+import click
+
+COMMANDS: list[click.Command] = []

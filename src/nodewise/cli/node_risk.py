@@ -1,0 +1,5 @@
+"""Commands about node risk and placement."""
+
+import click
+
+COMMANDS: list[click.Command] = []

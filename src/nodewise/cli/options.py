@@ -1,0 +1,81 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from nodewise.domain.selection import BREAKDOWNS, FILTERS, Selection
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+WORKSPACE = "nodewise.workspace"
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Returns one decorator that adds `options` in the order given."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _remember_workspace(ctx: click.Context, _: click.Parameter, folder: str | None) -> None:
+    if folder:
+        ctx.meta[WORKSPACE] = folder
+
+
+# Accepted before or after the command's name.
+workspace_option = click.option(
+    "--workspace",
+    metavar="DIR",
+    expose_value=False,
+    callback=_remember_workspace,
+    help="The workspace. Default: $NODEWISE_WORKSPACE, or your data folder.",
+)
+
+format_option = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "csv"]),
+    default="table",
+    help="How to print the result.",
+)
+
+by_option = click.option("--by", type=click.Choice(BREAKDOWNS), help="Break the result down.")
+
+selection_options = stacked(
+    click.option(
+        "--since", metavar="TIME", help="From 2025-03-01, 2025-03, or 30d before the end."
+    ),
+    click.option("--until", metavar="TIME", help="Up to but not including this time."),
+    *(
+        click.option(
+            f"--{name.replace('_', '-')}",
+            metavar="NAME",
+            multiple=True,
+            help=f"Only this {name.replace('gpu_', 'GPU ')}. Use commas for several.",
+        )
+        for name in FILTERS
+    ),
+)
+
+view_options = stacked(
+    format_option,
+    click.option("--table", metavar="KEY", help="The table to show. Default: the main one."),
+    click.option("--where", metavar="TEST", multiple=True, help="Keep rows, as 'gpu_hours>100'."),
+    click.option("--sort", metavar="COLUMN", help="Sort rows, highest first; or COLUMN:asc."),
+    click.option("--limit", type=click.IntRange(0), metavar="N", help="Keep N rows; 0 for all."),
+)
+
+
+def take_selection(options: dict[str, Any]) -> Selection:
+    """Removes the selection's options from `options`, and returns it."""
+    filters = {
+        name: [part for given in options.pop(name) for part in given.split(",") if part]
+        for name in FILTERS
+    }
+    return Selection(since=options.pop("since"), until=options.pop("until"), **filters)

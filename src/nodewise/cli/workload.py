@@ -1,0 +1,5 @@
+"""Commands about jobs, their failures and advice."""
+
+import click
+
+COMMANDS: list[click.Command] = []

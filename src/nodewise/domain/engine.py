@@ -1,0 +1,43 @@
+"""What analyses need of a query engine."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import pyarrow as pa
+
+
+class Engine(ABC):
+    """Runs SQL over one snapshot of the tables.
+
+    Queries are written in DuckDB's dialect, within the portable subset that
+    docs/architecture.md describes.
+    """
+
+    @abstractmethod
+    def table(self, sql: str) -> pa.Table:
+        """Returns all the rows of a query."""
+
+    @abstractmethod
+    def provide(self, data: pa.Table) -> str:
+        """Makes `data` available to queries, and returns its name."""
+
+    @abstractmethod
+    def keep(self, sql: str) -> str:
+        """Computes a query once for later ones to read, and returns its name."""
+
+    def rows(self, sql: str) -> list[dict[str, Any]]:
+        """Returns the rows of a small query as dictionaries."""
+        return list(self.table(sql).to_pylist())
+
+    def row(self, sql: str) -> dict[str, Any]:
+        """Returns the one row of an aggregate query."""
+        (only,) = self.rows(sql)
+        return only
+
+    def value(self, sql: str) -> Any:
+        """Returns the first value of a query, or None if it has no rows."""
+        return next(iter(self.column(sql)), None)
+
+    def column(self, sql: str) -> list[Any]:
+        """Returns the first column of a query."""
+        return list(self.table(sql).column(0).to_pylist())

@@ -1,0 +1,92 @@
+"""The GPU catalogue: recognises a model under any spelling, and knows its memory sizes."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+GIB = 2**30
+
+# Memory in GiB, for each size that the model is sold in.
+CATALOGUE: dict[str, tuple[float, ...]] = {
+    "k40": (12,), "k80": (12,), "m40": (23,), "m60": (8,),
+    "p4": (8,), "p40": (24,), "p100": (12, 16), "v100": (16, 32), "v100s": (32,), "t4": (16,),
+    "a2": (16,), "a10": (24,), "a10g": (24,), "a16": (16,), "a30": (24,), "a40": (48,),
+    "a100": (40, 80), "a800": (40, 80), "l4": (23,), "l20": (48,), "l40": (48,), "l40s": (48,),
+    "h20": (96,), "h100": (80,), "h100nvl": (94,), "h800": (80,), "h200": (141,), "gh200": (80,),
+    "b200": (180,), "gb200": (186,), "b300": (288,), "gb300": (288,),
+    "titanx": (12,), "titanxp": (12,), "titanv": (12,), "titanrtx": (24,),
+    "1080": (8,), "1080ti": (11,), "2080": (8,), "2080ti": (11,),
+    "3080": (10, 12), "3090": (24,), "4080": (16,), "4090": (24,), "5090": (32,),
+    "rtx5000": (16,), "rtx6000": (24,), "rtx8000": (48,), "rtx5000ada": (32,),
+    "rtx6000ada": (48,), "rtxpro6000": (96,),
+    "a4000": (16,), "a4500": (20,), "a5000": (24,), "a5500": (24,), "a6000": (48,),
+    "mi50": (16, 32), "mi100": (32,), "mi210": (64,), "mi250": (64, 128), "mi250x": (64, 128),
+    "mi300a": (128,), "mi300x": (192,), "mi325x": (256,), "mi350x": (288,), "mi355x": (288,),
+}  # fmt: skip
+
+_MIG_PROFILE = re.compile(r"(?<!\d)(\d)g\.(\d+)gb")
+_MIG_SLICES = {"a30": 4}
+_SIZE = re.compile(r"(?:^|[^a-z0-9]|m)(\d{1,3})(?:gib|gb|g)?(?![a-z0-9])")
+_BRAND = re.compile(r"^(?:nvidia|tesla|geforce|quadro|amd|instinct|radeon|gtx|gpu)+")
+_LONGEST_FIRST = sorted(CATALOGUE, key=len, reverse=True)
+
+
+@dataclass(frozen=True)
+class GpuModel:
+    """What a model's name tells.
+
+    Attributes:
+        name: The catalogue's name for it, or the squeezed spelling if it is not listed.
+        sizes_gib: The memory sizes that it can have, smallest first; empty if unknown.
+        fraction: The part of a GPU that one unit is; below 1 for a MIG slice.
+    """
+
+    name: str
+    sizes_gib: tuple[float, ...]
+    fraction: float = 1.0
+
+
+@lru_cache(maxsize=4096)
+def identify(spelling: str) -> GpuModel:
+    """Returns the model that `spelling` names: `rtx_8000`, `A100-SXM4-80GB`, `h100_3g.40gb`."""
+    text = spelling.lower()
+    if profile := _MIG_PROFILE.search(text):
+        name = _catalogue_name(text[: profile.start()].replace("mig", ""))
+        fraction = min(1.0, int(profile[1]) / _MIG_SLICES.get(name, 7))
+        return GpuModel(name or profile[0], (float(profile[2]),), fraction)
+    name = _catalogue_name(text)
+    sizes = CATALOGUE.get(name, ())
+    stated = [float(size) for size in _SIZE.findall(text.replace(name, " ", 1))]
+    if chosen := [size for size in stated if size in sizes]:
+        return GpuModel(name, (chosen[0],))
+    if with_unit := re.search(r"(?<![a-z0-9.])(\d{1,3})gi?b?(?![a-z0-9])", text):
+        return GpuModel(name, (float(with_unit[1]),))
+    return GpuModel(name, sizes)
+
+
+def is_model(spelling: str, wanted: str) -> bool:
+    """Returns whether `spelling` is the model `wanted`. `a100` covers `a100-80g`."""
+    if spelling.lower() == wanted.lower():
+        return True
+    have, want = identify(spelling), identify(wanted)
+    if not have.name or have.name != want.name:
+        return False
+    if want.sizes_gib == CATALOGUE.get(want.name, ()) and want.fraction == 1:
+        return True
+    return (have.sizes_gib, have.fraction) == (want.sizes_gib, want.fraction)
+
+
+def _catalogue_name(text: str) -> str:
+    words = re.findall(r"[a-z0-9]+", text)
+    squeezed = _BRAND.sub("", "".join(words))
+    for candidate in (squeezed, squeezed.removeprefix("rtx")):
+        for name in _LONGEST_FIRST:
+            rest = candidate.removeprefix(name)
+            # A digit may follow only as a word of its own: `a100_80` is an a100, `a1000` is not.
+            if rest != candidate and (not rest[:1].isdigit() or _ends_a_word(words, rest)):
+                return name
+    return squeezed
+
+
+def _ends_a_word(words: list[str], rest: str) -> bool:
+    return any("".join(words[start:]) == rest for start in range(len(words)))

@@ -1,0 +1,63 @@
+"""The `nodes` and `node_events` tables."""
+
+from nodewise.domain.tables import (
+    INTEGER,
+    NUMBER,
+    TEXT,
+    TEXTS,
+    TIME,
+    Column,
+    TableSchema,
+    epoch_or_zero,
+)
+
+NODES = TableSchema(
+    name="nodes",
+    values=(
+        Column("cluster", TEXT, "The cluster's name"),
+        Column("node", TEXT, "The node's name"),
+        Column("gpu_model", TEXT, "Its GPU model, in the site's spelling"),
+        Column("gpus", NUMBER, "Its GPUs"),
+        Column("gpu_mem_bytes", INTEGER, "The memory of one GPU"),
+        Column("gpu_shards", INTEGER, "The shards that its GPUs are divided into"),
+        Column("cpus", NUMBER, "Its cores"),
+        Column("mem_bytes", INTEGER, "Its RAM"),
+        Column("partitions", TEXTS, "The partitions that it belongs to"),
+        Column("features", TEXTS, "The features that constraints can name"),
+        Column("state", TEXT, "Slurm's state with its flags: `MIXED+DRAIN`"),
+        Column("reason", TEXT, "Why it is down or drained; empty text for no reason"),
+        Column("weight", INTEGER, "Its scheduling weight"),
+        Column("gpus_allocated", NUMBER, "GPUs in use when it was observed"),
+        Column("cpus_allocated", NUMBER, "Cores in use when it was observed"),
+        Column("mem_allocated_bytes", INTEGER, "RAM in use when it was observed"),
+        Column("first_seen_at", TIME, "The earliest time a source gave for it", keeps_lowest=True),
+        Column("observed_at", TIME, "When the source last saw it"),
+    ),
+    key=("cluster", "node"),
+    progress=epoch_or_zero("observed_at"),
+    problem="""CASE
+        WHEN coalesce(node, '') = '' THEN 'it names no node'
+        WHEN least(gpus, cpus, mem_bytes, gpu_mem_bytes) < 0 THEN 'it has a negative amount'
+        WHEN greatest(gpus, cpus) > 1e9 THEN 'it has a count that is not plausible' END""",
+    # An inventory table has no times, and a corrected one must replace the first.
+    last_load_wins=True,
+)
+
+NODE_EVENTS = TableSchema(
+    name="node_events",
+    values=(
+        Column("cluster", TEXT, "The cluster's name"),
+        Column("node", TEXT, "The node; null for an event of the whole cluster"),
+        Column("started_at", TIME, "When it began"),
+        Column("ended_at", TIME, "When it ended; null while open; its start for an XID"),
+        Column("category", TEXT, "Its kind: Slurm's node state, `XID`, or the source's own"),
+        Column("reason", TEXT, "The reason given"),
+        Column("xid", INTEGER, "NVIDIA's error code, for an XID"),
+    ),
+    key=("cluster", "node", "started_at", "category", "xid"),
+    progress=epoch_or_zero("ended_at"),
+    time="started_at",
+    problem="""CASE
+        WHEN started_at IS NULL THEN 'it has no start time'
+        WHEN ended_at < started_at THEN 'it ends before it starts' END""",
+)

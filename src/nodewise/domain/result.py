@@ -1,0 +1,125 @@
+"""The answer to a question, in the one form that every surface shows."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from nodewise.domain.chart import Chart
+from nodewise.domain.errors import ArgumentError, require_choice
+from nodewise.domain.units import Unit, label_of, unit_of
+
+Row = dict[str, Any]
+
+
+def finite(value: Any) -> Any:
+    """Returns `value` as a plain Python value, with None for a number that is not finite."""
+    if hasattr(value, "item"):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows under a title.
+
+    Attributes:
+        title: What the rows are.
+        data: The rows. Each column's name ends in its unit.
+        shown: The columns worth a narrow screen, most important first; all if empty.
+        detail: The table backs a chart or an export, and a summary leaves it out.
+        total_rows: How many rows there are in all, if `data` holds only the first.
+    """
+
+    title: str
+    data: pa.Table
+    shown: tuple[str, ...] = ()
+    detail: bool = False
+    total_rows: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        rows: Sequence[Mapping[str, Any]],
+        columns: Sequence[str] | None = None,
+        *,
+        shown: tuple[str, ...] = (),
+        detail: bool = False,
+    ) -> "Table":
+        """Returns a table of `rows`. Name the `columns` if there may be no rows."""
+        names = columns if columns is not None else list(rows[0]) if rows else []
+        data = pa.table({name: [finite(row.get(name)) for row in rows] for name in names})
+        return cls(title, data, shown, detail)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns' names."""
+        return list(self.data.column_names)
+
+    @property
+    def rows(self) -> list[Row]:
+        """The rows as dictionaries, with None for unknown."""
+        return [{key: finite(value) for key, value in row.items()} for row in self.data.to_pylist()]
+
+    def __len__(self) -> int:
+        return int(self.data.num_rows)
+
+
+@dataclass(frozen=True)
+class Result:
+    """Headline figures, tables, charts and notes.
+
+    Attributes:
+        title: The question that was answered.
+        summary: The answer in a few sentences.
+        figures: Single values by key. A key ends in its unit, and None means unknown.
+        tables: Tables by key. The first is the main one.
+        charts: Charts of those tables.
+        commands: Lines to copy, by what they do. nodewise never runs them.
+        notes: Coverage, assumptions, and what more data would add.
+        headline: The keys of the figures that a summary shows.
+        labels: Headings for keys whose own words will not do.
+        units: Units for keys whose ending does not give one.
+        currency: The ISO code of the currency that costs are in.
+        timezone: The site's time zone, in which times are shown.
+        simulated: Whether any of the data is simulated.
+    """
+
+    title: str
+    summary: Sequence[str] = ()
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    charts: Sequence[Chart] = ()
+    commands: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    headline: Sequence[str] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, Unit] = field(default_factory=dict)
+    currency: str = "USD"
+    timezone: str = "UTC"
+    simulated: bool = False
+
+    def __post_init__(self) -> None:
+        plain = {key: finite(value) for key, value in self.figures.items()}
+        object.__setattr__(self, "figures", plain)
+
+    def table(self, key: str | None = None) -> Table:
+        """Returns the table with that key, or the main one.
+
+        Raises:
+            ArgumentError: There is no such table.
+        """
+        if not self.tables:
+            raise ArgumentError(f"This result has no tables. {' '.join(self.summary)}".strip())
+        return self.tables[require_choice("table", key or next(iter(self.tables)), self.tables)]
+
+    def label(self, key: str) -> str:
+        """Returns the heading of a figure or a column."""
+        return self.labels.get(key) or label_of(key)
+
+    def unit(self, key: str) -> Unit:
+        """Returns the unit of a figure or a column."""
+        return self.units.get(key) or unit_of(key)

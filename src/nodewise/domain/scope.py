@@ -1,0 +1,303 @@
+"""The selected part of the data, as relations for an analysis to query."""
+
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from nodewise.domain import states
+from nodewise.domain.engine import Engine
+from nodewise.domain.errors import ArgumentError, require_choice
+from nodewise.domain.gpus import is_model
+from nodewise.domain.jobs import JOBS, parse_gpu_mix
+from nodewise.domain.result import Result
+from nodewise.domain.schemas import SIMULATED_CLUSTER
+from nodewise.domain.selection import BREAKDOWNS, Selection
+from nodewise.domain.settings import Settings
+from nodewise.domain.sql import is_in, literal, lookup, seconds
+from nodewise.domain.times import Period, parse_time, periods, time_zone
+
+# The column that holds each breakdown's groups in a result.
+GROUP_COLUMNS = {
+    "user": "user_name",
+    "account": "account",
+    "partition": "partition_name",
+    "node": "node",
+    "gpu-model": "gpu_model",
+    "month": "month",
+    "cluster": "cluster",
+}
+_BEGIN = "coalesce(started_at, submitted_at, ended_at)"
+_END = f"coalesce(ended_at, observed_at, {_BEGIN})"
+_PASSED_ON = ", ".join([*JOBS.types, "outcome", "label", "gpu_key", "begin_s", "end_s"])
+
+
+class Scope:
+    """An engine, a selection and the settings: all that an analysis is given.
+
+    Attributes:
+        engine: Runs the queries.
+        selection: What was asked for.
+        settings: The workspace's settings.
+        zone: The site's time zone.
+    """
+
+    def __init__(self, engine: Engine, selection: Selection, settings: Settings) -> None:
+        self.engine = engine
+        self.selection = selection
+        self.settings = settings
+        self.zone = time_zone(settings.site.timezone)
+
+    def select(self, selection: Selection) -> "Scope":
+        """Returns another selection of the same snapshot."""
+        return Scope(self.engine, selection, self.settings)
+
+    def refine(self, **changes: Any) -> "Scope":
+        """Returns this scope with some fields of its selection replaced."""
+        return self.select(Selection(**(vars(self.selection) | changes)))
+
+    def time(self, value: datetime | str) -> datetime:
+        """Returns the instant that a user's time names, in UTC."""
+        is_span = isinstance(value, str) and value.strip()[-1:] in "hdw"
+        return parse_time(value, self.zone, self.data_end if is_span else None)
+
+    @cached_property
+    def window(self) -> tuple[datetime | None, datetime | None]:
+        """The selection's start and end, or None for an open side."""
+        bounds = (self.selection.since, self.selection.until)
+        since, until = (None if bound is None else self.time(bound) for bound in bounds)
+        if since and until and since >= until:
+            raise ArgumentError("The window is empty: --since must be earlier than --until.")
+        return since, until
+
+    @cached_property
+    def data_end(self) -> datetime | None:
+        """The latest moment in the selected clusters' jobs and events."""
+        end: datetime | None = self.engine.value(f"""
+            SELECT max(moment) FROM (
+                SELECT max(observed_at) AS moment FROM jobs WHERE {self.in_cluster}
+                UNION ALL SELECT max(coalesce(ended_at, started_at)) FROM node_events
+                WHERE {self.in_cluster} AND node IS NOT NULL) ends""")
+        return end
+
+    @property
+    def now(self) -> datetime | None:
+        """The end of the data, or of the window if that is earlier. Never the wall clock."""
+        until = self.window[1]
+        return min(self.data_end, until) if self.data_end and until else self.data_end
+
+    @property
+    def in_cluster(self) -> str:
+        """A condition on a `cluster` column."""
+        return is_in("cluster", self.selection.cluster) if self.selection.cluster else "TRUE"
+
+    @cached_property
+    def clusters(self) -> list[str]:
+        """The selected clusters that have any data."""
+        tables = ("jobs", "nodes", "node_events")
+        each = " UNION ".join(f"SELECT DISTINCT cluster FROM {table}" for table in tables)
+        return self.engine.column(
+            f"SELECT cluster FROM ({each}) every WHERE {self.in_cluster} ORDER BY cluster"
+        )
+
+    @cached_property
+    def gpu_keys(self) -> dict[str, dict[str, float]]:
+        """For each `gpu_key`, the share of its GPUs that each model has."""
+        keys = self.engine.column(f"""
+            SELECT coalesce(gpus_by_model, gpu_model) FROM jobs WHERE {self.in_cluster}
+            UNION SELECT gpu_model FROM nodes WHERE {self.in_cluster}""")
+        mixes = {key: parse_gpu_mix(key) for key in sorted(filter(None, keys))}
+        return {
+            key: {model: gpus / sum(mix.values()) for model, gpus in mix.items()}
+            for key, mix in mixes.items()
+        }
+
+    @cached_property
+    def jobs(self) -> str:
+        """A relation with one row for each selected attempt.
+
+        An attempt is selected if it ran in the window or, having never started, waited in it.
+        Beside the table's columns it has `outcome`; `label`, what the job model predicts;
+        `gpu_key`, its GPU model or mix, from the inventory if need be; `begin_s` and `end_s`; and
+        `hours`, `gpu_hours`, `core_hours` and `cost`, each cut to the selection and null if
+        unknown. `cost` prices the GPUs, or the cores of a job without GPUs.
+        """
+        return self._costed(self._timed(), "gpu_key", self._node_share + " * " + self._model_share)
+
+    def slices(self, by: str | Period) -> str:
+        """Returns `jobs` with a column `grp`, and a job's hours split among its groups.
+
+        Args:
+            by: One of `BREAKDOWNS`, or `day` or `week`. An unknown group is null.
+        """
+        require_choice("breakdown", by, (*BREAKDOWNS, "week", "day"))
+        timed, nodes, models = self._timed(), self._node_share, self._model_share
+        if by == "node":
+            chosen = is_in("grp", self.selection.node) if self.selection.node else "TRUE"
+            each = "CASE WHEN len(nodes) > 0 THEN nodes ELSE [CAST(NULL AS VARCHAR)] END"
+            split = (
+                f"(SELECT * FROM (SELECT *, unnest({each}) AS grp FROM {timed} j) j WHERE {chosen})"
+            )
+            return self._costed(split, "gpu_key", f"{models} / greatest(len(nodes), 1)", "grp")
+        if by == "gpu-model":
+            parts = self.engine.provide(self._model_parts())
+            split = f"(SELECT * FROM {timed} j LEFT JOIN {parts} p ON j.gpu_key = p.part_of)"
+            return self._costed(split, "grp", f"{nodes} * coalesce(part, 1)", "grp")
+        if by in ("month", "week", "day"):
+            split = self._by_period(timed, by)  # type: ignore[arg-type]
+            return self._costed(split, "gpu_key", f"{nodes} * {models}", "grp")
+        return f"(SELECT *, {GROUP_COLUMNS[by]} AS grp FROM {self.jobs} j)"
+
+    @cached_property
+    def nodes(self) -> str:
+        """A relation with the inventory's nodes in the selected clusters, partitions and models."""
+        chosen, conditions = self.selection, [self.in_cluster]
+        if chosen.node:
+            conditions.append(is_in("node", chosen.node))
+        if chosen.partition:
+            conditions.append(_holds_any("partitions", chosen.partition))
+        if chosen.gpu_model:
+            conditions.append(is_in("gpu_model", self._selected_parts))
+        return f"(SELECT * FROM nodes WHERE {' AND '.join(conditions)})"
+
+    def stamp(self, result: Result) -> Result:
+        """Returns `result` with the site's currency and time zone, and labelled if simulated."""
+        return replace(
+            result,
+            currency=self.settings.prices.currency,
+            timezone=self.zone.key,
+            simulated=any(name.startswith(SIMULATED_CLUSTER) for name in self.clusters),
+        )
+
+    @cached_property
+    def _selected_parts(self) -> dict[str, dict[str, float]]:
+        wanted = self.selection.gpu_model
+        kept = {
+            key: {
+                model: part
+                for model, part in mix.items()
+                if not wanted or any(is_model(model, name) for name in wanted)
+            }
+            for key, mix in self.gpu_keys.items()
+        }
+        return {key: mix for key, mix in kept.items() if mix}
+
+    @property
+    def _model_share(self) -> str:
+        shares = {key: sum(mix.values()) for key, mix in self._selected_parts.items()}
+        return lookup("gpu_key", shares) if self.selection.gpu_model else "1"
+
+    @property
+    def _node_share(self) -> str:
+        if not self.selection.node:
+            return "1"
+        chosen = ", ".join(literal(node) for node in self.selection.node)
+        return f"len(array_intersect(nodes, [{chosen}])) / nullif(len(nodes), 0)"
+
+    def _model_parts(self) -> pa.Table:
+        rows = [
+            {"part_of": key, "grp": model, "part": part}
+            for key, mix in self._selected_parts.items()
+            for model, part in mix.items()
+        ]
+        columns = [("part_of", pa.string()), ("grp", pa.string()), ("part", pa.float64())]
+        return pa.Table.from_pylist(rows, pa.schema(columns))
+
+    def _timed(self) -> str:
+        """Returns the selected attempts, with `from_s` and `to_s` for the part in the window."""
+        chosen, (since, until) = self.selection, self.window
+        conditions = [self.in_cluster]
+        for field in ("user", "account", "partition"):
+            if names := getattr(chosen, field):
+                conditions.append(is_in(GROUP_COLUMNS[field], names))
+        if chosen.node:
+            conditions.append(_holds_any("nodes", chosen.node))
+        if chosen.gpu_model:
+            conditions.append(is_in("gpu_key", self._selected_parts))
+        from_s, to_s = seconds(_BEGIN), seconds(_END)
+        if since:
+            conditions.append(f"({_END} > {literal(since)} OR {_BEGIN} >= {literal(since)})")
+            from_s = f"greatest({from_s}, {literal(since.timestamp())})"
+        if until:
+            conditions.append(f"{_BEGIN} < {literal(until)}")
+            to_s = f"least({to_s}, {literal(until.timestamp())})"
+        return f"""(
+            SELECT *, {states.OUTCOME_SQL} AS outcome, {states.LABEL_SQL} AS label,
+                {seconds(_BEGIN)} AS begin_s, {seconds(_END)} AS end_s,
+                {from_s} AS from_s, {to_s} AS to_s
+            FROM {self._with_gpu_key} j WHERE {" AND ".join(conditions)})"""
+
+    @cached_property
+    def _with_gpu_key(self) -> str:
+        stated = "j.gpus_by_model, j.gpu_model"
+        can_infer = self.engine.value("""
+            SELECT count(*) FROM (SELECT 1 AS found FROM jobs WHERE gpu_model IS NULL AND gpus > 0
+                AND cluster IN (SELECT cluster FROM nodes WHERE gpu_model IS NOT NULL)
+                LIMIT 1) j""")
+        if not can_infer:
+            return f"(SELECT j.*, coalesce({stated}) AS gpu_key FROM jobs j)"
+        # Its first and last nodes stand for all of them, which avoids a row for each.
+        return f"""(
+            SELECT j.*, coalesce({stated}, CASE WHEN j.gpus > 0 AND a.gpu_model = z.gpu_model
+                                                THEN a.gpu_model END) AS gpu_key
+            FROM jobs j
+            LEFT JOIN nodes a ON a.cluster = j.cluster AND a.node = j.nodes[1]
+            LEFT JOIN nodes z ON z.cluster = j.cluster AND z.node = j.nodes[len(j.nodes)])"""
+
+    def _by_period(self, timed: str, period: Period) -> str:
+        """Returns a row for each period that an attempt touches, through an equality join."""
+        span = self.engine.row(f"SELECT min(from_s) AS lo, max(to_s) AS hi FROM {timed} j")
+        lo, hi = (datetime.fromtimestamp(span[side] or 0, self.zone) for side in ("lo", "hi"))
+        width = {"day": 86400, "week": 7 * 86400, "month": 30 * 86400}[period]
+        # Time is cut into equal cells, and each cell lists the calendar periods that it overlaps.
+        cells = [
+            {"cell_of": cell, "grp": name, "lo_s": max(start, cell * width),
+             "hi_s": min(end, (cell + 1) * width), "period_lo_s": start, "period_hi_s": end}
+            for name, first, last in periods(lo, max(lo, hi), period, self.zone)
+            for start, end in [(int(first.timestamp()), int(last.timestamp()))]
+            for cell in range(start // width, (end - 1) // width + 1)
+        ]  # fmt: skip
+        calendar = self.engine.provide(pa.Table.from_pylist(cells))
+        first, last = (
+            f"CAST(floor(coalesce({side}, 0) / {width}) AS BIGINT)"
+            for side in ("from_s", "greatest(to_s, from_s)")
+        )
+        # Of the cells in one period, only the one where the attempt enters that period is kept.
+        return f"""(
+            SELECT {_PASSED_ON}, CASE WHEN begin_s IS NOT NULL THEN grp END AS grp,
+                greatest(from_s, period_lo_s) AS from_s, least(to_s, period_hi_s) AS to_s
+            FROM (SELECT *, unnest(generate_series({first}, {last})) AS cell FROM {timed} j) j
+            LEFT JOIN {calendar} c ON cell = cell_of AND begin_s IS NOT NULL
+            WHERE begin_s IS NULL OR (
+                greatest(from_s, period_lo_s) >= lo_s AND greatest(from_s, period_lo_s) < hi_s
+                AND (to_s > period_lo_s OR from_s >= period_lo_s)))"""
+
+    def _costed(self, timed: str, priced_by: str, share: str, *extra: str) -> str:
+        prices = self.settings.prices
+        price = {
+            key: sum(prices.for_gpu(model) * part for model, part in mix.items())
+            / sum(mix.values())
+            for key, mix in self._selected_parts.items()
+        }
+        price |= {m: prices.for_gpu(m) for mix in self._selected_parts.values() for m in mix}
+        usual = prices.for_gpu(None)
+        unusual = {key: value for key, value in price.items() if value != usual}
+        in_window = "coalesce((to_s - from_s) / nullif(end_s - begin_s, 0), 1)"
+        never_ran = f"""started_at IS NULL AND ({is_in("state", states.WAITING)}
+            OR (state = 'CANCELLED' AND submitted_at IS NOT NULL))"""
+        return f"""(
+            SELECT *, gpus * hours AS gpu_hours, cpus * hours AS core_hours,
+                hours * CASE WHEN gpus > 0
+                    THEN gpus * {lookup(priced_by, unusual, literal(usual))}
+                    ELSE cpus * {literal(prices.for_core())} END AS cost
+            FROM (
+                SELECT {", ".join([_PASSED_ON, *extra])},
+                    coalesce(elapsed_s, CASE WHEN {never_ran} THEN 0 END) / 3600
+                        * {in_window} * {share} AS hours
+                FROM {timed} j) j)"""
+
+
+def _holds_any(column: str, names: tuple[str, ...]) -> str:
+    return f"({' OR '.join(f'array_contains({column}, {literal(name)})' for name in names)})"

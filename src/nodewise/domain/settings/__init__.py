@@ -1,0 +1,31 @@
+"""The settings of a workspace: one section per table of `nodewise.toml`."""
+
+from pydantic import Field
+
+from nodewise.domain.settings.efficiency import Efficiency
+from nodewise.domain.settings.failures import Advice, Failures
+from nodewise.domain.settings.general import EngineSettings, Prices, Site
+from nodewise.domain.settings.job_risk import JobRisk
+from nodewise.domain.settings.live import Prometheus, Slurm
+from nodewise.domain.settings.node_risk import NodeRisk, Placement
+from nodewise.domain.settings.section import Section
+from nodewise.domain.settings.unity import Unity
+from nodewise.domain.settings.waste import Waste
+
+
+class Settings(Section):
+    """Everything that a site can set."""
+
+    site: Site = Field(default_factory=Site)
+    prices: Prices = Field(default_factory=Prices)
+    waste: Waste = Field(default_factory=Waste)
+    efficiency: Efficiency = Field(default_factory=Efficiency)
+    failures: Failures = Field(default_factory=Failures)
+    advice: Advice = Field(default_factory=Advice)
+    job_risk: JobRisk = Field(default_factory=JobRisk)
+    node_risk: NodeRisk = Field(default_factory=NodeRisk)
+    placement: Placement = Field(default_factory=Placement)
+    slurm: Slurm = Field(default_factory=Slurm)
+    prometheus: Prometheus = Field(default_factory=Prometheus)
+    unity: Unity = Field(default_factory=Unity)
+    engine: EngineSettings = Field(default_factory=EngineSettings)

@@ -1,0 +1,68 @@
+"""The shape of a stored table. Values are in base units and UTC, and null means unknown."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+TEXT = "VARCHAR"
+TEXTS = "VARCHAR[]"
+INTEGER = "BIGINT"
+NUMBER = "DOUBLE"
+TIME = "TIMESTAMPTZ"
+FLAG = "BOOLEAN"
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column.
+
+    Attributes:
+        name: Its name in SQL.
+        type: Its SQL type.
+        meaning: What it holds, for the manual.
+        keeps_lowest: The lowest value ever loaded stays, whichever record is later.
+    """
+
+    name: str
+    type: str
+    meaning: str
+    keeps_lowest: bool = False
+
+
+PROVENANCE = (
+    Column("assumed", TEXTS, "The columns whose value was inferred. A reported value replaces it"),
+    Column("measured", TEXTS, "The columns whose value is from telemetry, which outranks Slurm's"),
+)
+
+
+@dataclass(frozen=True)
+class TableSchema:
+    """One table, and how two records of one thing are reconciled.
+
+    Attributes:
+        name: Its name in SQL.
+        values: The columns that sources supply.
+        key: The columns that identify a row. A null equals a null.
+        progress: SQL for an integer that is higher in the later of two records.
+        time: SQL for the time whose month a row is filed under.
+        problem: SQL for the reason why a row cannot be true, or null.
+        last_load_wins: Of two equally late records, the one loaded last wins. Otherwise the
+            values decide, so that load order never matters.
+    """
+
+    name: str
+    values: tuple[Column, ...]
+    key: tuple[str, ...]
+    progress: str = "0"
+    time: str = f"CAST(NULL AS {TIME})"
+    problem: str = "NULL"
+    last_load_wins: bool = False
+
+    @cached_property
+    def types(self) -> dict[str, str]:
+        """The SQL type of each column that queries see, in order."""
+        return {column.name: column.type for column in (*self.values, *PROVENANCE)}
+
+
+def epoch_or_zero(timestamp: str) -> str:
+    """Returns SQL for a time as whole seconds, for use in `TableSchema.progress`."""
+    return f"greatest(coalesce(epoch_us({timestamp}) // 1000000, 0), 0)"

@@ -1,0 +1,72 @@
+"""Times as people type them, and calendar periods in the site's time zone."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from nodewise.domain.errors import ArgumentError
+
+Period = Literal["day", "week", "month"]
+
+_SPAN = re.compile(r"(\d{1,5})\s*([hdw])")
+_SPAN_HOURS = {"h": 1, "d": 24, "w": 168}
+
+
+def time_zone(name: str) -> ZoneInfo:
+    """Returns the time zone called `name`.
+
+    Raises:
+        ArgumentError: There is none.
+    """
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ArgumentError(
+            f"{name!r} is not a time zone. Use a name such as Europe/Berlin or UTC."
+        ) from None
+
+
+def parse_time(value: datetime | date | str, zone: ZoneInfo, now: datetime | None) -> datetime:
+    """Returns the instant that `value` names, in UTC.
+
+    Args:
+        value: A time, a date, a month (`2025-03`), or a span before `now` (`12h`, `30d`, `4w`).
+        zone: The zone of a time that has no offset.
+        now: The end of the data, or None if there is no data.
+
+    Raises:
+        ArgumentError: It is none of those.
+    """
+    try:
+        if isinstance(value, str):
+            text = value.strip()
+            if span := _SPAN.fullmatch(text):
+                hours = int(span[1]) * _SPAN_HOURS[span[2]]
+                return (now or datetime.now(UTC)) - timedelta(hours=hours)
+            value = datetime.fromisoformat(re.sub(r"^(\d{4}-\d\d)$", r"\1-01", text))
+        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+    except (ValueError, OverflowError, TypeError):
+        raise ArgumentError(
+            f"{value!r} is not a time. Write 2025-03-04, 2025-03-04T12:00, 2025-03, "
+            "or a span before the end of the data such as 30d."
+        ) from None
+
+
+def periods(
+    first: datetime, last: datetime, period: Period, zone: ZoneInfo
+) -> Iterator[tuple[str, datetime, datetime]]:
+    """Yields the name, start and end of each calendar period from `first` to `last` inclusive."""
+    day = first.astimezone(zone).date()
+    if period == "month":
+        day = day.replace(day=1)
+    elif period == "week":
+        day -= timedelta(days=day.weekday())
+    while (start := datetime.combine(day, time(), zone).astimezone(UTC)) <= last:
+        if period == "month":
+            name, day = f"{day:%Y-%m}", (day + timedelta(days=32)).replace(day=1)
+        else:
+            name, day = day.isoformat(), day + timedelta(days=7 if period == "week" else 1)
+        yield name, start, datetime.combine(day, time(), zone).astimezone(UTC)

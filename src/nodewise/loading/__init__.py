@@ -1,0 +1,1 @@
+"""Carries rows from the sources into the store."""

@@ -1,0 +1,135 @@
+"""Holds and checks what readers hand over, until it is stored."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from nodewise.domain.jobs import JOBS
+from nodewise.domain.progress import Progress
+from nodewise.domain.schemas import SCHEMAS
+from nodewise.domain.settings import Settings
+from nodewise.domain.sql import literal
+from nodewise.domain.tables import TableSchema
+from nodewise.sources.base import InputFile, ReadOptions
+from nodewise.store.derived import completed_record
+from nodewise.store.duck import DuckEngine, no_rows
+from nodewise.store.merge import stored_types
+
+_REJECT_TYPES = {"_line": "BIGINT", "_problem": "VARCHAR", "_text": "VARCHAR"}
+
+
+@dataclass
+class FileTally:
+    """What one file gave.
+
+    Attributes:
+        number: Names the file in the table of rejects.
+        format: The source that read it.
+        rows: The good rows for each table.
+        rejected: The bad rows.
+        notes: What its reader had to say.
+    """
+
+    number: int
+    format: str
+    rows: Counter[str] = field(default_factory=Counter)
+    rejected: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+class Staging:
+    """The `Intake` of one load.
+
+    Attributes:
+        engine: The engine that holds the rows, and views of the stored tables.
+        files: What each file gave.
+        incoming: The engine's table of good rows, for each stored table that has any.
+        rejects: The engine's table of bad rows.
+    """
+
+    def __init__(
+        self, engine: DuckEngine, settings: Settings, options: ReadOptions, progress: Progress
+    ) -> None:
+        self.engine = engine
+        self.db = engine.db
+        self.scratch = engine.scratch
+        self.settings = settings
+        self.options = options
+        self.progress = progress
+        self.files: dict[InputFile, FileTally] = {}
+        self.incoming: dict[str, str] = {}
+        self.rejects = engine.keep(no_rows({"file": "BIGINT", **_REJECT_TYPES}))
+
+    def begin(self, file: InputFile, format_name: str) -> None:
+        """Registers a file before its reader starts."""
+        self.files.setdefault(file, FileTally(len(self.files), format_name))
+
+    def add(self, table: str, file: InputFile, query: str) -> None:
+        """Takes the rows of `query` for the stored table `table`."""
+        schema = SCHEMAS[table]
+        with self._held(query) as given:
+            typed = self._typed(given, {**schema.types, **_REJECT_TYPES})
+            problem = f"coalesce(_problem, {schema.problem})"
+            checked = f"(SELECT * REPLACE ({problem} AS _problem) FROM {typed})"
+            bad = self._take_rejects(file, checked)
+            good = f"(FROM {checked} WHERE _problem IS NULL)" if bad else typed
+            if table not in self.incoming:
+                self.incoming[table] = self.engine.keep(no_rows(stored_types(schema)))
+            self.files[file].rows[table] += self._insert(
+                self.incoming[table], self._as_stored(schema, good)
+            )
+
+    def reject(self, file: InputFile, query: str) -> None:
+        """Takes bad rows."""
+        self._take_rejects(file, self._typed(f"({query})", _REJECT_TYPES))
+
+    def note(self, file: InputFile, text: str) -> None:
+        """Tells the user something about a file."""
+        if text not in self.files[file].notes:
+            self.files[file].notes.append(text)
+
+    def known(self, table: str) -> str:
+        """Returns a relation with the stored rows of `table` and those added so far."""
+        if table not in self.incoming:
+            return table
+        columns = ", ".join(SCHEMAS[table].types)
+        return f"(FROM {table} UNION ALL SELECT {columns} FROM {self.incoming[table]})"
+
+    @contextmanager
+    def _held(self, query: str) -> Iterator[str]:
+        name = self.engine.keep(query)
+        yield name
+        self.db.execute(f"DROP TABLE {name}")
+
+    def _typed(self, relation: str, types: dict[str, str]) -> str:
+        given = self.db.sql(f"FROM {relation}").columns
+        if unknown := set(given) - types.keys():
+            raise TypeError(f"A reader gave columns that the table lacks: {sorted(unknown)}")
+        columns = (
+            f"CAST({name if name in given else 'NULL'} AS {kind}) AS {name}"
+            for name, kind in types.items()
+        )
+        return f"(SELECT {', '.join(columns)} FROM {relation})"
+
+    def _as_stored(self, schema: TableSchema, rows: str) -> str:
+        if schema is JOBS:
+            last_seen = self.engine.value(
+                f"SELECT max(greatest(submitted_at, ended_at, observed_at, CASE WHEN state <> "
+                f"'PENDING' THEN started_at END)) FROM {rows}"
+            )
+            rows = f"({completed_record(rows, f'CAST({literal(last_seen)} AS TIMESTAMPTZ)')})"
+        return f"SELECT {', '.join(schema.types)}, {schema.progress}, NULL FROM {rows}"
+
+    def _take_rejects(self, file: InputFile, rows: str) -> int:
+        tally = self.files[file]
+        bad = self._insert(
+            self.rejects,
+            f"SELECT {tally.number}, _line, _problem, _text FROM {rows} WHERE _problem IS NOT NULL",
+        )
+        tally.rejected += bad
+        return bad
+
+    def _insert(self, table: str, query: str) -> int:
+        ((inserted,),) = self.db.execute(f"INSERT INTO {table} {query}").fetchall()
+        return int(inserted)

@@ -1,0 +1,1 @@
+"""Models of job and node risk, their backtests, and placement."""

@@ -1,0 +1,123 @@
+"""What a reader is given, and how it hands over what it read."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+from zoneinfo import ZoneInfo
+
+from duckdb import DuckDBPyConnection
+
+from nodewise.domain.progress import Progress
+from nodewise.domain.settings import Settings
+
+HEAD_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """One file, unpacked and on disk.
+
+    Attributes:
+        name: What messages call it: the path as typed, or `archive.tar/member`.
+        path: Where its bytes are. Text is UTF-8 without a byte order mark and has LF line ends.
+        is_text: False for binary formats such as Parquet.
+    """
+
+    name: str
+    path: Path
+    is_text: bool = True
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first bytes, by which its format is detected."""
+        with self.path.open("rb") as stream:
+            return stream.read(HEAD_BYTES)
+
+    @cached_property
+    def head_lines(self) -> list[str]:
+        """The whole lines among those bytes; none for a binary file."""
+        if not self.is_text:
+            return []
+        lines = self.head.decode(errors="replace").split("\n")
+        cut_short = len(self.head) == HEAD_BYTES and len(lines) > 1
+        return lines[:-1] if cut_short or not lines[-1] else lines
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the caller said about the files.
+
+    Attributes:
+        timezone: The zone of times that have no offset.
+        columns: The columns of a file without a header.
+        mapping: Our column name for each of theirs.
+        date_order: `dmy` or `mdy`, for dates such as 03/04/2025.
+        year: The year of log lines that give none.
+    """
+
+    timezone: ZoneInfo
+    columns: Sequence[str] = ()
+    mapping: Mapping[str, str] = field(default_factory=dict)
+    date_order: str | None = None
+    year: int | None = None
+
+
+class Intake(Protocol):
+    """Receives rows from readers. Nothing is stored until every reader has finished.
+
+    Attributes:
+        db: A scratch connection in UTC. Readers may use all of DuckDB in it.
+        scratch: A private folder that is deleted afterwards.
+        options: What the caller said about the files.
+        settings: The workspace's settings.
+        progress: Where long work reports its step.
+    """
+
+    db: DuckDBPyConnection
+    scratch: Path
+    options: ReadOptions
+    settings: Settings
+    progress: Progress
+
+    def add(self, table: str, file: InputFile, query: str) -> None:
+        """Takes the rows of `query`, which runs at once, for the stored table `table`.
+
+        The query gives any of the table's columns by name. It may also give `_line`, the line
+        number; `_problem`, a reason that rejects the row; and `_text`, the row as it was read,
+        where that is not simply the line. Rows that cannot be true are rejected too.
+
+        For jobs, leave out what follows from the rest: the elapsed time or an end from the other
+        times, the node count from the nodes, the family from the id, and `observed_at`.
+        """
+
+    def reject(self, file: InputFile, query: str) -> None:
+        """Takes bad rows: `query` gives `_line`, `_problem` and optionally `_text`."""
+
+    def note(self, file: InputFile, text: str) -> None:
+        """Tells the user something about a file, in a full sentence."""
+
+    def known(self, table: str) -> str:
+        """Returns a relation with the stored rows of `table` and those added so far.
+
+        A thing may be in it more than once, and `cluster` is null in rows that named none.
+        """
+
+
+@dataclass(frozen=True)
+class Source:
+    """One outside format.
+
+    Attributes:
+        name: Its name for `--format`.
+        summary: What it is, in a few words.
+        detect: Whether a file is in this format, judged cheaply and without raising.
+        read: Reads all the files of this format in one ingest. It raises `InputError` for a
+            file that it cannot read at all.
+    """
+
+    name: str
+    summary: str
+    detect: Callable[[InputFile, ReadOptions], bool]
+    read: Callable[[Sequence[InputFile], Intake], None]

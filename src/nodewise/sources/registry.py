@@ -1,0 +1,45 @@
+"""The registry of file formats, and detection."""
+
+from importlib import import_module
+
+from nodewise.domain.errors import InputError, require_choice
+from nodewise.sources.base import InputFile, ReadOptions, Source
+
+# Detection asks in this order, so a specific format comes before a general one. Readers run in
+# it too, so jobs can draw on the inventory, and samples on the jobs.
+_MODULES = (
+    "slurm.nodes",
+    "tables.nodes",
+    "unity",
+    "pai",
+    "slurm.jobs_json",
+    "slurm.events",
+    "slurm.sacct",
+    "swf",
+    "tables.jobs",
+    "tables.events",
+    "gpu.samples",
+    "gpu.nvidia_smi",
+    "gpu.xid",
+)
+SOURCES: tuple[Source, ...] = tuple(
+    import_module(f"nodewise.sources.{module}").SOURCE for module in _MODULES
+)
+
+
+def source_for(file: InputFile, options: ReadOptions, format_name: str | None) -> Source:
+    """Returns the source called `format_name`, or else the one that recognises the file.
+
+    Raises:
+        InputError: None does.
+    """
+    by_name = {source.name: source for source in SOURCES}
+    if format_name:
+        return by_name[require_choice("format", format_name, by_name)]
+    for source in SOURCES:
+        if source.detect(file, options):
+            return source
+    raise InputError(
+        f"{file.name} is not in a format that nodewise recognises: if it has no header, name its "
+        "columns with --columns, and if it has its own column names, translate them with --map."
+    )

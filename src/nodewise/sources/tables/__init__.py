@@ -1,0 +1,1 @@
+"""Plain tables of jobs, nodes and events."""

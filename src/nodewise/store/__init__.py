@@ -1,0 +1,1 @@
+"""The workspace on disk: Delta tables behind a manifest, and the engine that reads them."""

@@ -1,0 +1,110 @@
+"""DuckDB as the query engine."""
+
+import itertools
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from nodewise.domain.engine import Engine
+from nodewise.domain.errors import NodewiseError, WorkspaceError
+from nodewise.domain.settings.general import EngineSettings
+from nodewise.domain.sql import file_literal
+from nodewise.store.limits import memory_limit, thread_limit
+
+
+class DuckEngine(Engine):
+    """An in-memory DuckDB connection, with a private folder to spill to."""
+
+    def __init__(self, db: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+        self.db = db
+        self.scratch = scratch
+        self._names = (f"_relation_{number}" for number in itertools.count())
+
+    def table(self, sql: str) -> pa.Table:
+        """Returns all the rows of a query."""
+        return _without_decimals(self.db.sql(sql).to_arrow_table())
+
+    def provide(self, data: pa.Table) -> str:
+        """Makes `data` available to queries, and returns its name."""
+        name = next(self._names)
+        self.db.register(name, data)
+        return name
+
+    def keep(self, sql: str) -> str:
+        """Computes a query once for later ones to read, and returns its name."""
+        name = next(self._names)
+        self.db.execute(f"CREATE TEMP TABLE {name} AS {sql}")
+        return name
+
+
+@contextmanager
+def connect(settings: EngineSettings) -> Iterator[DuckEngine]:
+    """Yields an engine in UTC that never reaches for an extension or a Python variable."""
+    with tempfile.TemporaryDirectory(prefix="nodewise-") as scratch:
+        db = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "threads": thread_limit(settings),
+                "memory_limit": f"{memory_limit(settings)}B",
+                "temp_directory": str(Path(scratch, "spill")),
+            }
+        )
+        try:
+            db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield DuckEngine(db, Path(scratch))
+        except duckdb.InterruptException:
+            raise KeyboardInterrupt from None
+        except duckdb.OutOfMemoryException as error:
+            raise NodewiseError(
+                "The query ran out of memory or of space to spill to. Raise engine.memory_gib in "
+                "the settings, or point TMPDIR at a larger disk."
+            ) from error
+        except duckdb.IOException as error:
+            raise WorkspaceError(
+                f"A file could not be read or written: {str(error).splitlines()[0]}. "
+                "Check the disk's free space, and restore a missing file from a backup."
+            ) from error
+        finally:
+            db.close()
+
+
+def no_rows(types: Mapping[str, str]) -> str:
+    """Returns a query with these columns and no rows."""
+    columns = ", ".join(f"CAST(NULL AS {kind}) AS {name}" for name, kind in types.items())
+    return f"SELECT {columns} WHERE FALSE"
+
+
+def scan(files: Iterable[Path], types: Mapping[str, str], *, located: bool = False) -> str:
+    """Returns a query over data files, with null for the columns that they predate.
+
+    Args:
+        files: The Parquet files.
+        types: The columns to give, with their SQL types.
+        located: Also give `filename` and `file_row_number`.
+    """
+    if located:
+        types = {**types, "filename": "VARCHAR", "file_row_number": "BIGINT"}
+    if not (listed := ", ".join(file_literal(file) for file in files)):
+        return no_rows(types)
+    place = ", filename = true, file_row_number = true" if located else ""
+    return f"""SELECT {", ".join(types)} FROM (({no_rows(types)}) UNION ALL BY NAME
+        SELECT * FROM read_parquet([{listed}], union_by_name = true,
+                                   hive_partitioning = false{place}))"""
+
+
+def _without_decimals(data: pa.Table) -> pa.Table:
+    """Sums of integers and numeric constants come as decimals, which JSON and NumPy lack."""
+    for index, field in enumerate(data.schema):
+        if pa.types.is_decimal(field.type):
+            try:
+                plain = data.column(index).cast(pa.float64() if field.type.scale else pa.int64())
+            except pa.ArrowInvalid:
+                plain = data.column(index).cast(pa.float64())
+            data = data.set_column(index, field.name, plain)
+    return data

@@ -1,0 +1,115 @@
+"""The workspace's folder: who may read its files, and how one is replaced whole."""
+
+import errno
+import grp
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nodewise.domain.errors import SettingsError, WorkspaceError
+from nodewise.domain.settings.file import SETTINGS_FILE
+
+MANIFEST_FILE = "manifest.json"
+LOCK_FILE = "write.lock"
+# All that nodewise keeps in the folder. Anything else there is the user's, and is left alone.
+_OURS = (MANIFEST_FILE, LOCK_FILE, SETTINGS_FILE, "tables", "rejects", "documents")
+
+
+class Folder:
+    """Writes files that only the owner, and the group named in the settings, can read."""
+
+    def __init__(self, root: Path, group: str | None) -> None:
+        self.root = root
+        self._group = group
+
+    def make(self, relative: str = "") -> Path:
+        """Creates a folder inside the workspace, and returns it."""
+        self.root.parent.mkdir(parents=True, exist_ok=True)
+        path = self.root
+        for part in ("", *Path(relative).parts):
+            path /= part
+            if not path.is_dir():
+                path.mkdir(mode=0o700, exist_ok=True)
+                self._protect(path)
+        return path
+
+    def write(self, relative: str, content: bytes) -> Path:
+        """Replaces a file whole: a reader or a crash sees the old content or the new."""
+        target = self.make(str(Path(relative).parent)) / Path(relative).name
+        handle, name = tempfile.mkstemp(dir=target.parent, prefix=".writing-")
+        draft = Path(name)
+        try:
+            with os.fdopen(handle, "wb") as stream:
+                stream.write(content)
+            flush(draft)
+            self._protect(draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        flush(target.parent)
+        return target
+
+    def protect_all(self) -> None:
+        """Brings every file's permissions into line with the settings."""
+        present = [path for path in self.root.iterdir() if not path.name.startswith(".writing-")]
+        if all(path.name in _OURS for path in present):
+            self._protect(self.root)
+        for top in (path for path in present if path.name in _OURS):
+            for path in (top, *(top.rglob("*") if top.is_dir() else ())):
+                self._protect(path)
+
+    def _protect(self, path: Path) -> None:
+        try:
+            found = path.lstat()
+        except FileNotFoundError:
+            return
+        if stat.S_ISLNK(found.st_mode) or os.geteuid() not in (0, found.st_uid):
+            return
+        mode = 0o750 if stat.S_ISDIR(found.st_mode) else 0o640
+        if self._group is None:
+            mode &= 0o700
+        else:
+            self._give_to_group(path, found.st_gid, self._group)
+        if stat.S_IMODE(found.st_mode) != mode:
+            path.chmod(mode)
+
+    @staticmethod
+    def _give_to_group(path: Path, present: int, group: str) -> None:
+        try:
+            if (wanted := grp.getgrnam(group).gr_gid) != present:
+                os.chown(path, -1, wanted)
+        except (KeyError, ValueError, PermissionError):
+            raise SettingsError(
+                f"site.share_with_group is {group!r}, which is not a group that you belong to. "
+                "Name one that `id -Gn` lists, or remove the setting."
+            ) from None
+
+
+def flush(path: Path) -> None:
+    """Waits until a file or a folder's listing is on the disk."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    except OSError as error:
+        # Some network file systems cannot flush a folder.
+        if error.errno != errno.EINVAL:
+            raise
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def explaining_write_errors(root: Path) -> Iterator[None]:
+    """Turns a failure to write the workspace into a refusal that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = "Free some space" if full else "Check its permissions or choose another --workspace"
+        raise WorkspaceError(
+            f"Cannot write to the workspace {root}: {error.strerror or error}. "
+            f"{fix}, then run the command again. The stored data is whole."
+        ) from error

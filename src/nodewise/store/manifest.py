@@ -1,0 +1,86 @@
+"""The manifest, which says what the workspace holds.
+
+Delta commits one table at a time. Readers follow this one small file instead, so a change to
+several tables appears all at once, when the file is renamed into place.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nodewise.domain.errors import WorkspaceError
+from nodewise.store.folder import MANIFEST_FILE
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """A version of a Delta table.
+
+    Attributes:
+        version: Its number in the Delta log.
+        files: The rows in each data file, by path within the table's folder.
+    """
+
+    version: int
+    files: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One consistent state of the workspace.
+
+    Attributes:
+        data_id: Changes whenever any table does; empty in a workspace with no data.
+        tables: The current version of each table.
+        marks: Small JSON values that change together with the tables, such as how far a live
+            source has been read.
+    """
+
+    data_id: str = ""
+    tables: dict[str, StoredTable] = field(default_factory=dict)
+    marks: dict[str, Any] = field(default_factory=dict)
+
+    def files(self, table: str) -> dict[str, int]:
+        """Returns the rows in each data file of a table."""
+        return self.tables[table].files if table in self.tables else {}
+
+    def encode(self) -> bytes:
+        """Returns the manifest as it is stored."""
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1).encode()
+
+
+def read_manifest(root: Path) -> Manifest:
+    """Returns the state of the workspace at `root`, which is empty if there is none yet.
+
+    Raises:
+        WorkspaceError: It is unreadable, damaged, or in a newer format.
+    """
+    path = root / MANIFEST_FILE
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise WorkspaceError(
+                f"The workspace {root} is in format {stored['format_version']}, and this nodewise "
+                f"reads formats up to {FORMAT_VERSION}. Upgrade nodewise; nothing was changed."
+            )
+        tables = {name: StoredTable(**table) for name, table in stored["tables"].items()}
+        return Manifest(stored["data_id"], tables, stored["marks"])
+    except FileNotFoundError:
+        # The manifest is written before any table, so tables without one mean that it was lost.
+        if next(root.glob("tables/*/_delta_log"), None) is None:
+            return Manifest()
+        if path.exists():
+            return read_manifest(root)
+        raise WorkspaceError(f"{path} is missing. Restore it from a backup.") from None
+    except NotADirectoryError:
+        raise WorkspaceError(f"The workspace {root} is not a folder. Name a folder.") from None
+    except OSError as error:
+        raise WorkspaceError(
+            f"Cannot read the workspace {root}: {error.strerror}. Its owner can share it with "
+            "the setting site.share_with_group."
+        ) from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise WorkspaceError(f"{path} is damaged. Restore it from a backup.") from None

@@ -1,0 +1,97 @@
+"""The way in to a workspace's stored data."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from nodewise.domain.errors import WorkspaceError
+from nodewise.domain.progress import Progress, silent
+from nodewise.domain.schemas import SCHEMAS
+from nodewise.domain.settings.file import SETTINGS_FILE, read_settings, starter_file
+from nodewise.store.documents import Documents
+from nodewise.store.duck import DuckEngine, connect, scan
+from nodewise.store.folder import LOCK_FILE, MANIFEST_FILE, Folder, explaining_write_errors
+from nodewise.store.manifest import Manifest, read_manifest
+from nodewise.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The workspace at one moment, whatever is written meanwhile.
+
+    Attributes:
+        engine: An engine with a view for each table.
+        manifest: What the workspace held.
+        files: The data files behind the views.
+    """
+
+    engine: DuckEngine
+    manifest: Manifest
+    files: list[Path]
+
+
+class Store:
+    """A workspace folder. Nothing is created until something is written.
+
+    Attributes:
+        root: The folder.
+        settings: Its settings, as they were when the store was opened.
+        folder: Writes its files.
+        documents: Its JSON documents.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().resolve()
+        # First, because a newer format may also have settings that this release does not know.
+        read_manifest(self.root)
+        self.settings = read_settings(self.root / SETTINGS_FILE)
+        self.folder = Folder(self.root, self.settings.site.share_with_group)
+        self.documents = Documents(self.folder)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        """Yields the current state for reading. It takes no lock."""
+        manifest = read_manifest(self.root)
+        every_file = []
+        with connect(self.settings.engine) as engine:
+            for name, schema in SCHEMAS.items():
+                files = [self.root / "tables" / name / file for file in manifest.files(name)]
+                every_file += files
+                try:
+                    engine.db.execute(f"CREATE VIEW {name} AS {scan(files, schema.types)}")
+                except (duckdb.InvalidInputException, duckdb.IOException) as error:
+                    raise WorkspaceError(
+                        f"A data file is missing or damaged: {str(error).splitlines()[0]}. Restore "
+                        "the workspace from a backup, or ingest the sources into a new one."
+                    ) from None
+            yield Snapshot(engine, manifest, every_file)
+
+    @contextmanager
+    def transaction(self, engine: DuckEngine, progress: Progress = silent) -> Iterator[Transaction]:
+        """Yields a change that is published if the block ends well. Writers take turns."""
+        from filelock import FileLock, Timeout
+
+        with explaining_write_errors(self.root):
+            lock = FileLock(self.folder.make() / LOCK_FILE, mode=0o600)
+            try:
+                lock.acquire(timeout=1)
+            except Timeout:
+                progress("Waiting for another nodewise to finish writing")
+                lock.acquire()
+            try:
+                before = read_manifest(self.root)
+                self._initialise(before)
+                change = Transaction(self.folder, engine, before)
+                yield change
+                change.publish()
+            finally:
+                lock.release()
+
+    def _initialise(self, manifest: Manifest) -> None:
+        if not (self.root / MANIFEST_FILE).exists():
+            if not (self.root / SETTINGS_FILE).exists():
+                self.folder.write(SETTINGS_FILE, starter_file(self.settings.site.timezone).encode())
+            self.folder.write(MANIFEST_FILE, manifest.encode())

@@ -1,0 +1,115 @@
+"""A change to the workspace that lands whole or not at all."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from nodewise.domain.schemas import SCHEMAS
+from nodewise.domain.sql import literal
+from nodewise.store.delta import MONTH, commit_files, month_of
+from nodewise.store.duck import DuckEngine, no_rows, scan
+from nodewise.store.folder import MANIFEST_FILE, Folder, flush
+from nodewise.store.manifest import Manifest, StoredTable
+from nodewise.store.merge import stored_types
+from nodewise.store.upsert import Changes, plan_upsert
+
+# A smaller file is rewritten with whatever joins its month, so frequent loads do not pile up.
+SMALL_FILE_ROWS = 50_000
+# How long a replaced file stays, for readers that began before it was replaced.
+READER_GRACE_S = 3600
+
+
+class Transaction:
+    """Writes new data files beside the old, which readers keep using until `publish`.
+
+    Attributes:
+        marks: The manifest's marks. Changes to them are published with the tables.
+    """
+
+    def __init__(self, folder: Folder, engine: DuckEngine, before: Manifest) -> None:
+        self._folder = folder
+        self._engine = engine
+        self._before = before
+        self._files = {name: dict(before.files(name)) for name in SCHEMAS}
+        self.marks: dict[str, Any] = dict(before.marks)
+
+    def rows(self, table: str) -> str:
+        """Returns a relation with the table as this transaction has it so far."""
+        return self._scan(table, self._files[table])
+
+    def upsert(self, table: str, incoming: str) -> Changes:
+        """Merges the engine's table `incoming`, which has the stored columns, into `table`."""
+        changes = plan_upsert(self._engine, SCHEMAS[table], self.rows(table), incoming)
+        if changes.new or changes.removed:
+            self._rewrite(table, changes.remove, changes.add)
+        return changes
+
+    def delete(self, table: str, condition: str) -> None:
+        """Removes the rows of `table` that meet `condition`."""
+        doomed = f"SELECT filename, file_row_number FROM {self.rows(table)} WHERE {condition}"
+        self._rewrite(table, doomed, no_rows(stored_types(SCHEMAS[table])))
+
+    def publish(self) -> None:
+        """Commits each changed table to its Delta log, then shows all changes at once."""
+        tables = dict(self._before.tables)
+        for name, files in self._files.items():
+            if files != self._before.files(name):
+                columns = self._engine.table(no_rows(stored_types(SCHEMAS[name]))).schema
+                folder = self._folder.make(f"tables/{name}/_delta_log").parent
+                tables[name] = StoredTable(commit_files(folder, columns, files), files)
+                for replaced in self._before.files(name).keys() - files.keys():
+                    # Its grace period runs from its modification time.
+                    os.utime(folder / replaced)
+        self._folder.protect_all()
+        data_id = self._before.data_id if tables == self._before.tables else uuid.uuid4().hex
+        after = Manifest(data_id, tables, self.marks)
+        if after != self._before:
+            self._folder.write(MANIFEST_FILE, after.encode())
+            self._sweep()
+
+    def _table_folder(self, table: str) -> Path:
+        return self._folder.root / "tables" / table
+
+    def _scan(self, table: str, files: Iterable[str]) -> str:
+        paths = [self._table_folder(table) / file for file in files]
+        return f"({scan(paths, stored_types(SCHEMAS[table]), located=True)})"
+
+    def _rewrite(self, table: str, remove: str, add: str) -> None:
+        """Replaces the files that hold rows of `remove`, and adds the rows of `add`."""
+        schema, files = SCHEMAS[table], self._files[table]
+        folder = self._folder.make(f"tables/{table}")
+        month = f"coalesce(strftime(make_timestamp(epoch_us({schema.time})), '%Y-%m'), 'none')"
+        removed = self._engine.keep(remove)
+        losing = set(self._engine.column(f"SELECT DISTINCT filename FROM {removed}"))
+        small = [file for file, rows in files.items() if rows < SMALL_FILE_ROWS]
+        gaining = set(self._engine.column(f"SELECT DISTINCT {month} FROM ({add})") if small else ())
+        replaced = {file for file in files if str(folder / file) in losing}
+        replaced |= {file for file in small if month_of(file) in gaining}
+        written = self._engine.db.execute(f"""
+            COPY (
+                SELECT *, {month} AS {MONTH} FROM (
+                    SELECT {", ".join(stored_types(schema))} FROM {self._scan(table, replaced)}
+                    ANTI JOIN {removed} USING (filename, file_row_number)
+                    UNION ALL ({add}))
+            ) TO {literal(str(folder))} (
+                FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, PARTITION_BY ({MONTH}),
+                APPEND true, FILENAME_PATTERN 'part-{{uuid}}', RETURN_STATS true)""").fetchall()
+        for file in replaced:
+            del files[file]
+        for name, rows, *_ in written:
+            path = Path(name)
+            flush(path)
+            flush(path.parent)
+            files[path.relative_to(folder).as_posix()] = rows
+
+    def _sweep(self) -> None:
+        """Deletes the files that were replaced, or left by a killed writer, long enough ago."""
+        for table, files in self._files.items():
+            folder = self._table_folder(table)
+            for path in folder.glob(f"{MONTH}=*/*.parquet"):
+                unused = path.relative_to(folder).as_posix() not in files
+                if unused and path.stat().st_mtime < time.time() - READER_GRACE_S:
+                    path.unlink()

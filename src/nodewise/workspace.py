@@ -1,0 +1,47 @@
+"""The public Python API, and the only door for the command line and the web."""
+
+import os
+from pathlib import Path
+
+from nodewise.api.files import FileMethods
+from nodewise.api.general import GeneralMethods
+from nodewise.api.job_risk import JobRiskMethods
+from nodewise.api.live import LiveMethods
+from nodewise.api.node_risk import NodeRiskMethods
+from nodewise.api.usage import UsageMethods
+from nodewise.api.workload import WorkloadMethods
+from nodewise.domain.progress import Progress, silent
+
+
+class Workspace(
+    FileMethods,
+    LiveMethods,
+    GeneralMethods,
+    UsageMethods,
+    WorkloadMethods,
+    JobRiskMethods,
+    NodeRiskMethods,
+):
+    """A site's records, settings and models. Get one from `nodewise.open`.
+
+    It holds nothing open. Each call reads the data as it is then, even while another process
+    loads more.
+    """
+
+
+def open(path: str | os.PathLike[str] | None = None, *, progress: Progress = silent) -> Workspace:
+    """Opens a workspace. The first ingest creates it.
+
+    Args:
+        path: Its folder. By default `NODEWISE_WORKSPACE`, or else the user's data folder.
+        progress: Called during long work with the step, and the share done if that is known.
+
+    Raises:
+        NodewiseError: It is unreadable or in a newer format, or its settings are wrong.
+    """
+    from platformdirs import user_data_path
+
+    folder = (
+        path or os.environ.get("NODEWISE_WORKSPACE") or user_data_path("nodewise") / "workspace"
+    )
+    return Workspace(Path(folder), progress)

@@ -1,0 +1,74 @@
+import itertools
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+import nodewise
+from nodewise.cli import cli
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_this_machine(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data-home")))
+        patch.delenv("NODEWISE_WORKSPACE", raising=False)
+        patch.delenv("COLUMNS", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def new_workspace(tmp_path_factory):
+    """Makes an empty workspace, with the given text as its settings."""
+    root, numbers = tmp_path_factory.mktemp("workspaces"), itertools.count()
+
+    def make(toml=None):
+        folder = root / str(next(numbers))
+        if toml is not None:
+            folder.mkdir()
+            (folder / "nodewise.toml").write_text(toml)
+        return nodewise.open(folder)
+
+    return make
+
+
+@pytest.fixture
+def workspace(new_workspace):
+    return new_workspace()
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Runs a command on a workspace. An unexpected exception fails the test."""
+
+    def invoke(workspace, *arguments, **options):
+        words = ["--workspace", workspace.path, *arguments]
+        return CliRunner().invoke(cli, list(map(str, words)), catch_exceptions=False, **options)
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def simulation(tmp_path_factory):
+    """A simulated cluster's files and planted truths."""
+    from nodewise.simulator import simulate
+
+    return simulate(tmp_path_factory.mktemp("simulation"))
+
+
+@pytest.fixture(scope="session")
+def simulated(new_workspace, simulation):
+    """A workspace with that cluster. Tests share it, so they must not load into it."""
+    loaded = new_workspace()
+    loaded.ingest(*simulation.files, strict=True)
+    return loaded

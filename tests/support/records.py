@@ -1,0 +1,47 @@
+"""Puts canonical rows into a workspace through the real store, without a file format."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from nodewise.domain.progress import silent
+from nodewise.loading.load import staging_for, store_staged
+from nodewise.sources.base import InputFile, ReadOptions
+from nodewise.store.storage import Store
+
+T0 = datetime(2025, 3, 3, tzinfo=UTC)
+
+
+def at(hours):
+    return T0 + timedelta(hours=hours)
+
+
+def job(job_id, start=0.0, hours=1.0, **columns):
+    """A completed one-GPU job that is submitted and starts `start` hours after T0."""
+    return {
+        "job_id": str(job_id),
+        "user_name": "ua",
+        "state": "COMPLETED",
+        "submitted_at": at(start),
+        "started_at": at(start),
+        "ended_at": at(start + hours),
+        "gpus": 1.0,
+        "cpus": 4.0,
+        **columns,
+    }
+
+
+def load(workspace, cluster=None, **tables):
+    """Stores rows given as `jobs=[...]`, `nodes=[...]`: dictionaries, or an Arrow table."""
+    store = Store(workspace.path)
+    with staging_for(store, ReadOptions(ZoneInfo("UTC")), silent) as staging:
+        file = InputFile("rows", Path("rows"), is_text=False)
+        staging.begin(file, "rows")
+        for table, rows in tables.items():
+            if isinstance(rows, list):
+                names = list(dict.fromkeys(name for row in rows for name in row))
+                rows = pa.table({name: [row.get(name) for row in rows] for name in names})
+            staging.add(table, file, f"FROM {staging.engine.provide(rows)}")
+        return store_staged(store, staging, cluster=cluster, strict=True)
