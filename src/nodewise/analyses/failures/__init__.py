@@ -1,0 +1,1 @@
+"""The failure study: rates, causes, timing, retry loops and bursts."""

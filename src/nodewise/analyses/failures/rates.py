@@ -1,0 +1,71 @@
+"""Failure rates and their intervals.
+
+Every rate here is a share of the jobs that have ended, whatever their state.
+"""
+
+import math
+from typing import Any
+
+from nodewise.domain import states
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import is_in
+
+Z_95 = 1.959963984540054
+ENDED = is_in("state", states.FINISHED)
+FAILED = is_in("state", states.FAILED)
+DENOMINATOR_NOTE = (
+    "A failure rate is failed jobs over all jobs that ended, cancelled ones included. Timeouts "
+    "are counted apart. Intervals are 95% and take jobs as independent, which arrays and retries "
+    "are not."
+)
+
+
+def failure_rate(scope: Scope) -> dict[str, Any]:
+    """Returns the headline failure rate with its 95% interval, and the counts behind it.
+
+    The keys are `jobs`, `ended_jobs`, `completed_jobs`, `failed_jobs`, `timed_out_jobs` and
+    `cancelled_jobs`; `failure_rate`, `failure_rate_low`, `failure_rate_high` and `timeout_rate`,
+    which are shares of `ended_jobs`; and `failed_or_timed_out_rate`, which leaves cancelled,
+    preempted and requeued jobs out, as the job model does. A rate of no jobs is None.
+    """
+    outcomes = ("completed", "failed", "timed_out", "cancelled")
+    each = ", ".join(f"count(CASE WHEN outcome = '{o}' THEN 1 END) AS {o}_jobs" for o in outcomes)
+    counts = scope.engine.row(f"""
+        SELECT count(*) AS jobs, count(CASE WHEN {ENDED} THEN 1 END) AS ended_jobs, {each}
+        FROM {scope.jobs} j""")
+    unsuccessful = counts["failed_jobs"] + counts["timed_out_jobs"]
+    return {
+        **counts,
+        **rate("failure_rate", counts["failed_jobs"], counts["ended_jobs"]),
+        "timeout_rate": ratio(counts["timed_out_jobs"], counts["ended_jobs"]),
+        "failed_or_timed_out_rate": ratio(unsuccessful, unsuccessful + counts["completed_jobs"]),
+    }
+
+
+def rate(key: str, hits: int, trials: int) -> dict[str, float | None]:
+    """Returns a rate under `key`, and its 95% Wilson interval under `key_low` and `key_high`."""
+    if not trials:
+        return dict.fromkeys((key, f"{key}_low", f"{key}_high"))
+    centre = (hits + Z_95**2 / 2) / (trials + Z_95**2)
+    half = Z_95 * math.sqrt(hits * (trials - hits) / trials + Z_95**2 / 4) / (trials + Z_95**2)
+    return {
+        key: hits / trials,
+        f"{key}_low": centre - half if hits else 0.0,
+        f"{key}_high": centre + half if hits < trials else 1.0,
+    }
+
+
+def rate_ratio(
+    hits: int, trials: int, other_hits: int, other_trials: int
+) -> tuple[float, float, float] | None:
+    """Returns one rate over another with its 95% interval (Katz), or None if either is zero."""
+    if not hits or not other_hits:
+        return None
+    times = hits / trials / (other_hits / other_trials)
+    spread = math.exp(Z_95 * math.sqrt(1 / hits - 1 / trials + 1 / other_hits - 1 / other_trials))
+    return times, times / spread, times * spread
+
+
+def ratio(part: float | None, whole: float | None) -> float | None:
+    """Returns `part` over `whole`, or None if either is unknown or there is no whole."""
+    return part / whole if part is not None and whole else None

@@ -1,0 +1,117 @@
+"""Which jobs match? A list that is searched, filtered, sorted and paged in the engine."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.domain import states
+from nodewise.domain.arrange import parse_condition, parse_sort
+from nodewise.domain.errors import ArgumentError, require_choice
+from nodewise.domain.result import Result, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import identifier, is_in, literal, seconds
+from nodewise.domain.units import count, number
+
+TITLE = "Jobs"
+# A job waits for the scheduler only once its holds and dependencies allow it to start.
+_READY = """CASE WHEN eligible_at BETWEEN submitted_at AND started_at THEN eligible_at
+    ELSE submitted_at END"""
+WAIT = f"CASE WHEN started_at >= submitted_at THEN {seconds('started_at')} - {seconds(_READY)} END"
+
+_COLUMNS = f"""cluster, job_id, job_id_raw, family_id, job_name, user_name, account,
+    partition_name, qos, state, outcome, exit_code, exit_signal, submitted_at, started_at, ended_at,
+    {WAIT} AS wait_s, elapsed_s, time_limit_s, nodes, node_count, cpus, mem_bytes, gpus,
+    coalesce(gpu_model, gpu_key) AS gpu_model, gpu_util, gpu_util_peak, cpu_used_s, mem_peak_bytes,
+    gpu_mem_peak_bytes, gpu_hours, core_hours, cost"""
+_SEARCHED = ("job_id", "job_id_raw", "job_name", "user_name", "account", "partition_name")
+_NEWEST_FIRST = (
+    "coalesce(submitted_at, started_at, ended_at) DESC NULLS LAST, cluster, job_id DESC, "
+    "job_id_raw DESC, started_at DESC NULLS LAST, state"
+)
+
+
+def jobs(
+    scope: Scope,
+    *,
+    state: Sequence[str] = (),
+    search: str | None = None,
+    where: Sequence[str] = (),
+    sort: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> Result:
+    """Returns one page of the selected attempts, newest first, and the totals of all that match."""
+    if offset < 0 or (limit is not None and limit < 0):
+        raise ArgumentError("The limit and the offset cannot be negative.")
+    listed = f"(SELECT {_COLUMNS} FROM {scope.jobs} j)"
+    schema = scope.engine.table(f"SELECT * FROM {listed} j LIMIT 0").schema
+    tests = [_in_states(state), _found(search), *(_test(scope, text, schema) for text in where)]
+    matching = f"{listed} j WHERE {' AND '.join(tests)}"
+    order = _order(sort, schema)
+    totals = scope.engine.row(f"""
+        SELECT count(*) AS jobs, sum(gpu_hours) AS gpu_hours, sum(core_hours) AS core_hours,
+            sum(cost) AS cost FROM {matching}""")
+    page = f"LIMIT {min(limit or totals['jobs'], totals['jobs'])} OFFSET {min(offset, 2**53)}"
+    shown = [
+        *(("job_id", "cluster") if len(scope.clusters) > 1 else ("job_id",)),
+        *("user_name", "state", "submitted_at", "elapsed_s"),
+        *([sort.partition(":")[0]] if sort else []),
+        *("gpus" if totals["gpu_hours"] else "cpus", "cost", "job_name"),
+    ]
+    table = Table(
+        "Matching jobs" if sort else "Newest first",
+        scope.engine.table(f"SELECT * FROM {matching} ORDER BY {order} {page}"),
+        shown=tuple(dict.fromkeys(shown)),
+        total_rows=totals["jobs"],
+    )
+    if not totals["jobs"]:
+        narrowed = state or search or where
+        summary = ["No jobs match the search."] if narrowed else no_jobs(scope, TITLE).summary
+        return Result(TITLE, summary, totals, {"jobs": table})
+    hours = [
+        f"{number(totals[key])} {noun}"
+        for key, noun in (("gpu_hours", "GPU-hours"), ("core_hours", "core-hours"))
+        if totals[key]
+    ]
+    notes = price_notes(scope) if totals["cost"] else []
+    if any(scope.window) or scope.selection.node or scope.selection.gpu_model:
+        notes.append("Hours and cost count only the part of each job that the selection covers.")
+    if offset:
+        notes.append(f"The list skips the first {count(offset, 'row')}.")
+    return Result(
+        TITLE,
+        summary=[f"{count(totals['jobs'], 'job')}{' held ' * bool(hours)}{' and '.join(hours)}."],
+        figures=totals,
+        tables={"jobs": table},
+        notes=notes,
+        labels={"job_id": "Job", "job_name": "Name"},
+    )
+
+
+def _in_states(names: Sequence[str]) -> str:
+    wanted = [require_choice("state", name.strip().upper(), states.STATES) for name in names]
+    return is_in("state", wanted) if wanted else "TRUE"
+
+
+def _found(search: str | None) -> str:
+    """Returns a condition that each word of `search` is in a job's ids, names or nodes."""
+    fields = [*_SEARCHED, "array_to_string(nodes, ' ')"]
+    tests = [
+        " OR ".join(f"instr(lower({field}), lower({literal(word)})) > 0" for field in fields)
+        for word in (search or "").split()
+    ]
+    return " AND ".join(f"({test})" for test in tests) or "TRUE"
+
+
+def _test(scope: Scope, condition: str, schema: pa.Schema) -> str:
+    column, comparison, value = parse_condition(condition, schema, scope.zone)
+    return f"{identifier(column)} {comparison} {literal(value)}"
+
+
+def _order(sort: str | None, schema: pa.Schema) -> str:
+    if not sort:
+        return _NEWEST_FIRST
+    sortable = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    column, ascending = parse_sort(sort, sortable)
+    return f"{identifier(column)} {'ASC' if ascending else 'DESC'} NULLS LAST, {_NEWEST_FIRST}"
