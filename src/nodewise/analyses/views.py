@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
+from nodewise.analyses.job_metrics import job_metrics_view
 from nodewise.domain.scope import Scope
 
 # Each function returns the view's query.
-VIEWS: dict[str, Callable[[Scope], str]] = {}
+VIEWS: dict[str, Callable[[Scope], str]] = {"job_metrics": job_metrics_view}

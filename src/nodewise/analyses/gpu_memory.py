@@ -1,0 +1,130 @@
+"""What the inventory, the catalogue and a job's constraints say about the memory of a GPU."""
+
+import re
+from collections.abc import Callable, Iterable
+
+import pyarrow as pa
+
+from nodewise.domain.gpus import CATALOGUE, GIB, identify
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import lookup
+
+_STATED_SIZE = re.compile(r"vram[-_]?(\d{1,4})(?:gi?b?)?")
+_TOKEN = re.compile(r"[()\[\]|&,]|[^()\[\]|&,]+")
+_PART_COLUMNS = pa.schema(
+    [
+        ("part_of", pa.string()),
+        ("part_model", pa.string()),
+        ("part_name", pa.string()),
+        ("part", pa.float64()),
+        ("low_gib", pa.float64()),
+        ("high_gib", pa.float64()),
+        ("is_slice", pa.bool_()),
+    ]
+)
+
+
+def constraint_gib(expression: str) -> float | None:
+    """Returns the memory per GPU that constraints ask for, or None if they name none.
+
+    Of features that must all hold, the largest size counts; of alternatives, the smallest.
+    """
+    # One entry for each open bracket: the sizes that must all hold, and the alternatives in hand.
+    levels: list[tuple[list[float | None], list[float | None]]] = [([], [])]
+    tokens = _TOKEN.findall(expression.lower())
+    for token in (*tokens, *")" * len(tokens), ","):
+        required, alternatives = levels[-1]
+        if token in "([":
+            levels.append(([], []))
+        elif token in "&,)]":
+            required.append(_known(min, alternatives))
+            alternatives.clear()
+            if token in ")]" and len(levels) > 1:
+                levels.pop()
+                levels[-1][1].append(_known(max, required))
+        elif token != "|":
+            alternatives.append(_feature_gib(token))
+    return _known(max, levels[0][0])
+
+
+def sized_nodes(scope: Scope) -> str:
+    """Returns the inventory with `gpu_gib`, one GPU's memory, and the catalogue's `model_name`."""
+    models = {model: identify(model) for model in scope.gpu_keys}
+    names = {spelling: model.name for spelling, model in models.items()}
+    sizes = {
+        spelling: float(model.sizes_gib[0])
+        for spelling, model in models.items()
+        if len(model.sizes_gib) == 1 and model.fraction == 1
+    }
+    return f"""(
+        SELECT *, {lookup("gpu_model", names, "CAST(NULL AS VARCHAR)")} AS model_name,
+            CASE WHEN coalesce(gpus, 1) > 0 THEN coalesce(
+                nullif(gpu_mem_bytes, 0) / {GIB}, {lookup("gpu_model", sizes)}) END AS gpu_gib
+        FROM nodes WHERE {scope.in_cluster})"""
+
+
+def model_parts(scope: Scope) -> str:
+    """Returns a relation with the share and the possible sizes of each model in each `gpu_key`.
+
+    Sizes are per whole GPU, so that they can be multiplied by `gpus` for a MIG slice too. Empty
+    text stands for a job that names no model.
+    """
+    rows: list[dict[str, object]] = [{"part_of": "", "part": 1.0, "is_slice": False}]
+    for key, mix in scope.gpu_keys.items():
+        for spelling, part in mix.items():
+            model = identify(spelling)
+            sizes = [size / model.fraction for size in model.sizes_gib if model.fraction]
+            rows.append(
+                {
+                    "part_of": key,
+                    "part_model": spelling,
+                    "part_name": model.name,
+                    "part": part,
+                    "low_gib": min(sizes, default=None),
+                    "high_gib": max(sizes, default=None),
+                    "is_slice": model.fraction < 1,
+                }
+            )
+    return scope.engine.provide(pa.Table.from_pylist(rows, _PART_COLUMNS))
+
+
+def partition_sizes(scope: Scope) -> str:
+    """Returns a relation with the size of each partition whose GPUs all have the same one."""
+    return f"""(
+        SELECT cluster AS sized_cluster, sized_partition, min(gpu_gib) AS inventory_partition_gib
+        FROM (SELECT cluster, gpu_gib, unnest(partitions) AS sized_partition
+              FROM {sized_nodes(scope)} n WHERE gpus > 0 OR gpu_gib IS NOT NULL) n
+        GROUP BY cluster, sized_partition
+        HAVING count(gpu_gib) = count(*) AND min(gpu_gib) = max(gpu_gib))"""
+
+
+def constraint_sizes(scope: Scope) -> str:
+    """Returns a relation with the size that each list of constraints in the data names."""
+    stated = scope.engine.column(f"""
+        SELECT array_to_string(constraints, ',') FROM (
+            SELECT DISTINCT constraints FROM jobs
+            WHERE {scope.in_cluster} AND gpus > 0 AND len(constraints) > 0) c""")
+    sizes = {text: size for text in stated if text and (size := constraint_gib(text))}
+    return scope.engine.provide(
+        pa.table(
+            {
+                "constraint_text": pa.array(sizes, pa.string()),
+                "constraint_gib": pa.array(sizes.values(), pa.float64()),
+            }
+        )
+    )
+
+
+def _feature_gib(feature: str) -> float | None:
+    name = feature.strip("'\" ").removeprefix("gpu:").split("*")[0].split(":")[0]
+    if stated := _STATED_SIZE.fullmatch(name):
+        return float(stated[1])
+    model = identify(name)
+    if model.name not in CATALOGUE or not model.fraction:
+        return None
+    return max(model.sizes_gib) / model.fraction
+
+
+def _known(pick: Callable[[list[float]], float], sizes: Iterable[float | None]) -> float | None:
+    known = [size for size in sizes if size is not None]
+    return pick(known) if known else None
