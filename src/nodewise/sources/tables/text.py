@@ -1,0 +1,216 @@
+"""Reads any table as text columns with line numbers: CSV, TSV, Parquet or JSON."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import duckdb
+import pyarrow as pa
+
+from nodewise.domain.errors import InputError
+from nodewise.domain.sql import is_in, literal
+from nodewise.sources.base import InputFile, Intake
+from nodewise.sources.tables.delimited import delimited_batches
+from nodewise.sources.tables.json_rows import json_batches
+from nodewise.sources.tables.layout import MAX_COLUMNS, Layout, name_key
+
+_TOTAL = r"(?i)\s*((grand |sub)?totals?|sum|summe|gesamt):?\s*"
+_RULE = r"[\s:+=_-]*"
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """A table's rows, without blank rows, repeated headers and totals.
+
+    Attributes:
+        relation: The table in the intake's connection. It has `_line` (the row's number in a
+            Parquet file) and `columns`, in which an empty cell is null.
+        layout: How it lay in its file.
+        names: Its columns as the file spells them.
+    """
+
+    relation: str
+    layout: Layout
+    names: tuple[str, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        """The SQL name of each column: `c0`, `c1`..."""
+        return [f"c{index}" for index in range(len(self.names))]
+
+    def column(self, *names: str) -> str | None:
+        """Returns the SQL name of the first of these columns that it has, in any spelling."""
+        keys = [name_key(name) for name in self.names]
+        return next((f"c{keys.index(key)}" for key in map(name_key, names) if key in keys), None)
+
+
+@contextmanager
+def text_table(
+    file: InputFile, intake: Intake, layout: Layout, *, trim: bool = True
+) -> Iterator[TextTable]:
+    """Yields a file's table, and rejects the rows that are ragged or are not JSON objects.
+
+    Args:
+        file: The file.
+        intake: Holds the table until the block ends.
+        layout: What `find_layout` found.
+        trim: Take the spaces off both ends of each cell.
+
+    Raises:
+        InputError: The file is too damaged to read.
+    """
+    name = f"text_table_{next(_numbers)}"
+    with file.path.open("rb") as stream:
+        if layout.kind == "delimited":
+            names = _load_delimited(name, stream, file, intake, layout, trim)
+        elif layout.kind == "parquet":
+            names = _load_parquet(name, stream, file, intake)
+        else:
+            names = _load_json(name, stream, file, intake, layout, trim)
+    intake.reject(file, f"SELECT _line, _problem FROM {name} WHERE _problem IS NOT NULL")
+    intake.db.execute(f"DELETE FROM {name} WHERE _problem IS NOT NULL")
+    intake.db.execute(f"ALTER TABLE {name} DROP _problem")
+    yield TextTable(name, layout, names)
+    intake.db.execute(f"DROP TABLE {name}")
+
+
+def _create(intake: Intake, name: str, width: int) -> list[str]:
+    columns = [f"c{index}" for index in range(width)]
+    texts = "".join(f", {column} VARCHAR" for column in columns)
+    intake.db.execute(f"CREATE TEMP TABLE {name} (_line BIGINT, _problem VARCHAR{texts})")
+    return columns
+
+
+def _insert(
+    name: str,
+    select: str,
+    batches: Iterable[pa.Table],
+    stream: BinaryIO,
+    file: InputFile,
+    intake: Intake,
+) -> None:
+    size = max(file.path.stat().st_size, 1)
+    for batch in batches:
+        intake.db.register("table_batch", batch)
+        intake.db.execute(f"INSERT INTO {name} SELECT {select} FROM table_batch")
+        intake.db.unregister("table_batch")
+        intake.progress(f"Reading {file.name}", min(stream.tell() / size, 1))
+
+
+def _cell(text: str, trim: bool) -> str:
+    if not trim:
+        return f"nullif({text}, '')"
+    # The test is far cheaper than the trimming, and few cells need it.
+    spaced = f"ascii({text}) NOT BETWEEN 33 AND 127 OR ends_with({text}, ' ')"
+    spaced += f" OR ends_with({text}, '\u00a0') OR ends_with({text}, '\t')"
+    return f"CASE WHEN {spaced} THEN nullif(trim({text}, ' \t\u00a0\ufeff'), '') ELSE {text} END"
+
+
+def _load_delimited(
+    name: str, stream: BinaryIO, file: InputFile, intake: Intake, layout: Layout, trim: bool
+) -> tuple[str, ...]:
+    columns = _create(intake, name, len(layout.names))
+    select = ", ".join(["_line", "_problem", *(_cell(column, trim) for column in columns)])
+    _insert(name, select, delimited_batches(stream, layout), stream, file, intake)
+    first = f"coalesce({', '.join(columns)}, '')"
+    intake.db.execute(f"""DELETE FROM {name} WHERE _problem IS NULL
+        AND CASE WHEN regexp_full_match({first}, '{_RULE}')
+            THEN regexp_full_match(concat({", ".join(columns)}), '{_RULE}') END""")
+    _drop_headers(name, file, intake, layout)
+    # A total has gaps where the other rows have text. A job that is only called "total" has none.
+    gaps = " + ".join(f"CAST({column} IS NULL AS INTEGER)" for column in columns)
+    numeric = " AND ".join(
+        f"coalesce({column} = {first} OR regexp_full_match({column}, '[0-9 .,:eE+-]*'), TRUE)"
+        for column in columns
+    )
+    totals = intake.db.execute(f"""DELETE FROM {name} WHERE
+        CASE WHEN regexp_full_match({first}, '{_TOTAL}') THEN {numeric} AND ({gaps} > 0
+            OR _line = (SELECT max(_line) FROM {name})) END RETURNING _line""").fetchall()
+    if totals:
+        intake.note(file, f"Line {min(totals)[0]} is a total, and was left out.")
+    return layout.names
+
+
+def _drop_headers(name: str, file: InputFile, intake: Intake, layout: Layout) -> None:
+    """Removes the headers that joining files leaves among the rows."""
+    named = {f"c{n}": name_key(text) for n, text in enumerate(layout.names) if name_key(text)}
+    if not named:
+        return
+    keys = {
+        c: f"regexp_replace(lower(replace({c}, '%', 'percent')), '[^\\pL\\pN]', '', 'g')"
+        for c in named
+    }
+    first = next(iter(named))
+    all_names = " AND ".join(is_in(key, named.values()) for key in keys.values())
+    in_order = " AND ".join(f"{keys[column]} = {literal(key)}" for column, key in named.items())
+    found = intake.db.execute(f"""DELETE FROM {name}
+        WHERE CASE WHEN ascii({first}) NOT BETWEEN 48 AND 57 THEN
+            CASE WHEN {is_in(keys[first], named.values())} THEN {all_names} END END
+        RETURNING _line, {in_order}, len(list_distinct([{", ".join(keys.values())}]))""").fetchall()
+    if moved := [line for line, same, distinct in found if not same and distinct > 1]:
+        raise InputError(
+            f"{file.name} has another header on line {min(moved)}, with the columns in a "
+            "different order. Load the two tables as separate files."
+        )
+
+
+def _load_parquet(name: str, stream: BinaryIO, file: InputFile, intake: Intake) -> tuple[str, ...]:
+    import pyarrow.parquet as pq
+
+    def batches() -> Iterator[pa.Table]:
+        done = 0
+        for batch in parquet.iter_batches(250_000):
+            lines = pa.array(range(done + 1, done + len(batch) + 1), pa.int64())
+            done += len(batch)
+            table = pa.Table.from_batches([batch]).rename_columns(columns)
+            yield table.append_column("_line", lines)
+
+    try:
+        # Arrow knows a duration's unit, which DuckDB's own reader would lose.
+        parquet = pq.ParquetFile(stream)
+        schema = parquet.schema_arrow
+        columns = _create(intake, name, len(schema))
+        texts = [_as_text(c, field.type) for c, field in zip(columns, schema, strict=True)]
+        _insert(name, ", ".join(["_line", "NULL", *texts]), batches(), stream, file, intake)
+    except (pa.ArrowException, OSError, ValueError, duckdb.DataError, duckdb.NotSupportedError,
+            duckdb.InvalidInputException) as error:  # fmt: skip
+        raise InputError(
+            f"{file.name} is a damaged Parquet file ({str(error).splitlines()[0][:100]}). "
+            "Export it again."
+        ) from None
+    return tuple(schema.names)
+
+
+def _as_text(column: str, kind: pa.DataType) -> str:
+    if pa.types.is_nested(kind):
+        return f"CAST(to_json({column}) AS VARCHAR)"
+    if pa.types.is_duration(kind):
+        return f"epoch({column}) || ' s'"
+    return f"nullif(CAST({column} AS VARCHAR), '')"
+
+
+def _load_json(
+    name: str, stream: BinaryIO, file: InputFile, intake: Intake, layout: Layout, trim: bool
+) -> tuple[str, ...]:
+    raw = f"{name}_json"
+    intake.db.execute(f"CREATE TEMP TABLE {raw} (_line BIGINT, object VARCHAR)")
+    checked = "_line, CASE WHEN starts_with(text, '{') AND json_valid(text) THEN text END"
+    _insert(raw, checked, json_batches(stream, layout, file.name), stream, file, intake)
+    keys = intake.db.execute(
+        f"SELECT DISTINCT unnest(json_keys(object)) FROM {raw} LIMIT {MAX_COLUMNS + 1}"
+    ).fetchall()
+    if len(keys) > MAX_COLUMNS:
+        raise InputError(f"{file.name} has over {MAX_COLUMNS:,} keys. Export only the table.")
+    usable = sorted(key for (key,) in keys if key and "\0" not in key)
+    names = tuple(dict.fromkeys([*(key for key in layout.names if key in usable), *usable]))
+    _create(intake, name, len(names))
+    paths = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in names)
+    cells = "".join(f", {_cell(f'cells[{n}]', trim)}" for n in range(1, len(names) + 1))
+    intake.db.execute(f"""INSERT INTO {name}
+        SELECT _line, CASE WHEN object IS NULL THEN 'it is not a JSON object' END{cells}
+        FROM (SELECT *, json_extract_string(object, [{paths or "'/x'"}]) AS cells FROM {raw})""")
+    intake.db.execute(f"DROP TABLE {raw}")
+    return names

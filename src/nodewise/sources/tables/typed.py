@@ -1,0 +1,296 @@
+"""Builds the query that turns a table's text into our columns, and names what it cannot read."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from nodewise.domain.errors import InputError
+from nodewise.domain.sql import is_in, literal
+from nodewise.domain.tables import INTEGER
+from nodewise.sources.base import InputFile, Intake
+from nodewise.sources.slurm.hostlist import expand_distinct
+from nodewise.sources.tables.decimal_mark import decimal_mark
+from nodewise.sources.tables.quantities import NO_VALUE, UNITS, read_quantity
+from nodewise.sources.tables.text import TextTable, text_table
+from nodewise.sources.tables.vocabulary import Meaning, Vocabulary
+from nodewise.sources.times import time_problem, time_reader
+
+_NOUNS = {
+    "duration": "a duration",
+    "size": "an amount of memory",
+    "share": "a share",
+    "number": "a number",
+    "whole": "a whole number",
+}
+_FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "falsch", "faux"), False),
+}
+# Lower-case "na", "nan" and "none" can be somebody's name, or a partition's.
+_NO_TEXT = ("\\N", "NULL", "(null)", "N/A", "n/a", "#N/A", "NA", "<NA>", "NaN", "None", "-")
+_FREE_TEXT = ("job_name", "reason")
+_PROTECTED = r"^''(''*(\s*[=+@-]|[\t\r]))"
+_MAX_NAMES_IN_NOTE = 12
+_numbers = itertools.count()
+
+
+class TypedTable:
+    """The query for one file, which its reader may adjust column by column.
+
+    Attributes:
+        file: The file.
+        intake: Where its rows go.
+        table: Its rows as text.
+        is_export: It has the columns that nodewise writes, so its text is taken exactly.
+        meanings: What the file holds for each of our columns that it has.
+        texts: SQL for the text of each of those.
+        values: SQL for the value of each column to store. `read_rest` fills the gaps.
+        problems: SQL for reasons to reject a row. They may use the values by name.
+    """
+
+    def __init__(
+        self, file: InputFile, intake: Intake, table: TextTable, vocabulary: Vocabulary
+    ) -> None:
+        self.file, self.intake, self.table = file, intake, table
+        self.is_export = _is_export(table.names)
+        self._vocabulary = vocabulary
+        assigned = vocabulary.assign(file, table.names, intake.options)
+        self.meanings: dict[str, Meaning] = {m.column: m for m in assigned.values()}
+        self.texts = {m.column: f"c{index}" for index, m in assigned.items()}
+        self.values: dict[str, str] = {}
+        self.problems: list[str] = []
+        self._names = {m.column: table.names[index] for index, m in assigned.items()}
+        self._joins: list[str] = []
+        self._note_ignored([n for index, n in enumerate(table.names) if index not in assigned])
+        numeric = [text for name, text in self.texts.items() if vocabulary.kind(name) in UNITS]
+        self.decimal_mark = decimal_mark(file, intake, table, numeric)
+
+    def survey(self, aggregate: str) -> float | None:
+        """Returns one aggregate over the rows, which may use `texts` and `values`."""
+        ((value,),) = self.intake.db.execute(f"SELECT {aggregate} FROM {self._rows}").fetchall()
+        return None if value is None else float(value)
+
+    def plain_number(self, column: str) -> str:
+        """Returns SQL for a column's value where it is a number without a unit, else null."""
+        text = self.texts[column]
+        thousands = "," if self.decimal_mark == "." else "."
+        bare = f"replace(regexp_replace({text}, '[{thousands} \u00a0\u202f]', '', 'g'), ',', '.')"
+        return f"nullif(TRY_CAST({bare} AS DOUBLE), 'nan')"
+
+    def assume_unit(self, column: str, unit: str) -> None:
+        """Reads a column's bare numbers in `unit`, and tells the user so."""
+        self.meanings[column] = replace(self.meanings[column], unit=unit.lower())
+        theirs, stem = self._names[column], column.removesuffix("_bytes").removesuffix("_s")
+        self.intake.note(
+            self.file,
+            f"The column {theirs!r} names no unit, and was read as {unit}. If that is wrong, name "
+            f"the unit in --map THEIRS=OURS, where OURS is like {stem}_{unit.lower()}.",
+        )
+
+    def reassign(self, column: str, to: str) -> None:
+        """Reads the file's column for `column` as our column `to` instead."""
+        self.meanings[to] = replace(self.meanings.pop(column), column=to)
+        self.texts[to], self._names[to] = self.texts.pop(column), self._names.pop(column)
+
+    def read_with(
+        self,
+        column: str,
+        parse: Callable[[str], object],
+        kind: pa.DataType,
+        complaint: str,
+        where: str = "TRUE",
+    ) -> str:
+        """Returns SQL for a column as `parse` reads each distinct text that meets `where`.
+
+        A text for which it raises `ValueError` rejects its row, with `complaint`.
+        """
+        text, db = self.texts[column], self.intake.db
+        found = db.execute(
+            f"SELECT DISTINCT {text} FROM {self.table.relation} WHERE {text} NOT NULL AND {where}"
+        ).fetchall()
+        if not found:
+            return "NULL"
+        values, bad = [], []
+        for (cell,) in found:
+            try:
+                values.append(parse(cell))
+                bad.append(False)
+            except ValueError:
+                values.append(None)
+                bad.append(True)
+        name = f"read_{next(_numbers)}"
+        cells = [cell for (cell,) in found]
+        columns = {f"{name}_text": cells, f"{name}_value": pa.array(values, kind)}
+        db.register(name, pa.table({**columns, f"{name}_bad": bad}))
+        self._joins.append(f"LEFT JOIN {name} ON {text} = {name}_text")
+        self.complain(column, f"{name}_bad", complaint)
+        return f"{name}_value"
+
+    def complain(self, column: str, condition: str, complaint: str) -> None:
+        """Rejects the rows that meet `condition`, quoting their cell of `column`."""
+        before, after = literal(f"{self._names[column]} '"), literal(f"' {complaint}")
+        quoted = f"{before} || left({self.texts[column]}, 60) || {after}"
+        self.problems.append(f"CASE WHEN {condition} THEN {quoted} END")
+
+    def hosts(self, column: str) -> str:
+        """Returns SQL for a column of nodes as a list, from a list, a host list or plain names."""
+        text = self.texts[column]
+        items = rf"""CASE WHEN regexp_matches({text}, '^[\[{{(].*[\]}})]$') AND {text} <> '(null)'
+            THEN regexp_replace({text}[2:-2], '["'']', '', 'g') ELSE {text} END"""
+        listed = rf"""CASE WHEN {_says_none(text)} OR lower({text}) = 'none assigned' THEN NULL
+            WHEN regexp_matches({text}, '^[\[{{(]|[;|\s]')
+            THEN trim(regexp_replace({items}, '\s*[,;|\s]\s*', ',', 'g'), ',') ELSE {text} END"""
+        name = expand_distinct(self.intake.db, f"SELECT {listed} FROM {self.table.relation}")
+        self._joins.append(f"LEFT JOIN {name} ON {listed} = {name}.host_list")
+        self.problems.append("hosts_problem")
+        return "hosts"
+
+    def read(self, column: str) -> None:
+        """Sets the value of a column that is not a time, by its kind."""
+        kind = self._vocabulary.kind(column)
+        if kind in UNITS:
+            self.values[column] = self._quantity(column, kind)
+        elif kind == "flag":
+            self.values[column] = self.read_with(column, _flag, pa.bool_(), "is not true or false")
+        else:
+            self.values[column] = self._list(column) if kind == "list" else self._text(column)
+
+    def read_rest(self) -> None:
+        """Sets the value of every column that has none yet."""
+        rest = [column for column in self.texts if column not in self.values]
+        times = [column for column in rest if self._vocabulary.kind(column) == "time"]
+        texts = [self.texts[column] for column in times]
+        reader = time_reader(self.intake, self.file, self.table.relation, texts)
+        for column, text in zip(times, texts, strict=True):
+            in_utc = self.meanings[column].unit == "utc"
+            own = replace(reader, zone=ZoneInfo("UTC")) if in_utc else reader
+            # Of a time that occurs twice, a start takes the first, so that no end precedes it.
+            self.values[column] = own.parse(text, earlier=column != "ended_at")
+            self.problems.append(time_problem(self._names[column], text, column))
+        for column in rest:
+            if column not in times:
+                self.read(column)
+
+    def query(self) -> str:
+        """Returns the query for `Intake.add`."""
+        values = ", ".join(f"{value} AS {column}" for column, value in self.values.items())
+        problem = f"coalesce({', '.join([*self.problems, 'NULL'])})"
+        return f"""SELECT _line, {problem} AS _problem, {", ".join(self.values)}
+            FROM (SELECT *, {values} FROM {self._rows})"""
+
+    @property
+    def _rows(self) -> str:
+        return " ".join([self.table.relation, *self._joins])
+
+    def _text(self, column: str) -> str:
+        text = self.texts[column]
+        if self.table.layout.kind == "delimited":
+            text = rf"""CASE WHEN starts_with({text}, '''')
+                THEN regexp_replace({text}, '{_PROTECTED}', '\1') ELSE {text} END"""
+        if self.is_export or column in _FREE_TEXT:
+            return text
+        return f"CASE WHEN {is_in(self.texts[column], _NO_TEXT)} THEN NULL ELSE {text} END"
+
+    def _list(self, column: str) -> str:
+        text = self._text(column)
+        if self.is_export and self.table.layout.kind == "delimited":
+            return f"string_split({text}, ',')"
+        cell = self.texts[column]
+        bare = rf"""CASE WHEN regexp_matches({cell}, '^[\[{{].*[\]}}]$')
+            THEN regexp_replace({cell}[2:-2], '["'']', '', 'g') ELSE {text} END"""
+        # In a constraint, `a|b` is one item that means either.
+        separator = r"[,;&\s]+" if column == "constraints" else r"[,;|\s]+"
+        return f"""coalesce(
+            CASE WHEN starts_with({cell}, '[') AND json_valid({cell})
+                THEN from_json({cell}, '["VARCHAR"]') END,
+            list_filter(regexp_split_to_array({bare}, '{separator}'), lambda item: item <> ''))"""
+
+    def _quantity(self, column: str, kind: str) -> str:
+        text = self.texts[column]
+        scale = UNITS[kind].get(self.meanings[column].unit or "", 1)
+        fraction = r"(\.[0-9]+)?" if self.decimal_mark == "." else ""
+        is_plain = f"regexp_full_match({text}, '[0-9]{{1,30}}{fraction}')"
+        complaint = f"is not {_NOUNS[kind]}"
+        spelled = self.read_with(
+            column,
+            lambda cell: read_quantity(cell, kind, scale, self.decimal_mark),
+            pa.float64(),
+            complaint,
+            f"NOT {is_plain}",
+        )
+        scaled = "/ 100" if math.isclose(scale, 0.01) else f"* {literal(float(scale))}"
+        value = f"CASE WHEN {is_plain} THEN CAST({text} AS DOUBLE) {scaled} ELSE {spelled} END"
+        if self._vocabulary.schema.types[column] != INTEGER:
+            return value
+        self.complain(column, f"abs({value}) > 1e18", "is too large")
+        if kind == "whole":
+            self.complain(column, f"{value} % 1 <> 0", complaint)
+        return f"TRY_CAST(round({value}) AS BIGINT)"
+
+    def _note_ignored(self, names: list[str]) -> None:
+        if shown := [name for name in names if name]:
+            more = len(shown) - _MAX_NAMES_IN_NOTE
+            listed = ", ".join(name[:40] for name in shown[:_MAX_NAMES_IN_NOTE])
+            self.intake.note(
+                self.file,
+                f"These columns were not used: {listed}{f' and {more} more' if more > 0 else ''}. "
+                "To use one, translate its name with --map THEIRS=OURS.",
+            )
+
+
+@contextmanager
+def typed_table(
+    file: InputFile, intake: Intake, vocabulary: Vocabulary, *needed: str
+) -> Iterator[TypedTable]:
+    """Yields a file's table, ready to be typed.
+
+    Args:
+        file: The file.
+        intake: Where its rows go.
+        vocabulary: The names of the columns to look for.
+        *needed: Our columns, of which it must have at least one.
+
+    Raises:
+        NodewiseError: It is not such a table.
+    """
+    options, what = intake.options, vocabulary.schema.name.replace("_", " ")
+    if (layout := vocabulary.layout(file, options)) is None:
+        raise InputError(
+            f"{file.name} has no header that names columns of {what}. Name its columns with "
+            "--columns, or translate its own names with --map."
+        )
+    with text_table(file, intake, layout, trim=not _is_export(layout.names)) as table:
+        typed = TypedTable(file, intake, table, vocabulary)
+        if not typed.texts.keys() & set(needed):
+            raise InputError(
+                f"{file.name} has no column for {needed[0]}, which a table of {what} needs. "
+                f"Say which it is with --map THEIRS={needed[0]}."
+            )
+        if options.columns and layout.kind == "delimited" and not typed.survey("count(*)"):
+            cells = max(line.count(layout.delimiter) for line in file.head_lines) + 1
+            raise InputError(
+                f"--columns names {len(layout.names)} columns, but the rows of {file.name} have "
+                f"{cells}. Name each column, in order."
+            )
+        intake.progress(f"Checking {file.name}")
+        yield typed
+
+
+def _is_export(names: tuple[str, ...]) -> bool:
+    return {"cluster", "assumed", "measured"} <= set(names)
+
+
+def _says_none(text: str) -> str:
+    return f"({is_in(f'lower({text})', sorted(NO_VALUE))})"
+
+
+def _flag(text: str) -> bool | None:
+    word = text.strip().lower()
+    if word not in _FLAGS and word not in NO_VALUE:
+        raise ValueError(text)
+    return _FLAGS.get(word)
