@@ -1,0 +1,37 @@
+"""Array types and lengths of time that the node models share."""
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+Floats = npt.NDArray[np.float64]
+Ints = npt.NDArray[np.int64]
+Flags = npt.NDArray[np.bool_]
+
+HOUR = 3600.0
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+
+
+def floats(data: pa.Table, column: str) -> Floats:
+    """Returns a column as numbers, with NaN for null."""
+    return np.asarray(data[column].cast(pa.float64(), safe=False).to_numpy(), dtype=np.float64)
+
+
+def ints(data: pa.Table, column: str) -> Ints:
+    """Returns a column that has no nulls as integers."""
+    return np.asarray(data[column].to_numpy(), dtype=np.int64)
+
+
+def totals(group: Ints, values: Floats | Flags, size: int = 0) -> Floats:
+    """Returns the sum of `values` in each group, for at least `size` groups."""
+    return np.bincount(group, values, size).astype(np.float64)
+
+
+def grouped(*keys: Ints) -> Ints:
+    """Returns a number from 0 for each combination of `keys`."""
+    group = np.zeros(len(keys[0]), dtype=np.int64)
+    for key in keys if len(group) else ():
+        offset = key - key.min()
+        group = np.unique(group * (offset.max() + 1) + offset, return_inverse=True)[1]
+    return group

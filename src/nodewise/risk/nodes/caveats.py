@@ -1,0 +1,76 @@
+"""What the node results rest on, and what more data would add."""
+
+from collections.abc import Sequence
+
+from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count
+from nodewise.risk.nodes.arrays import DAY, WEEK
+from nodewise.risk.nodes.health import Health
+
+EVENTS_SOURCE = "`sacctmgr -P show event`"
+INVENTORY_SOURCE = "`scontrol show node`"
+
+
+def why_no_nodes(scope: Scope) -> str:
+    """Returns why nothing can be said of any node, and what would help."""
+    if scope.engine.value(f"SELECT count(*) FROM jobs WHERE {scope.in_cluster} AND len(nodes) > 0"):
+        return "No node had been recorded by then. Choose a later --until."
+    if scope.engine.value(f"SELECT count(*) FROM jobs WHERE {scope.in_cluster}"):
+        return (
+            "These jobs carry no node names, so nodes cannot be judged. Add NodeList to the "
+            f"`sacct` fields or a `nodes` column to the table, or load {EVENTS_SOURCE}."
+        )
+    if scope.selection.cluster and not scope.clusters:
+        return "No cluster has that name. `nodewise status` shows what is loaded."
+    return f"No nodes are known. Load jobs with their NodeList, or {EVENTS_SOURCE}."
+
+
+def no_nodes(scope: Scope, title: str) -> Result:
+    """Returns the answer for a workspace that names no node."""
+    return Result(title, summary=[why_no_nodes(scope)], figures={"nodes": 0})
+
+
+def coverage_notes(healths: Sequence[Health]) -> list[str]:
+    """Returns the notes on missing data. One that is not true of all names its clusters."""
+    clusters: dict[str, list[str]] = {}
+    for health in healths:
+        for note in _gaps(health):
+            clusters.setdefault(note, []).append(health.fleet.cluster)
+    return [
+        note if len(names) == len(healths) else f"{', '.join(names)}: {note}"
+        for note, names in clusters.items()
+    ]
+
+
+def _gaps(health: Health) -> list[str]:
+    fleet, notes = health.fleet, []
+    if not health.can_forecast:
+        notes.append(
+            "No node event or NODE_FAIL is recorded, so the chance of a fault is unknown. "
+            f"Load {EVENTS_SOURCE} or XID logs."
+        )
+    elif not health.has_events:
+        notes.append(f"Faults are known only from NODE_FAIL jobs. {EVENTS_SOURCE} would add more.")
+    if health.can_forecast and fleet.now_s - fleet.origin_s < 4 * WEEK:
+        notes.append(
+            "With under 4 weeks of history, the chance of a fault is mostly an assumption."
+        )
+    if not health.excess.jobs.any():
+        notes.append(
+            "No finished job in the window names its nodes, so failures are not compared. "
+            "Load `sacct` output with NodeList."
+        )
+        if not fleet.listed.any():
+            notes.append(
+                "Only nodes with an event are known, so fault rates are too high. "
+                f"Load {INVENTORY_SOURCE}."
+            )
+    elif not health.trials.user_names:
+        notes.append(
+            "Jobs name no users, so a job is compared only with its siblings and its time."
+        )
+    if health.trials.from_s > health.from_s and health.excess.jobs.any():
+        days = count(round((fleet.now_s - health.trials.from_s) / DAY, 1), "day")
+        notes.append(f"Jobs are compared over the last {days} only: see node_risk.max_jobs.")
+    return notes

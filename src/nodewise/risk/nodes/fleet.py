@@ -1,0 +1,136 @@
+"""One cluster's nodes, and what had been recorded about them by some moment."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.domain.sql import literal, seconds
+from nodewise.risk.nodes.arrays import WEEK, Flags, Floats, floats
+
+_JUST_AFTER_S = 0.001
+
+
+def moment(epoch_s: float) -> datetime:
+    """Returns seconds since 1970 as a time, to the second."""
+    return datetime.fromtimestamp(round(epoch_s), UTC)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The nodes that a cluster's inventory, jobs, events and telemetry name.
+
+    Attributes:
+        scope: The whole cluster, up to the selection's end.
+        names: The nodes in alphabetical order. A node's place here is its number everywhere.
+        listed: Whether each is in the inventory.
+        first_s: When each was first recorded; minus infinity if the record has no time.
+        last_s: When a job, an event or a sample last named it; NaN if none has a time.
+        first_job_s: When the first job that names a node began; infinity if there is none.
+        first_event_s: When the first node event began; infinity if there is none.
+    """
+
+    scope: Scope
+    names: list[str]
+    listed: Flags
+    first_s: Floats
+    last_s: Floats
+    first_job_s: float
+    first_event_s: float
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def cluster(self) -> str:
+        """The cluster's name."""
+        return self.scope.selection.cluster[0]
+
+    @cached_property
+    def has_neighbours(self) -> bool:
+        """Whether the workspace holds other clusters too."""
+        return len(self.scope.select(Selection()).clusters) > 1
+
+    @cached_property
+    def is_replay(self) -> bool:
+        """Whether the data goes on after the moment in question."""
+        return self.scope.now != self.scope.data_end
+
+    @cached_property
+    def now_s(self) -> float:
+        """The moment in question. What came strictly before it is known."""
+        now = self.scope.now
+        if now is None:
+            return 0.0
+        return now.timestamp() + (0 if now == self.scope.window[1] else _JUST_AFTER_S)
+
+    @property
+    def origin_s(self) -> float:
+        """The start of the cluster's history."""
+        return min(self.first_job_s, self.first_event_s, self.now_s)
+
+    @cached_property
+    def numbers(self) -> str:
+        """A relation that gives each `node` its `number`."""
+        names = pa.array(self.names, pa.string())
+        return self.scope.engine.provide(pa.table({"node": names, "number": np.arange(len(self))}))
+
+    def known(self, at_s: float) -> Flags:
+        """Returns which nodes were known to exist at a moment.
+
+        An inventory has no history. Until a week of jobs shows which nodes there are, all of it
+        counts: otherwise a fleet known from events would consist of its faulty nodes.
+        """
+        return (self.first_s < at_s) | (self.listed & (at_s <= self.first_job_s + WEEK))
+
+
+def cluster_scopes(scope: Scope) -> list[Scope]:
+    """Returns a scope for each selected cluster, with the window and no other filter."""
+    since, until = scope.window
+    return [
+        scope.select(Selection(cluster=name, since=since, until=until)) for name in scope.clusters
+    ]
+
+
+def before(scope: Scope, column: str) -> str:
+    """Returns a condition that a time is before the window's end, or that there is no end."""
+    until = scope.window[1]
+    return f"{column} < {literal(until)}" if until else "TRUE"
+
+
+def find_fleet(scope: Scope) -> Fleet:
+    """Returns the fleet of the one cluster in `scope`."""
+    began = "coalesce(started_at, ended_at, submitted_at)"
+    until = scope.window[1]
+    ended = f"least(observed_at, {literal(until)})" if until else "observed_at"
+    found = scope.engine.table(f"""
+        SELECT node, bool_or(source = 'inventory') AS listed,
+            bool_or(source = 'inventory' AND first_at IS NULL) OR count(first_at) = 0 AS always,
+            {seconds("min(first_at)")} AS first_s, {seconds("max(last_at)")} AS last_s,
+            {seconds("min(CASE WHEN source = 'job' THEN first_at END)")} AS job_s,
+            {seconds("min(CASE WHEN source = 'event' THEN first_at END)")} AS event_s
+        FROM (
+            SELECT node, 'job' AS source, min(first_at) AS first_at, max(last_at) AS last_at
+            FROM (SELECT unnest(nodes) AS node, {began} AS first_at, {ended} AS last_at FROM jobs
+                  WHERE {scope.in_cluster} AND state <> 'PENDING' AND {before(scope, began)}) j
+            GROUP BY node
+            UNION ALL SELECT node, 'event', started_at, started_at FROM node_events
+            WHERE {scope.in_cluster} AND {before(scope, "started_at")}
+            UNION ALL SELECT node, 'usage', min(started_at), max(started_at) FROM node_usage
+            WHERE {scope.in_cluster} AND {before(scope, "started_at")} GROUP BY node
+            UNION ALL SELECT node, 'inventory', first_seen_at, NULL FROM nodes
+            WHERE {scope.in_cluster}) seen
+        WHERE node <> '' GROUP BY node ORDER BY node""")
+    return Fleet(
+        scope=scope,
+        names=found["node"].to_pylist(),
+        listed=floats(found, "listed") > 0,
+        first_s=np.where(floats(found, "always") > 0, -np.inf, floats(found, "first_s")),
+        last_s=floats(found, "last_s"),
+        first_job_s=float(np.fmin.reduce(floats(found, "job_s"), initial=np.inf)),
+        first_event_s=float(np.fmin.reduce(floats(found, "event_s"), initial=np.inf)),
+    )

@@ -1,0 +1,133 @@
+"""What each node has and whether it is up: from the inventory, else as its jobs show it."""
+
+import re
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from nodewise.domain.gpus import is_model
+from nodewise.domain.result import Row
+from nodewise.domain.selection import Selection
+from nodewise.domain.sql import is_in, literal, seconds
+from nodewise.risk.nodes.arrays import Flags
+from nodewise.risk.nodes.fleet import Fleet, before, moment
+from nodewise.risk.nodes.health import Health
+from nodewise.risk.nodes.trials import window_start
+
+_UNUSABLE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|MAINT|RESPOND|INVAL|FUTURE|REBOOT|\*")
+# Slurm wakes such a node for a job.
+_ASLEEP = re.compile(r"POWER(ED|ING)?_DOWN")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """One node. The fields are those of the `nodes` table, and None is unknown.
+
+    Attributes:
+        inferred: It is not in the inventory, so its model and partitions are those of its jobs.
+        live: Its state and allocation were seen at about the moment in question.
+        unusable: Why it takes no jobs, or None if nothing says so.
+    """
+
+    gpu_model: str | None = None
+    gpus: float | None = None
+    gpu_mem_bytes: int | None = None
+    cpus: float | None = None
+    mem_bytes: int | None = None
+    partitions: list[str] | None = None
+    weight: int | None = None
+    gpus_allocated: float | None = None
+    cpus_allocated: float | None = None
+    mem_allocated_bytes: int | None = None
+    inferred: bool = False
+    live: bool = False
+    unusable: str | None = None
+
+
+def machines(health: Health) -> list[Machine]:
+    """Returns the fleet's nodes in the order of their numbers."""
+    fleet, scope = health.fleet, health.fleet.scope
+    listed = {
+        row["node"]: row
+        for row in scope.engine.rows(f"""
+            SELECT *, {seconds("observed_at")} AS observed_s FROM nodes WHERE {scope.in_cluster}""")
+    }
+    used = {
+        row["node"]: row
+        for row in scope.engine.rows(f"""
+            SELECT node, max(start_s) AS start_s, max(gpu_model) AS gpu_model,
+                array_agg(DISTINCT partition_name) AS partitions
+            FROM (SELECT unnest(nodes) AS node, {seconds("started_at")} AS start_s, partition_name,
+                      CASE WHEN gpus_by_model IS NULL THEN gpu_model END AS gpu_model
+                  FROM {recent_jobs(fleet)} j) j
+            GROUP BY node""")
+    }
+    outages, down_since = health.history.outages, np.full(len(fleet), -np.inf)
+    going_on = outages.end_s > fleet.now_s
+    np.maximum.at(down_since, outages.node[going_on], outages.start_s[going_on])
+    return [
+        _machine(fleet, listed.get(name), used.get(name, {}), since)
+        for name, since in zip(fleet.names, down_since.tolist(), strict=True)
+    ]
+
+
+def recent_jobs(fleet: Fleet) -> str:
+    """Returns a relation of the jobs that held nodes in the window, or at an unknown time."""
+    scope, start = fleet.scope, literal(moment(window_start(fleet)))
+    return f"""(
+        SELECT * FROM jobs WHERE {scope.in_cluster} AND state <> 'PENDING'
+            AND coalesce(observed_at >= {start}, TRUE) AND {before(scope, "started_at")})"""
+
+
+def selected(health: Health, described: list[Machine], selection: Selection) -> Flags:
+    """Returns the present nodes that pass the filters. A user selects the nodes they ran on."""
+    fleet = health.fleet
+    names = set(selection.node or fleet.names)
+    for column, wanted in (("user_name", selection.user), ("account", selection.account)):
+        if wanted:
+            used = f"""SELECT DISTINCT node FROM (SELECT unnest(nodes) AS node
+                FROM {recent_jobs(fleet)} j WHERE {is_in(column, wanted)}) j"""
+            names &= set(fleet.scope.engine.column(used))
+    passes = [
+        name in names and in_partition(machine, selection) and has_model(machine, selection)
+        for name, machine in zip(fleet.names, described, strict=True)
+    ]
+    return health.present & np.array(passes, dtype=bool)
+
+
+def in_partition(machine: Machine, selection: Selection) -> bool:
+    """Returns whether a node is in one of the selected partitions, if any are."""
+    return not selection.partition or bool({*selection.partition} & {*(machine.partitions or ())})
+
+
+def has_model(machine: Machine, selection: Selection) -> bool:
+    """Returns whether a node has one of the selected GPU models, if any are."""
+    if not selection.gpu_model:
+        return True
+    spellings = (machine.gpu_model or "").split("+")
+    if machine.gpu_mem_bytes:
+        spellings += [f"{name}-{round(machine.gpu_mem_bytes / 2**30)}g" for name in spellings]
+    return any(is_model(have, want) for have in spellings for want in selection.gpu_model)
+
+
+def _machine(fleet: Fleet, listed: Row | None, used: Row, down_since_s: float) -> Machine:
+    stated = dict(listed or {})
+    seen_s = stated.get("observed_s")
+    if fleet.is_replay and (seen_s is None or seen_s >= fleet.now_s):
+        stated["state"] = seen_s = None
+    state, started_s = stated.get("state"), used.get("start_s") or -np.inf
+    live_s = fleet.scope.settings.placement.live_minutes * 60
+    # The latest word wins: a job that has started since, or a later state, overrules the others.
+    unusable = None
+    if down_since_s > max(started_s, seen_s if state and seen_s else -np.inf):
+        unusable = "out of service"
+    if state and _UNUSABLE.search(_ASLEEP.sub("", state.upper())):
+        unusable = state.lower() if seen_s is None or seen_s + live_s >= started_s else unusable
+    known = {field.name: stated.get(field.name) for field in fields(Machine)} | {
+        "gpu_model": stated.get("gpu_model") or used.get("gpu_model"),
+        "partitions": stated.get("partitions") or sorted(filter(None, used.get("partitions", []))),
+        "inferred": listed is None,
+        "live": bool(state) and (seen_s is None or seen_s + live_s >= fleet.now_s),
+        "unusable": unusable,
+    }
+    return Machine(**known)

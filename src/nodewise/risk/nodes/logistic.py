@@ -1,0 +1,66 @@
+"""Logistic regression that starts from a prior belief and leaves it as the data demands."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from nodewise.risk.nodes.arrays import Floats
+
+_MOST_STEPS = 50
+_SETTLED = 1e-9
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Each coefficient's likely value, its standard deviation, and the least that it may be."""
+
+    mean: Floats
+    spread: Floats
+    least: Floats
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Weighted examples and a prior. Outcomes may be shares between 0 and 1."""
+
+    inputs: Floats
+    outcomes: Floats
+    weights: Floats
+    prior: Prior
+
+    def fit(self, start: Floats) -> Floats:
+        """Returns the most probable coefficients."""
+        best, loss = start, self._loss(start)
+        for _ in range(_MOST_STEPS):
+            step, gain = self.step(best)
+            if gain < _SETTLED:
+                break
+            for length in 0.5 ** np.arange(20):
+                tried = np.maximum(best + length * step, self.prior.least)
+                if (tried_loss := self._loss(tried)) < loss:
+                    best, loss = tried, tried_loss
+                    break
+            else:
+                break
+        return best
+
+    def step(self, coefficients: Floats) -> tuple[Floats, float]:
+        """Returns Newton's step, and the drop in deviance that it promises."""
+        precision = self.prior.spread**-2.0
+        predicted = expit(self.inputs @ coefficients)
+        slope = self.inputs.T @ (self.weights * (self.outcomes - predicted))
+        slope -= precision * (coefficients - self.prior.mean)
+        curvature = (self.inputs.T * (self.weights * predicted * (1 - predicted))) @ self.inputs
+        curvature += np.diag(precision)
+        free = (coefficients > self.prior.least) | (slope > 0)
+        step = np.zeros(len(coefficients))
+        step[free] = np.linalg.solve(curvature[np.ix_(free, free)], slope[free])
+        return step, float(step @ slope)
+
+    def _loss(self, coefficients: Floats) -> float:
+        score = self.inputs @ coefficients
+        misfit = self.weights @ (np.logaddexp(0, score) - self.outcomes * score)
+        return float(
+            misfit + (((coefficients - self.prior.mean) / self.prior.spread) ** 2).sum() / 2
+        )

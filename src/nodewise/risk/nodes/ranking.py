@@ -1,0 +1,168 @@
+"""The `nodes` result: the fleet, worst first."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from nodewise.domain.chart import Chart
+from nodewise.domain.progress import Progress, silent
+from nodewise.domain.result import Result, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count, duration, percent
+from nodewise.risk.nodes import mttf
+from nodewise.risk.nodes.caveats import coverage_notes, why_no_nodes
+from nodewise.risk.nodes.fleet import moment
+from nodewise.risk.nodes.health import BANDS, CRITICAL, UNPROVEN, WATCH, Health, assess
+from nodewise.risk.nodes.rows import (
+    COLUMNS,
+    LABELS,
+    UNITS,
+    Judged,
+    drain_lines,
+    explanation,
+    judged,
+)
+
+_TITLE = "Node risk"
+_CHARTED = 20
+_NAMED = 3
+EXPLANATION_COLUMNS = ("cluster", "node", "signal", "contribution_score")
+
+
+def nodes(scope: Scope, progress: Progress = silent) -> Result:
+    """Returns the selected nodes, worst first, as they were known at the selection's end."""
+    return ranking(scope, assess(scope, progress))
+
+
+def ranking(scope: Scope, healths: Sequence[Health]) -> Result:
+    """Returns the result of `nodes` for clusters that have been assessed already."""
+    ranked = judged(healths, scope.selection)
+    rows = [node.row for node in ranked]
+    bands = Counter(row["band"] for row in rows)
+    faults, node_days = mttf.exposure(ranked)
+    settings = scope.settings.node_risk
+    chances = [row["fault_probability"] for row in rows if row["fault_probability"] is not None]
+    figures = {
+        "nodes": len(rows),
+        **{f"{band.replace(' ', '_')}_nodes": bands[band] for band in BANDS},
+        "flagged_nodes": sum(row["flagged"] for row in rows),
+        "out_of_service_nodes": sum(not row["in_service"] for row in rows),
+        "faults": faults if chances else None,
+        "node_days": node_days if chances else None,
+        "faults_per_node_day": faults / node_days if node_days else None,
+        "expected_faulty_nodes": sum(chances) if chances else None,
+        "false_discovery_rate": settings.false_discovery_rate,
+        "window_start_at": min((moment(n.health.from_s) for n in ranked), default=None),
+        "as_of_at": scope.now,
+    }
+    sizes = mttf.by_job_size(ranked, settings.checkpoint_write_s)
+    explained = [part for node in ranked for part in explanation(node)]
+    counts = [{"band": band, "nodes": bands[band]} for band in BANDS]
+    tables = {
+        "nodes": Table.of("Nodes, worst first", rows, COLUMNS, shown=shown_columns(ranked)),
+        "mttf": Table.of("Mean time to failure by job size", sizes, mttf.COLUMNS),
+        "bands": Table.of("Nodes by band", counts, detail=True),
+        "contributions": Table.of(
+            "What makes up each node's score", explained, EXPLANATION_COLUMNS, detail=True
+        ),
+    }
+    if not ranked:
+        unmatched = "No node matches the selection. Widen it; `nodewise nodes` lists them all."
+        return Result(_TITLE, [unmatched if healths else why_no_nodes(scope)], figures, tables)
+    notes = [*method_notes(scope, ranked), *coverage_notes(healths)]
+    if sizes:
+        notes.append(
+            f"MTTF rests on {count(round(faults), 'fault')} in {node_days:,.0f} node-days, and "
+            f"assumes {duration(settings.checkpoint_write_s)} to write a checkpoint "
+            "(node_risk.checkpoint_write_s)."
+        )
+    return Result(
+        _TITLE,
+        summary=[_summary(ranked)],
+        figures=figures,
+        tables=tables,
+        charts=_charts(ranked, has_sizes=bool(sizes)),
+        commands=drain_lines(ranked),
+        notes=notes,
+        labels=LABELS | mttf.LABELS,
+        units=UNITS,
+    )
+
+
+def shown_columns(ranked: Sequence[Judged]) -> tuple[str, ...]:
+    """Returns the columns worth a narrow screen: those that the data fills."""
+    several = len({node.row["cluster"] for node in ranked}) > 1
+    shown = ["cluster"] * several + ["node", "band"]
+    forecast = any(node.health.can_forecast for node in ranked)
+    shown += ["fault_probability", "trend", "faults"] * forecast
+    if not any(node.row["jobs"] for node in ranked):
+        return (*shown, "flagged", "in_service")
+    shown += ["jobs", "observed_failures", "expected_failures", "failure_ratio"]
+    return (*shown, *["failure_ratio_low", "failure_ratio_high"] * (not forecast), "flagged")
+
+
+def method_notes(scope: Scope, ranked: Sequence[Judged]) -> list[str]:
+    """Returns how to read the columns."""
+    rate = percent(scope.settings.node_risk.false_discovery_rate)
+    notes = [f"A flagged node is worse than chance explains, at a false discovery rate of {rate}."]
+    if any(node.row["jobs"] for node in ranked):
+        notes.append(
+            "Expected is how often the same jobs would have failed on other nodes. A family of "
+            "jobs counts once, and a multi-node job is shared among its nodes."
+        )
+    if any(node.health.can_forecast for node in ranked):
+        notes.append("`nodewise backtest nodes` shows how well faults were forecast here.")
+    return notes
+
+
+def _summary(ranked: Sequence[Judged]) -> str:
+    names = {band: [n.row["node"] for n in ranked if n.row["band"] == band] for band in BANDS}
+    total, unproven = count(len(ranked), "node"), len(names[UNPROVEN])
+    if unproven == len(ranked):
+        return f"There is too little data to judge any of the {total}."
+    parts = [f"{_counted(names[CRITICAL])} critical" if names[CRITICAL] else "none is critical"]
+    parts[0] += _listed(names[CRITICAL])
+    if names[WATCH]:
+        examples = "" if names[CRITICAL] else _listed(names[WATCH])
+        parts.append(f"{_counted(names[WATCH])} worth watching{examples}")
+    if unproven:
+        parts.append(f"{unproven:,} {'has' if unproven == 1 else 'have'} too little data")
+    listed = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
+    return f"Of {total}, {listed}."
+
+
+def _counted(names: Sequence[str]) -> str:
+    return f"{len(names):,} {'is' if len(names) == 1 else 'are'}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = ", ..." if len(names) > _NAMED else ""
+    return f" ({', '.join(names[:_NAMED])}{more})" if names else ""
+
+
+def _charts(ranked: Sequence[Judged], *, has_sizes: bool) -> list[Chart]:
+    charts = []
+    if any(node.row["jobs"] for node in ranked):
+        charts += [
+            Chart(
+                "Failures over those expected, for the worst nodes", "interval", "nodes",
+                x="failure_ratio", y="node", color="band", low="failure_ratio_low",
+                high="failure_ratio_high", limit=_CHARTED, reference=1,
+            ),
+            Chart(
+                "Observed against expected failures", "scatter", "nodes", x="expected_failures",
+                y="observed_failures", color="band", reference="diagonal",
+            ),
+        ]  # fmt: skip
+    if any(node.health.can_forecast for node in ranked):
+        title = "Chance of a fault within 7 days, for the worst nodes"
+        charts.append(
+            Chart(title, "bar", "nodes", "fault_probability", "node", "band", limit=_CHARTED)
+        )
+    if has_sizes:
+        charts.append(
+            Chart(
+                "Mean time to failure by job size", "line", "mttf", x="node_count", y="mttf_s",
+                low="mttf_s_low", high="mttf_s_high", log_x=True, log_y=True,
+            )
+        )  # fmt: skip
+    return charts

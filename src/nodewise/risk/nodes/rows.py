@@ -1,0 +1,164 @@
+"""A node's health as a row, with the reason in words."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nodewise.domain.result import Row, finite
+from nodewise.domain.selection import Selection
+from nodewise.domain.text import printable
+from nodewise.domain.units import Unit, count, percent
+from nodewise.risk.nodes.arrays import DAY
+from nodewise.risk.nodes.health import CRITICAL, SUSPICIOUS, UNPROVEN, WATCH, Health
+from nodewise.risk.nodes.inventory import Machine, machines, selected
+from nodewise.risk.nodes.signals import SIGNALS
+
+COLUMNS = (
+    "cluster", "node", "band", "flagged", "trend", "fault_probability", "fault_score", "faults",
+    "jobs", "failed_jobs", "failure_rate", "families", "observed_failures", "expected_failures",
+    "failure_ratio", "failure_ratio_low", "failure_ratio_high", "q_value", "job_loss_probability",
+    "in_service", "gpu_model", "gpus", "reason",
+)  # fmt: skip
+LABELS = {
+    "fault_probability": "Fault in 7 days",
+    "fault_score": "Score (log-odds)",
+    "observed_failures": "Failures",
+    "expected_failures": "Expected",
+    "failure_ratio": "Failure ratio",
+    "failure_ratio_low": "Ratio from",
+    "failure_ratio_high": "Ratio to",
+    "q_value": "q-value",
+    "job_loss_probability": "Risk to a job",
+    "contribution_score": "Contribution (log-odds)",
+}
+UNITS: dict[str, Unit] = {"q_value": "score"}
+_URGENCY = {CRITICAL: 0, WATCH: 1}
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A node, its place in its cluster's arrays, and its row."""
+
+    health: Health
+    number: int
+    machine: Machine
+    row: Row
+
+
+def judged(healths: Sequence[Health], selection: Selection, run_s: float = DAY) -> list[Judged]:
+    """Returns the selected nodes, worst first: by band, then by the risk to a job of `run_s`."""
+    nodes = []
+    for health in healths:
+        described, loss = machines(health), health.job_loss(run_s)
+        for number in np.flatnonzero(selected(health, described, selection)).tolist():
+            row = _row(health, number, described[number], loss[number])
+            nodes.append(Judged(health, number, described[number], row))
+    return sorted(nodes, key=lambda node: (urgency(node.row), -node.row["job_loss_probability"]))
+
+
+def urgency(row: Row) -> int:
+    """Returns 0 for a critical node, 1 for one to watch, and 2 for the rest."""
+    return _URGENCY.get(row["band"], len(_URGENCY))
+
+
+def explanation(node: Judged) -> list[Row]:
+    """Returns the contributions that sum to a node's `fault_score`, the baseline first."""
+    if not node.health.can_forecast:
+        return []
+    parts = node.health.contributions[node.number].tolist()
+    return [
+        {"cluster": node.row["cluster"], "node": node.row["node"]}
+        | {"signal": signal.name, "contribution_score": part}
+        for signal, part in zip(SIGNALS, parts, strict=True)
+        if part
+    ]
+
+
+def drain_lines(nodes: Sequence[Judged]) -> dict[str, str]:
+    """Returns the `scontrol` lines for the critical nodes, as a result's commands."""
+    lines = [
+        scontrol_update(node, "State=DRAIN", f"Reason=nodewise: {node.row['reason']}")
+        for node in nodes
+        if node.row["band"] == CRITICAL
+    ]
+    return {"To drain the critical nodes": "\n".join(lines)} if lines else {}
+
+
+def scontrol_update(node: Judged, *settings: str, names: str | None = None) -> str:
+    """Returns a line that updates a node, or other `names` of its cluster, quoted for a shell."""
+    fleet = node.health.fleet
+    cluster = ["-M", fleet.cluster] if fleet.has_neighbours else []
+    pairs = (word.split("=", 1) for word in (f"NodeName={names or node.row['node']}", *settings))
+    updates = (f"{key}={shlex.quote(printable(value))}" for key, value in pairs)
+    return " ".join([shlex.join(map(printable, ["scontrol", *cluster, "update"])), *updates])
+
+
+def _row(health: Health, number: int, machine: Machine, loss: float) -> Row:
+    excess = health.excess
+    jobs = int(excess.jobs[number])
+    compared = {
+        "failure_rate": excess.failed_jobs[number] / max(jobs, 1),
+        "observed_failures": excess.observed[number],
+        "expected_failures": excess.expected[number],
+        "failure_ratio": excess.ratio[number],
+        "failure_ratio_low": excess.ratio_low[number],
+        "failure_ratio_high": excess.ratio_high[number],
+    }
+    row = {
+        "cluster": health.fleet.cluster,
+        "node": health.fleet.names[number],
+        "band": health.bands[number],
+        "flagged": health.flagged[number],
+        "trend": health.trends[number],
+        "fault_probability": health.probability[number],
+        "fault_score": health.score[number],
+        "faults": health.faults[number] if health.can_forecast else None,
+        "jobs": jobs,
+        "failed_jobs": int(excess.failed_jobs[number]),
+        "families": int(excess.families[number]),
+        **(compared if jobs else dict.fromkeys(compared)),
+        "q_value": health.q_value[number],
+        "job_loss_probability": loss,
+        "in_service": machine.unusable is None,
+        "gpu_model": machine.gpu_model,
+        "gpus": machine.gpus,
+        "reason": _reason(health, number),
+    }
+    return {key: finite(row[key]) for key in COLUMNS}
+
+
+def _reason(health: Health, number: int) -> str:
+    excess, band = health.excess, health.bands[number]
+    days = count(max(round(health.observed_s[number] / DAY), 1), "day")
+    parts = []
+    if excess.jobs[number]:
+        parts.append(_failures(health, number))
+    if health.can_forecast:
+        faults = round(float(health.faults[number]), 1)
+        parts.append(
+            f"{faults:g} fault{'s' * (faults != 1)} in {days}" if faults else f"no fault in {days}"
+        )
+    parts += [signal.name for signal, shown in health.wear.items() if shown[number]]
+    if health.probability[number] >= health.fleet.scope.settings.node_risk.watch_probability:
+        parts.append(f"{percent(round(health.probability[number], 2))} chance of a fault in 7 days")
+    if band == UNPROVEN and excess.jobs.any():
+        jobs = int(excess.jobs[number])
+        parts.insert(0, f"only {count(jobs, 'job')}" if jobs else "no jobs")
+    return "; ".join(parts) or "no record"
+
+
+def _failures(health: Health, number: int) -> str:
+    excess = health.excess
+    observed, expected = _rounded(excess.observed[number]), _rounded(excess.expected[number])
+    words = f"{observed} job failure{'s' * (observed != '1')}, {expected} expected"
+    if health.job_p_value[number] >= (0.05 if health.flagged[number] else SUSPICIOUS):
+        return words
+    if excess.subsided[number]:
+        return f"{words}, but no excess lately"
+    return f"{words}, and worse lately" if excess.change_z[number] > 1 else words
+
+
+def _rounded(amount: float) -> str:
+    return f"{amount:,.0f}" if amount >= 10 else f"{amount:.1f}".removesuffix(".0")

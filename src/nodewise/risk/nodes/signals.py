@@ -1,0 +1,155 @@
+"""What the fault forecast knows of each node at any moment."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nodewise.domain import states
+from nodewise.domain.sql import literal, seconds
+from nodewise.risk.nodes.arrays import DAY, Floats, Ints, floats, ints, totals
+from nodewise.risk.nodes.faults import Faults, Outages, find_faults
+from nodewise.risk.nodes.fleet import Fleet, before
+
+_MEMORY_LENGTHS = 5
+# The decayed count at which a node's faults have doubled a signal's argument.
+_FEW_FAULTS = 0.3
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One input of the forecast.
+
+    Attributes:
+        name: What an explanation calls it.
+        prior: Its coefficient until the site's own history says otherwise.
+        spread: The standard deviation of that belief.
+        may_lower: Whether it may also make a fault less likely.
+    """
+
+    name: str
+    prior: float
+    spread: float = 0.3
+    may_lower: bool = False
+
+
+MEMORY_ERRORS = Signal("GPU memory errors", 0.5, 0.5)
+OVERHEATING = Signal("overheating", 0.2)
+SIGNALS = (
+    Signal("a node with a clean record", -4.0, 2.0, may_lower=True),
+    Signal("faults in the last days", 0.3),
+    Signal("faults in the last weeks", 0.5),
+    Signal("faults in the long run", 0.3),
+    Signal("out of service now", 0.0, may_lower=True),
+    Signal("jobs fail more than elsewhere", 0.5, 0.5),
+    MEMORY_ERRORS,
+    OVERHEATING,
+)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Daily values for nodes, in order of time. Each is dated at the end of its day."""
+
+    node: Ints
+    at_s: Floats
+    value: Floats
+
+    def decayed(self, at_s: float, days: float, nodes: int) -> Floats:
+        """Returns each node's sum of earlier values, each weighted by exp(-age / days)."""
+        span = slice(*self.at_s.searchsorted([at_s - _MEMORY_LENGTHS * days * DAY, at_s], "right"))
+        weights = np.exp((self.at_s[span] - at_s) / (days * DAY))
+        return totals(self.node[span], self.value[span] * weights, nodes)
+
+
+@dataclass(frozen=True)
+class History:
+    """All that happened to a fleet. Its methods look only at what came before a given moment."""
+
+    fleet: Fleet
+    faults: Faults
+    outages: Outages
+    job_excess: Readings
+    job_variance: Readings
+    memory_errors: Readings
+    hot_days: Readings
+
+    def decayed_faults(self, at_s: float, days: float) -> Floats:
+        """Returns each node's earlier faults, each weighted by exp(-age / days)."""
+        age = np.maximum(at_s - self.faults.at_s, 0)
+        weights = self.faults.weights(at_s) * np.exp(-age / (days * DAY))
+        return totals(self.faults.node, weights, len(self.fleet))
+
+    def signals(self, at_s: float) -> Floats:
+        """Returns a row for each node, with a column for each of `SIGNALS`."""
+        nodes = len(self.fleet)
+        excess = self.job_excess.decayed(at_s, 30, nodes)
+        deviations = excess / np.sqrt(self.job_variance.decayed(at_s, 15, nodes) + 1)
+        return np.column_stack(
+            [
+                np.ones(nodes),
+                np.log1p(self.decayed_faults(at_s, 7) / _FEW_FAULTS),
+                np.log1p(self.decayed_faults(at_s, 30) / _FEW_FAULTS),
+                np.log1p(self.decayed_faults(at_s, 365)),
+                self.outages.down(at_s, nodes),
+                np.log1p(np.maximum(deviations - 1, 0)),
+                np.log1p(self.memory_errors.decayed(at_s, 30, nodes)),
+                np.log1p(self.hot_days.decayed(at_s, 7, nodes)),
+            ]
+        )
+
+
+def read_history(fleet: Fleet) -> History:
+    """Returns a fleet's faults, outages and daily readings."""
+    excess, variance = _readings(fleet, _job_days(fleet), "excess", "variance")
+    memory, heat = _readings(fleet, _telemetry_days(fleet), "memory", "heat")
+    return History(fleet, *find_faults(fleet), excess, variance, memory, heat)
+
+
+def _readings(fleet: Fleet, days: str, *columns: str) -> list[Readings]:
+    data = fleet.scope.engine.table(f"""
+        SELECT number, (day + 1) * {int(DAY)} AS at_s, {", ".join(columns)}
+        FROM {days} d JOIN {fleet.numbers} n ON d.node = n.node ORDER BY at_s, number""")
+    node, at_s = ints(data, "number"), floats(data, "at_s")
+    # Parallel sums differ in their last digits from run to run.
+    return [Readings(node, at_s, floats(data, column).round(9)) for column in columns]
+
+
+def _job_days(fleet: Fleet) -> str:
+    """Compares each user's failure rate on a node with theirs on other nodes that same day.
+
+    The job model would be sharper, but this needs no refit for each week of the history.
+    """
+    scope = fleet.scope
+    return f"""(
+        SELECT node, day, sum(share * (rate - mean_rate)) AS excess,
+            sum(share * share * (mean_square - mean_rate * mean_rate)) AS variance
+        FROM (
+            SELECT *, avg(rate) OVER peers AS mean_rate, avg(rate * rate) OVER peers AS mean_square
+            FROM (
+                SELECT node, day, user_name, avg(failed) AS rate, max(share) AS share
+                FROM (SELECT unnest(nodes) AS node, user_name, 1.0 / nullif(len(nodes), 0) AS share,
+                          floor({seconds("ended_at")} / {int(DAY)}) AS day,
+                          {states.LABEL_SQL} AS failed
+                      FROM jobs WHERE {scope.in_cluster} AND state <> 'NODE_FAIL'
+                          AND ended_at IS NOT NULL AND {before(scope, "ended_at")}) j
+                WHERE failed IS NOT NULL GROUP BY node, day, user_name) j
+            WINDOW peers AS (PARTITION BY day, user_name)) j
+        WHERE mean_square > mean_rate * mean_rate GROUP BY node, day)"""
+
+
+def _telemetry_days(fleet: Fleet) -> str:
+    scope = fleet.scope
+    hot = literal(float(scope.settings.node_risk.hot_gpu_c))
+    return f"""(
+        SELECT * FROM (
+            SELECT node, day, CASE WHEN hottest >= {hot} THEN 1 ELSE 0 END AS heat,
+                CASE WHEN unmapped > 0
+                    OR remapped > lag(remapped) OVER (PARTITION BY node ORDER BY day)
+                    THEN 1 ELSE 0 END AS memory
+            FROM (
+                SELECT node, floor({seconds("started_at")} / {int(DAY)}) AS day,
+                    max(gpu_temp_peak_c) AS hottest, max(remapped_rows) AS remapped,
+                    max(remap_failures) AS unmapped
+                FROM node_usage WHERE {scope.in_cluster} AND {before(scope, "started_at")}
+                GROUP BY 1, 2) u) u
+        WHERE heat + memory > 0)"""
