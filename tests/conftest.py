@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import nodewise
 from nodewise.cli import cli
@@ -10,6 +10,8 @@ from nodewise.cli import cli
 settings.register_profile(
     "seeded",
     derandomize=True,
+    # An example may take seconds, which makes shrinking one take minutes.
+    phases=[Phase.explicit, Phase.generate],
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from nodewise.api.files import FileMethods
 from nodewise.api.general import GeneralMethods
-from nodewise.api.job_risk import JobRiskMethods
 from nodewise.api.live import LiveMethods
 from nodewise.api.node_risk import NodeRiskMethods
 from nodewise.api.usage import UsageMethods
@@ -19,7 +18,6 @@ class Workspace(
     GeneralMethods,
     UsageMethods,
     WorkloadMethods,
-    JobRiskMethods,
     NodeRiskMethods,
 ):
     """A site's records, settings and models. Get one from `nodewise.open`.

@@ -1,11 +1,44 @@
 """`Workspace` methods about the workspace as a whole."""
 
-from nodewise.api.base import WorkspaceBase
-from nodewise.domain.result import Table
+import re
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from nodewise.api.job_risk import JobRiskMethods
+from nodewise.domain.result import Result, Table
+from nodewise.domain.selection import Selection
 
 
-class GeneralMethods(WorkspaceBase):
+class GeneralMethods(JobRiskMethods):
     """Overview, status and SQL."""
+
+    def overview(self, selection: Selection | None = None) -> Result:
+        """Returns the waste and its cost, the failure rate, and the nodes that stand out.
+
+        It backtests the job model to say how well failures can be predicted here, and keeps
+        that answer until the data changes.
+        """
+        from nodewise.overview import overview
+
+        with self._reading(selection) as (scope, snapshot):
+            return scope.stamp(
+                overview(scope, lambda: self._job_evidence(scope, snapshot), self._progress)
+            )
+
+    def status(self, selection: Selection | None = None) -> Result:
+        """Returns what is loaded, how fresh it is, what is missing and how to add it."""
+        from nodewise.analyses.coverage import status
+        from nodewise.store.manifest import FORMAT_VERSION, LIVE_MARK, LOADED_MARK
+
+        with self._reading(selection) as (scope, snapshot):
+            marks = snapshot.manifest.marks
+            loaded, live = marks.get(LOADED_MARK, {}), marks.get(LIVE_MARK, {})
+            found = scope.stamp(status(scope, loaded, live, datetime.now(UTC)))
+        return replace(
+            found,
+            figures={**found.figures, "format_version": FORMAT_VERSION},
+            notes=[*found.notes, f"The workspace, with its nodewise.toml, is {self.path}."],
+        )
 
     def sql(self, query: str) -> Table:
         """Returns the rows of one SELECT, in DuckDB's dialect, over the workspace's tables.
@@ -18,5 +51,7 @@ class GeneralMethods(WorkspaceBase):
 
         with self._reading(None) as (scope, snapshot):
             for name, view in VIEWS.items():
-                snapshot.engine.db.execute(f"CREATE VIEW {name} AS {view(scope)}")
+                # Building a view reads data, so only a query that may need it waits for that.
+                if re.search(f"{name}|show|describe|information_schema", query, re.IGNORECASE):
+                    snapshot.engine.db.execute(f"CREATE VIEW {name} AS {view(scope)}")
             return Table("Query", run_read_only(snapshot.engine, query, snapshot.files))

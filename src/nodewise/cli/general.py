@@ -1,11 +1,33 @@
 """Commands about the workspace as a whole."""
 
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from nodewise.cli.options import format_option, workspace_option
-from nodewise.cli.session import opened_workspace, stdout_console
+from nodewise.cli.session import opened_workspace, shows_result, stdout_console
+
+if TYPE_CHECKING:
+    from nodewise import Result, Selection, Workspace
+
+
+@click.command()
+@shows_result()
+def overview(workspace: "Workspace", selection: "Selection") -> "Result":
+    """Waste, failures and nodes on one screen.
+
+    \b
+    nodewise overview --since 30d
+    """
+    return workspace.overview(selection)
+
+
+@click.command()
+@shows_result()
+def status(workspace: "Workspace", selection: "Selection") -> "Result":
+    """What is loaded, what is missing, and how to add it."""
+    return workspace.status(selection)
 
 
 @click.command()
@@ -32,4 +54,4 @@ def sql(query: str, output: str) -> None:
         print_rows(table, stdout_console())
 
 
-COMMANDS: list[click.Command] = [sql]
+COMMANDS: list[click.Command] = [overview, status, sql]

@@ -1,6 +1,7 @@
 """Runs a command: opens the workspace, shows progress, and prints the result."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,9 +43,9 @@ class View:
 
 
 @contextmanager
-def opened_workspace(default: str | None = None) -> Iterator["Workspace"]:
+def opened_workspace() -> Iterator["Workspace"]:
     """Yields the workspace that the command line names, with its progress on standard error."""
-    folder = click.get_current_context().meta.get(WORKSPACE, default)
+    folder = click.get_current_context().meta.get(WORKSPACE)
     with progress_on_stderr() as progress:
         yield nodewise.open(folder, progress=progress)
 
@@ -107,8 +108,6 @@ def show(result: "Result", view: View) -> None:
 
 def stdout_console() -> "Console":
     """Returns a console on standard output."""
-    import os
-
     from rich.console import Console
 
     has_width = sys.stdout.isatty() or "COLUMNS" in os.environ

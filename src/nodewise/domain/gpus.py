@@ -26,7 +26,7 @@ CATALOGUE: dict[str, tuple[float, ...]] = {
 
 _MIG_PROFILE = re.compile(r"(?<!\d)(\d)g\.(\d+)gb")
 _MIG_SLICES = {"a30": 4}
-_SIZE = re.compile(r"(?:^|[^a-z0-9]|m)(\d{1,3})(?:gib|gb|g)?(?![a-z0-9])")
+_SIZE = re.compile(r"(?:^|[^a-z0-9]m?)(\d{1,3})(?:gib|gb|g)?(?![a-z0-9])")
 _BRAND = re.compile(r"^(?:nvidia|tesla|geforce|quadro|amd|instinct|radeon|gtx|gpu)+")
 _LONGEST_FIRST = sorted(CATALOGUE, key=len, reverse=True)
 
@@ -79,14 +79,13 @@ def is_model(spelling: str, wanted: str) -> bool:
 def _catalogue_name(text: str) -> str:
     words = re.findall(r"[a-z0-9]+", text)
     squeezed = _BRAND.sub("", "".join(words))
-    for candidate in (squeezed, squeezed.removeprefix("rtx")):
-        for name in _LONGEST_FIRST:
-            rest = candidate.removeprefix(name)
-            # A digit may follow only as a word of its own: `a100_80` is an a100, `a1000` is not.
-            if rest != candidate and (not rest[:1].isdigit() or _ends_a_word(words, rest)):
-                return name
-    return squeezed
-
-
-def _ends_a_word(words: list[str], rest: str) -> bool:
-    return any("".join(words[start:]) == rest for start in range(len(words)))
+    tails = {"".join(words[start:]) for start in range(len(words) + 1)}
+    matches = [
+        (name, candidate.removeprefix(name))
+        for candidate in (squeezed, squeezed.removeprefix("rtx"))
+        for name in _LONGEST_FIRST
+        if candidate.startswith(name)
+    ]
+    # A name that ends with a word comes first: `V100-SXM2` is no v100s. And `a1000` is no a100.
+    whole = [name for name, rest in matches if rest in tails]
+    return [*whole, *(name for name, rest in matches if not rest[:1].isdigit()), squeezed][0]

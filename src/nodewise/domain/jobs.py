@@ -56,6 +56,8 @@ _COLUMNS = (
     Column("gpu_mem_mean_bytes", INTEGER, "Mean VRAM used, in total"),
     Column("gpu_util", NUMBER, "Mean use of its GPUs over time, 0 to 1"),
     Column("gpu_util_peak", NUMBER, "The highest sample of that use, 0 to 1"),
+    Column("cpus_busy", NUMBER, "Mean cores in use, from a source that gives no CPU time"),
+    Column("gpus_busy", NUMBER, "Mean GPUs in use, from a source that may lack the allocation"),
     Column("gpu_coverage", NUMBER, "The share of its run that GPU samples cover, 0 to 1"),
     Column("gpu_idle_s", NUMBER, "How long its GPUs had been idle at the last sample"),
     Column("io_read_bytes", NUMBER, "Bytes read"),

@@ -30,7 +30,9 @@ GROUP_COLUMNS = {
     "cluster": "cluster",
 }
 _BEGIN = "coalesce(started_at, submitted_at, ended_at)"
-_END = f"coalesce(ended_at, observed_at, {_BEGIN})"
+_END = (
+    f"CASE WHEN {_BEGIN} IS NOT NULL THEN greatest({_BEGIN}, coalesce(ended_at, observed_at)) END"
+)
 _PASSED_ON = ", ".join([*JOBS.types, "outcome", "label", "gpu_key", "begin_s", "end_s"])
 
 

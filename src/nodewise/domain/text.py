@@ -13,5 +13,7 @@ def printable(text: str) -> str:
 
 def spreadsheet_safe(text: str) -> str:
     """Returns `text` with a leading quote if a spreadsheet would run it as a formula."""
-    runs = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    # Text that already has such a quote gets another, so that a reader can always remove one.
+    bare = text.lstrip("'")
+    runs = bare.startswith(("\t", "\r")) or bare.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if runs else text

@@ -15,11 +15,10 @@ from nodewise.loading.clusters import assign_clusters
 from nodewise.loading.rejects import describe_rejects, save_rejects
 from nodewise.loading.staging import Staging
 from nodewise.sources.base import ReadOptions
+from nodewise.store.manifest import LOADED_MARK
 from nodewise.store.storage import Store
 from nodewise.store.upsert import Changes
 
-# The mark that holds when each source last changed the data.
-LOADED_MARK = "loaded"
 _NOUNS = {
     "jobs": "job",
     "nodes": "node",

@@ -3,8 +3,10 @@
 import csv
 import json
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from typing import Any, TextIO
+
+import pyarrow as pa
 
 from nodewise.domain.result import Result, Table, finite
 from nodewise.domain.text import spreadsheet_safe
@@ -22,8 +24,8 @@ def plain(value: Any) -> Any:
         return value.astimezone(UTC).isoformat().replace("+00:00", "Z")
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, timedelta):
-        return value.total_seconds()
+    if isinstance(value, pa.MonthDayNano):
+        return (value.months * 30 + value.days) * 86400 + value.nanoseconds / 1e9
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,5 +1,6 @@
 """A result as text for a terminal. All of it goes through `Text`, so none is taken for markup."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -36,7 +37,7 @@ def print_result(
     if result.simulated:
         console.print(_text(SIMULATED_NOTE, "yellow"))
     for sentence in result.summary:
-        console.print(_text(sentence))
+        _print_wrapped(console, sentence)
     if result.headline and not only:
         console.print()
         console.print(_figures(result, console.width))
@@ -52,12 +53,8 @@ def print_result(
             console.print(_text(line, "cyan"), soft_wrap=True)
     if result.notes:
         console.print()
-        notes = Grid.grid(padding=(0, 1))
-        notes.add_column()
-        notes.add_column(overflow="fold")
         for note in result.notes:
-            notes.add_row("-", _text(note), style="dim")
-        console.print(notes)
+            _print_wrapped(console, note, "dim", bullet="- ")
 
 
 def print_rows(table: Table, console: Console) -> None:
@@ -76,6 +73,19 @@ def print_rows(table: Table, console: Console) -> None:
             for cell, width, right in zip(cells, widths, numeric, strict=True)
         )
         console.file.write("  ".join(padded).rstrip() + "\n")
+
+
+def _print_wrapped(console: Console, text: str, style: str = "", bullet: str = "") -> None:
+    """Prints prose without breaking a path or a command's flag, so that it can be copied."""
+    for line in textwrap.wrap(
+        printable(text),
+        console.width,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_long_words=False,
+        break_on_hyphens=False,
+    ):
+        console.print(Text(line, style), soft_wrap=True)
 
 
 def _raw(value: Any) -> str:

@@ -55,6 +55,9 @@ class ReadOptions:
         mapping: Our column name for each of theirs.
         date_order: `dmy` or `mdy`, for dates such as 03/04/2025.
         year: The year of log lines that give none.
+        decimal_mark: `.` or `,`, for numbers such as 1.234.
+        cluster: The cluster of rows that name none.
+        node: The node of log lines that name none.
     """
 
     timezone: ZoneInfo
@@ -62,6 +65,9 @@ class ReadOptions:
     mapping: Mapping[str, str] = field(default_factory=dict)
     date_order: str | None = None
     year: int | None = None
+    decimal_mark: str | None = None
+    cluster: str | None = None
+    node: str | None = None
 
 
 class Intake(Protocol):

@@ -47,4 +47,4 @@ def commit_files(folder: Path, schema: pa.Schema, files: Mapping[str, int]) -> i
             size = (folder / path).stat().st_size
             actions.append(AddAction(path, size, {MONTH: month_of(path)}, now_ms, True, stats))
         table.create_write_transaction(actions, "append", table.schema(), [MONTH])
-        return DeltaTable(alias, without_files=True).version()
+        return DeltaTable(alias).version()

@@ -14,8 +14,10 @@ from nodewise.domain.settings.file import SETTINGS_FILE
 
 MANIFEST_FILE = "manifest.json"
 LOCK_FILE = "write.lock"
+# The key behind pseudonyms, which is never shared with the group.
+KEY_FILE = "anonymise.key"
 # All that nodewise keeps in the folder. Anything else there is the user's, and is left alone.
-_OURS = (MANIFEST_FILE, LOCK_FILE, SETTINGS_FILE, "tables", "rejects", "documents")
+_OURS = (MANIFEST_FILE, LOCK_FILE, SETTINGS_FILE, KEY_FILE, "tables", "rejects", "documents")
 
 
 class Folder:
@@ -69,7 +71,7 @@ class Folder:
         if stat.S_ISLNK(found.st_mode) or os.geteuid() not in (0, found.st_uid):
             return
         mode = 0o750 if stat.S_ISDIR(found.st_mode) else 0o640
-        if self._group is None:
+        if self._group is None or path.name == KEY_FILE:
             mode &= 0o700
         else:
             self._give_to_group(path, found.st_gid, self._group)

@@ -13,6 +13,9 @@ from nodewise.domain.errors import WorkspaceError
 from nodewise.store.folder import MANIFEST_FILE
 
 FORMAT_VERSION = 1
+# The marks that hold when each source last changed the data, and each live source's health.
+LOADED_MARK = "loaded"
+LIVE_MARK = "live"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,31 @@
+# Needs only Python 3.11 or later. Name another with `make PYTHON=python3.12 ...`.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: demo test lint pins
+
+demo: $(INSTALLED)
+	$(BIN)/nodewise demo
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadscope $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(INSTALLED): pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodewise needs Python 3.11 or later. Name one with make PYTHON=...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+# Run after changing the dependencies in pyproject.toml. Needs uv.
+pins:
+	uv export --quiet --all-extras --no-hashes --no-emit-project --no-header --no-annotate \
+		--output-file requirements-dev.txt

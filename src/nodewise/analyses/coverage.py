@@ -1,0 +1,172 @@
+"""What is loaded, what is missing, and how to add it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count, display, percent
+
+# A kind of data that covers less than this is worth adding.
+_ENOUGH = 0.5
+_FINISHED = "ended_at IS NOT NULL AND elapsed_s > 0"
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """A kind of data in job records: which jobs could have it, which do, and what it gives."""
+
+    key: str
+    name: str
+    applies: str
+    present: str
+    gives: str
+    source: str
+
+
+_KINDS = (
+    _Kind("outcome", "Job states", "TRUE", "state <> 'UNKNOWN'",
+          "failures and their cost", "sacct's State"),
+    _Kind("time", "Submit and end times", "outcome IN ('completed', 'failed', 'timed_out')",
+          "submitted_at IS NOT NULL AND ended_at IS NOT NULL",
+          "trends and failure prediction", "sacct's Submit, Start and End"),
+    _Kind("allocation", "Allocations", "started_at IS NOT NULL OR elapsed_s IS NOT NULL OR "
+          "outcome = 'completed'", "gpus IS NOT NULL AND elapsed_s IS NOT NULL",
+          "GPU-hours and cost", "sacct's AllocTRES and Elapsed"),
+    _Kind("user", "Users", "TRUE", "user_name IS NOT NULL",
+          "who holds the waste", "sacct's User, or PAI's job table"),
+    _Kind("gpu_use", "Mean GPU use", f"gpus > 0 AND {_FINISHED}", "gpu_util IS NOT NULL",
+          "idle GPU-hours and underused nodes",
+          "DCGM through `nodewise sync`, Jobstats in AdminComment, or nvidia-smi logs"),
+    _Kind("node", "Node names", "elapsed_s > 0", "len(nodes) > 0",
+          "bad nodes and placement", "sacct's NodeList"),
+    _Kind("cpu_use", "CPU and RAM use", _FINISHED,
+          "cpu_used_s IS NOT NULL OR mem_peak_bytes IS NOT NULL",
+          "efficiency and memory advice", "sacct's TotalCPU and MaxRSS, with steps (no -X)"),
+    _Kind("vram", "VRAM use", f"gpus > 0 AND {_FINISHED}", "gpu_mem_peak_bytes IS NOT NULL",
+          "VRAM efficiency", "sacct's TRESUsageInTot with gres/gpumem, Jobstats or DCGM"),
+    _Kind("time_limit", "Time limits", "TRUE", "time_limit_s IS NOT NULL",
+          "time-limit advice", "sacct's Timelimit"),
+)  # fmt: skip
+_COLUMNS = ("data", "coverage", "gives", "source")
+
+
+def coverage(scope: Scope) -> list[Row]:
+    """Returns each kind of data with the share of jobs or nodes that have it, in order of worth."""
+    shares = ", ".join(
+        f"avg(CASE WHEN {kind.applies} THEN CASE WHEN {kind.present} THEN 1.0 ELSE 0.0 END END) "
+        f"AS {kind.key}_share"
+        for kind in _KINDS
+    )
+    found = scope.engine.row(f"SELECT {shares} FROM {scope.jobs} j")
+    rows = [
+        (kind.name, found[f"{kind.key}_share"], kind.gives, kind.source)
+        for kind in _KINDS
+        if found[f"{kind.key}_share"] is not None
+    ]
+    for name, relation, gives, source in (
+        ("Node inventory", scope.nodes, "capacity and hoarding", "`scontrol show node`"),
+        ("Node events", "node_events", "downtime and fault forecasts", "`sacctmgr show event`"),
+    ):
+        with_data = scope.engine.value(
+            f"SELECT count(DISTINCT cluster) FROM {relation} n WHERE {scope.in_cluster}"
+        )
+        rows.append((name, with_data / max(len(scope.clusters), 1), gives, source))
+    return [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
+
+
+def missing(rows: list[Row]) -> list[Row]:
+    """Returns the kinds of data in `coverage` that are absent or sparse."""
+    return [row for row in rows if row["coverage"] < _ENOUGH]
+
+
+def how_to_add(row: Row) -> str:
+    """Returns a sentence on what a missing kind of data would give, and where to get it."""
+    sparse = f" (known for {percent(row['coverage'])})" if row["coverage"] else ""
+    return f"{row['data']}{sparse} would add {row['gives']}: from {row['source']}."
+
+
+def status(
+    scope: Scope, loaded: dict[str, str], live: dict[str, dict[str, Any]], clock: datetime
+) -> Result:
+    """Returns what the workspace holds.
+
+    Args:
+        scope: The selection.
+        loaded: When each format last changed the data.
+        live: The health of each live source.
+        clock: The time now, against which a live source's lag is measured.
+    """
+    clusters = _clusters(scope)
+    totals = {key: sum(row[key] for row in clusters) for key in ("jobs", "nodes", "node_events")}
+    sources = _sources(loaded, live, clock)
+    kinds = coverage(scope) if clusters else []
+    summary = ["Nothing is loaded. Load an accounting dump with `nodewise ingest FILE`."]
+    if clusters:
+        held = ", ".join(count(n, key[:-1].replace("_", " ")) for key, n in totals.items())
+        end = display(scope.data_end, "plain", "", scope.zone)
+        summary = [f"{held}." + (f" The data ends at {end} {scope.zone.key}." if scope.now else "")]
+    summary += [f"{row['source']} is failing: {row['error']}" for row in sources if row["error"]]
+    return Result(
+        "What is loaded",
+        summary=summary,
+        figures={**totals, "clusters": len(clusters), "data_end_at": scope.data_end},
+        tables={
+            "clusters": Table.of("Clusters", clusters),
+            "coverage": Table.of("Coverage", kinds, _COLUMNS, shown=_COLUMNS[:3]),
+            "sources": Table.of(
+                "Sources",
+                sources,
+                ("source", "loaded_at", "read_to_at", "lag_s", "error"),
+                shown=("source", "loaded_at", *(("read_to_at", "lag_s") if live else ())),
+            ),
+        },
+        notes=[how_to_add(row) for row in missing(kinds)],
+        labels={"first_at": "From", "last_at": "To", "lag_s": "Behind by"},
+    )
+
+
+def _clusters(scope: Scope) -> list[Row]:
+    def by_cluster(columns: str, relation: str) -> dict[str, Row]:
+        query = f"SELECT cluster, {columns} FROM {relation} r GROUP BY cluster"
+        return {row["cluster"]: row for row in scope.engine.rows(query)}
+
+    jobs = by_cluster(
+        """count(*) AS jobs, count(DISTINCT user_name) AS users,
+        min(coalesce(submitted_at, started_at)) AS first_at, max(observed_at) AS last_at""",
+        scope.jobs,
+    )
+    nodes = by_cluster("count(*) AS nodes, sum(gpus) AS gpus", scope.nodes)
+    events = by_cluster(
+        """count(node) AS node_events, min(started_at) AS first_at,
+        max(coalesce(ended_at, started_at)) AS last_at""",
+        "node_events",
+    )
+    empty = {"cluster": None, "jobs": 0, "users": None, "nodes": 0, "gpus": None, "node_events": 0}
+    empty |= {"first_at": None, "last_at": None}
+    rows = [
+        empty | {"cluster": name} | events.get(name, {}) | nodes.get(name, {}) | jobs.get(name, {})
+        for name in scope.clusters
+    ]
+    return [row | {"users": row["users"] or None} for row in rows]
+
+
+def _sources(loaded: dict[str, str], live: dict[str, dict[str, Any]], clock: datetime) -> list[Row]:
+    def moment(text: str | None) -> datetime | None:
+        return datetime.fromisoformat(text) if text else None
+
+    rows = []
+    for name in sorted(loaded.keys() | live.keys()):
+        health = live.get(name, {})
+        read_to = moment(health.get("read_to"))
+        rows.append(
+            {
+                "source": name,
+                "loaded_at": moment(health.get("succeeded_at") or loaded.get(name)),
+                "read_to_at": read_to,
+                "lag_s": max((clock - read_to).total_seconds(), 0) if read_to else None,
+                "error": health.get("error"),
+            }
+        )
+    return rows

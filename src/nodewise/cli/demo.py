@@ -1,0 +1,59 @@
+"""Commands about the simulated cluster."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from nodewise.cli.options import WORKSPACE, format_option, stacked, workspace_option
+from nodewise.cli.progress import progress_on_stderr
+from nodewise.cli.session import View, show
+
+_size_options = stacked(
+    click.option(
+        "--jobs", type=click.IntRange(1), metavar="N", default=40_000, help="About how many jobs."
+    ),
+    click.option(
+        "--seed", type=click.IntRange(0), metavar="N", default=0, help="Gives another cluster."
+    ),
+)
+
+
+@click.command()
+@_size_options
+@format_option
+@workspace_option
+@click.pass_context
+def demo(ctx: click.Context, jobs: int, seed: int, output: str) -> None:
+    """Try nodewise on a simulated cluster.
+
+    The demo keeps a workspace of its own, and never mixes with real records.
+    """
+    from nodewise.demo import open_demo
+
+    with progress_on_stderr() as progress:
+        workspace = open_demo(ctx.meta.get(WORKSPACE), jobs=jobs, seed=seed, progress=progress)
+        result = workspace.overview()
+    show(result, View(output))
+    folder = shlex.quote(str(workspace.path))
+    click.echo(f"\nTry any other command on it: nodewise --workspace {folder} waste", err=True)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@_size_options
+@click.option("--nodes", type=click.IntRange(1), metavar="N", help="Default: to suit the jobs.")
+def simulate(folder: Path, jobs: int, seed: int, nodes: int | None) -> None:
+    """Write a simulated cluster's records as Slurm prints them.
+
+    \b
+    nodewise simulate records --jobs 1000000
+    """
+    from nodewise.demo import write_simulation
+
+    if folder.is_dir() and any(folder.iterdir()):
+        raise click.BadParameter("it is not empty; name a new folder.", param_hint="FOLDER")
+    with progress_on_stderr() as progress:
+        progress("Simulating a cluster")
+        files = write_simulation(folder, jobs=jobs, seed=seed, nodes=nodes)
+    click.echo("Wrote simulated records: " + ", ".join(map(str, files)))

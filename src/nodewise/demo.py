@@ -1,0 +1,64 @@
+"""A simulated cluster to try nodewise on."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from nodewise.domain.errors import ArgumentError, WorkspaceError
+from nodewise.domain.progress import Progress
+from nodewise.domain.schemas import SIMULATED_CLUSTER
+from nodewise.workspace import Workspace
+
+_CLUSTERS = " UNION ".join(f"SELECT cluster FROM {t}" for t in ("jobs", "nodes", "node_events"))
+
+
+def write_simulation(folder: Path, *, jobs: int, seed: int, nodes: int | None = None) -> list[Path]:
+    """Writes a simulated cluster's records into `folder`, and returns the files.
+
+    Raises:
+        NodewiseError: The size is out of range, or the folder cannot be written.
+    """
+    from nodewise.simulator import simulate
+
+    try:
+        return list(simulate(folder, jobs=jobs, seed=seed, nodes=nodes).files)
+    except ValueError as error:
+        raise ArgumentError(str(error)) from None
+    except OSError as error:
+        raise WorkspaceError(f"Cannot write to {folder}: {error.strerror}.") from None
+
+
+def open_demo(folder: str | None, *, jobs: int, seed: int, progress: Progress) -> Workspace:
+    """Returns a workspace with a simulated cluster, which it ingests the first time.
+
+    Args:
+        folder: The workspace that the user named. Otherwise it is `NODEWISE_WORKSPACE`, unless
+            that holds real records, or else the demo's own.
+        jobs: About how many jobs to simulate.
+        seed: The same seed gives the same cluster.
+        progress: Where long work reports its step.
+
+    Raises:
+        WorkspaceError: The named workspace holds real records.
+    """
+    own = user_data_path("nodewise") / f"demo-{jobs}-{seed}"
+    workspace = Workspace(Path(folder or os.environ.get("NODEWISE_WORKSPACE") or own), progress)
+    held = _clusters(workspace)
+    if not all(name.startswith(SIMULATED_CLUSTER) for name in held):
+        if folder or workspace.path == own.resolve():
+            raise WorkspaceError(
+                f"{workspace.path} holds real records, which the demo will not mix with simulated "
+                "ones. Name an empty folder with --workspace."
+            )
+        return open_demo(str(own), jobs=jobs, seed=seed, progress=progress)
+    if not held:
+        progress("Simulating a cluster")
+        with tempfile.TemporaryDirectory(prefix="nodewise-") as scratch:
+            workspace.ingest(*write_simulation(Path(scratch), jobs=jobs, seed=seed), strict=True)
+    return workspace
+
+
+def _clusters(workspace: Workspace) -> list[str]:
+    return [row["cluster"] for row in workspace.sql(_CLUSTERS).rows]

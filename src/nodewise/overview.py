@@ -1,0 +1,110 @@
+"""The main answers on one screen, taken from the results that give each in full."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from nodewise.analyses import coverage
+from nodewise.analyses.caveats import no_jobs
+from nodewise.analyses.failures.rates import failure_rate
+from nodewise.analyses.waste import leading_resource, waste
+from nodewise.domain.progress import Progress
+from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count, number, percent
+from nodewise.risk.nodes.ranking import nodes
+
+TITLE = "Overview"
+_HOLDERS = 3
+_NODES_EACH_END = 3
+_SUGGESTIONS = 3
+_EVIDENCE = ("roc_auc", "baseline_roc_auc", "baseline_name", "test_jobs")
+
+
+def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progress) -> Result:
+    """Returns the waste, the failure rate and how well it is predicted, and the nodes that stand out.
+
+    Args:
+        scope: The selection.
+        job_evidence: Gives the job model's backtest.
+        progress: Where long work reports its step.
+    """
+    failures = failure_rate(scope)
+    fleet = nodes(scope, progress)
+    if not failures["jobs"]:
+        alone = no_jobs(scope, TITLE)
+        if not (tables := _node_tables(fleet)):
+            return alone
+        return replace(fleet, title=TITLE, tables=tables, charts=(), notes=alone.summary)
+    ledger = waste(scope)
+    evidence = job_evidence()
+    holders = _holders(ledger)
+    lacking = coverage.missing(coverage.coverage(scope))
+    hours = leading_resource(dict(ledger.figures)).hours
+    return Result(
+        TITLE,
+        summary=[
+            " ".join([*ledger.summary, *_who_holds(holders)]),
+            " ".join([_how_often(failures), *evidence.summary]),
+            " ".join(fleet.summary),
+        ],
+        figures={
+            **ledger.figures,
+            **failures,
+            **{key: evidence.figures.get(key) for key in _EVIDENCE},
+        },
+        tables={
+            "ledger": replace(ledger.tables["ledger"], detail=ledger.figures[hours] is None),
+            "holders": holders,
+            **_node_tables(fleet),
+            "missing_data": Table.of(
+                "What more data would add",
+                lacking,
+                ("data", "coverage", "gives", "source"),
+                detail=True,
+            ),
+        },
+        charts=[chart for chart in ledger.charts if chart.table == "ledger"],
+        notes=[*ledger.notes, *map(coverage.how_to_add, lacking[:_SUGGESTIONS])],
+        labels={**fleet.labels, **ledger.labels},
+        units={**fleet.units, **ledger.units},
+    )
+
+
+def _holders(ledger: Result) -> Table:
+    by_user = ledger.tables["breakdown"]
+    rows = [row for row in by_user.rows if row["user_name"] is not None and row["wasted_cost"]]
+    return Table.of(
+        "Who holds most of the waste", rows[:_HOLDERS], by_user.columns, shown=by_user.shown
+    )
+
+
+def _who_holds(holders: Table) -> list[str]:
+    if not (rows := holders.rows):
+        return []
+    verb = "holds" if len(rows) == 1 else "hold"
+    share = min(1.0, sum(row["share_of_waste"] for row in rows))
+    return [f"{count(len(rows), 'user')} {verb} {percent(share)} of it."]
+
+
+def _how_often(failures: Row) -> str:
+    if failures["failure_rate"] is None:
+        return "No job is known to have ended, so there is no failure rate."
+    timeouts = failures["timeout_rate"]
+    return (
+        f"{percent(failures['failure_rate'])} of the {number(failures['ended_jobs'])} jobs that "
+        f"ended failed{f', and {percent(timeouts)} timed out' if timeouts else ''}."
+    )
+
+
+def _node_tables(fleet: Result) -> dict[str, Table]:
+    ranked = fleet.tables.get("nodes")
+    if ranked is None or not len(ranked):
+        return {}
+    each_end = max(1, min(_NODES_EACH_END, len(ranked) // 2))
+    rows = ranked.rows
+    ends = [
+        *({"reliability": "least", **row} for row in rows[:each_end]),
+        *({"reliability": "most", **row} for row in rows[each_end:][-each_end:]),
+    ]
+    shown = ("reliability", *(ranked.shown or ranked.columns))
+    return {"nodes": Table.of("Least and most reliable nodes", ends, shown=shown)}

@@ -1,0 +1,96 @@
+import csv
+import io
+import json
+
+import pytest
+from support.records import job, load
+
+from nodewise.domain.units import display, label_of, unit_of
+from nodewise.render.charts import chart_spec, chart_svg
+
+AWKWARD = ["=1+1", "\x1b[31mred", "[bold]b[/bold]", "two\rlines", "<b>'\"", "模型"]
+
+
+@pytest.fixture(scope="module")
+def site(new_workspace):
+    workspace = new_workspace()
+    jobs = [job(n, hours=n + 1, state="FAILED", user_name=name) for n, name in enumerate(AWKWARD)]
+    load(workspace, jobs=jobs)
+    return workspace
+
+
+def users(printed):
+    return [row["user_name"] for row in json.loads(printed.stdout)["tables"]["breakdown"]]
+
+
+def test_json_has_the_fixed_shape_and_exact_text(site, run):
+    printed = run(site, "waste", "--output", "json")
+    document = json.loads(printed.stdout)
+    assert list(document) == ["figures", "tables", "notes"]
+    assert document["figures"]["wasted_cost"] == 21 * 2.5
+    assert users(printed) == AWKWARD[::-1]
+    assert any("assume $2.50 a GPU-hour" in note for note in document["notes"])
+
+
+def test_csv_keeps_formulas_as_text_and_notes_apart(site, run):
+    printed = run(site, "waste", "--by", "user", "--output", "csv")
+    rows = list(csv.DictReader(io.StringIO(printed.stdout_bytes.decode(), newline="")))
+    assert [row["user_name"] for row in rows] == [*AWKWARD[:0:-1], "'=1+1"]
+    assert "assume $2.50" in printed.stderr
+
+
+def test_the_terminal_shows_escapes_and_markup_as_text(site, run):
+    printed = run(site, "waste").stdout
+    assert "\x1b" not in printed
+    assert all(text in printed for text in (r"\x1b[31mred", "[bold]b[/bold]", r"two\rlines"))
+
+
+def test_a_narrow_terminal_drops_columns_but_never_cuts_a_number(site, run):
+    printed = run(site, "waste", "--by", "user", env={"COLUMNS": "40"}).stdout
+    assert "More columns" in printed
+    assert "…" not in printed
+
+
+def test_a_chart_holds_names_as_text(site):
+    result = site.waste(by="user")
+    chart = next(chart for chart in result.charts if chart.table == "breakdown")
+    assert chart_spec(result, chart)["data"]["values"][0]["y"] == "模型"
+    picture = chart_svg(result, chart)
+    assert "&lt;b&gt;" in picture
+    assert "<b>" not in picture
+
+
+def test_rows_can_be_filtered_sorted_and_cut(site, run):
+    view = ["--where", "gpu_hours>=3", "--sort", "gpu_hours:asc", "--limit", "2", "-o", "json"]
+    assert users(run(site, "waste", "--by", "user", *view)) == AWKWARD[2:4]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--table", "ledgr"], "Did you mean 'ledger'"),
+        (["--sort", "gpu_hour"], "Did you mean 'gpu_hours'"),
+        (["--where", "gpu_hours>many"], "holds numbers"),
+        (["--where", "gpu_hours"], "not a condition"),
+        (["--since", "soon"], "not a time"),
+    ],
+)
+def test_a_wrong_call_exits_with_2(site, run, options, message):
+    refusal = run(site, "waste", *options)
+    assert (refusal.exit_code, refusal.stdout) == (2, "")
+    assert message in refusal.stderr
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "label", "shown"),
+    [
+        ("wasted_gpu_hours", 1234.5678, "Wasted GPU-hours", "1,235"),
+        ("wasted_cost", 12.5, "Wasted cost", "€12.50"),
+        ("failure_rate_low", 0.0001, "Failure rate low", "<0.1%"),
+        ("gpu_mem_peak_bytes", 3 * 2**29, "VRAM peak", "1.5 GiB"),
+        ("elapsed_s", 5400, "Elapsed", "1.5 h"),
+        ("gpu_util", None, "GPU use", "unknown"),
+    ],
+)
+def test_a_key_gives_its_heading_and_format(key, value, label, shown):
+    assert (label_of(key), display(value, unit_of(key), "EUR", None)) == (label, shown)

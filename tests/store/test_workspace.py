@@ -1,0 +1,126 @@
+import grp
+import json
+import os
+import stat
+
+import pytest
+from deltalake import DeltaTable, QueryBuilder
+from support.records import job, load
+
+import nodewise
+from nodewise import NodewiseError
+from nodewise.store import transaction
+from nodewise.store.folder import Folder
+from nodewise.store.storage import Store
+
+
+def ids(workspace):
+    return [row["job_id"] for row in workspace.sql("SELECT job_id FROM jobs ORDER BY 1").rows]
+
+
+def ids_by_delta(workspace):
+    table = DeltaTable(workspace.path / "tables" / "jobs")
+    query = QueryBuilder().register("jobs", table).execute("SELECT job_id FROM jobs ORDER BY 1")
+    return query.read_all()["job_id"].to_pylist()
+
+
+def modes(workspace):
+    paths = [workspace.path, *workspace.path.rglob("*")]
+    return {stat.S_IMODE(path.stat().st_mode) for path in paths}
+
+
+def test_reading_creates_nothing(workspace):
+    assert "No jobs are loaded" in workspace.waste().summary[0]
+    assert ids(workspace) == []
+    assert not workspace.path.exists()
+
+
+def test_other_programs_can_read_the_tables_as_delta(workspace):
+    load(workspace, jobs=[job(1, state="RUNNING", ended_at=None), job(2, start=2000)])
+    load(workspace, jobs=[job(1), job(3, user_name="private-name")])
+    assert ids_by_delta(workspace) == ["1", "2", "3"]
+    log = (workspace.path / "tables/jobs/_delta_log").iterdir()
+    assert not any(b"private-name" in entry.read_bytes() for entry in log)
+
+
+def test_a_load_that_dies_before_the_manifest_leaves_no_trace(workspace, monkeypatch):
+    load(workspace, jobs=[job(1)])
+    with monkeypatch.context() as patch:
+
+        def full_disk(*_):
+            raise OSError(28, "No space left on device")
+
+        patch.setattr(Folder, "write", full_disk)
+        with pytest.raises(NodewiseError, match=r"No space left.*Free some space"):
+            load(workspace, jobs=[job(2)], nodes=[{"node": "g1"}])
+    assert ids(workspace) == ["1"]
+    assert len(workspace.sql("FROM nodes")) == 0
+    load(workspace, jobs=[job(3)])
+    assert ids(workspace) == ids_by_delta(workspace) == ["1", "3"]
+
+
+def test_a_reader_keeps_its_snapshot_while_a_load_replaces_the_files(workspace):
+    load(workspace, jobs=[job(1)])
+    with Store(workspace.path).snapshot() as snapshot:
+        load(workspace, jobs=[job(2)])
+        assert snapshot.engine.column("SELECT job_id FROM jobs") == ["1"]
+
+
+def test_replaced_files_go_once_no_reader_can_need_them(workspace, monkeypatch):
+    monkeypatch.setattr(transaction, "READER_GRACE_S", -1)
+    for number in range(3):
+        load(workspace, jobs=[job(number)])
+    assert len(list(workspace.path.glob("tables/jobs/month=*/*.parquet"))) == 1
+    assert ids(workspace) == ["0", "1", "2"]
+
+
+def test_a_newer_format_is_refused_untouched(workspace, run):
+    load(workspace, jobs=[job(1)])
+    manifest = workspace.path / "manifest.json"
+    manifest.write_text(json.dumps({"format_version": 2, "another": "shape"}))
+    (workspace.path / "nodewise.toml").write_text("[from_the_future]")
+    before = {path: path.stat().st_mtime_ns for path in workspace.path.rglob("*")}
+    refusal = run(workspace, "waste")
+    assert refusal.exit_code == 1
+    assert "format 2" in refusal.stderr
+    assert "Upgrade nodewise" in refusal.stderr
+    with pytest.raises(NodewiseError, match="format 2"):
+        load(workspace, jobs=[job(2)])
+    assert {path: path.stat().st_mtime_ns for path in workspace.path.rglob("*")} == before
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_text("{"), lambda path: path.unlink()])
+def test_a_lost_manifest_is_not_taken_for_an_empty_workspace(workspace, damage):
+    load(workspace, jobs=[job(1)])
+    damage(workspace.path / "manifest.json")
+    with pytest.raises(NodewiseError, match="Restore it from a backup"):
+        load(workspace, jobs=[job(2)])
+
+
+def test_files_are_private_until_the_settings_share_them(workspace):
+    umask = os.umask(0)
+    try:
+        load(workspace, jobs=[job(1)])
+    finally:
+        os.umask(umask)
+    assert modes(workspace) == {0o700, 0o600}
+    group = grp.getgrgid(os.getgid()).gr_name
+    (workspace.path / "nodewise.toml").write_text(f'[site]\nshare_with_group = "{group}"')
+    load(workspace, jobs=[job(1)])
+    assert modes(workspace) == {0o750, 0o640}
+
+
+def test_a_folder_with_the_users_own_files_keeps_its_permissions(tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "notes.txt").touch(0o644)
+    load(nodewise.open(tmp_path), jobs=[job(1)])
+    assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o755
+    assert stat.S_IMODE((tmp_path / "notes.txt").stat().st_mode) == 0o644
+    assert stat.S_IMODE((tmp_path / "tables").stat().st_mode) == 0o700
+
+
+def test_any_folder_name_works(tmp_path):
+    workspace = nodewise.open(tmp_path / "it's [a] %41 * {b}? é" / "month=x")
+    load(workspace, jobs=[job(1, state="RUNNING", ended_at=None)])
+    load(workspace, jobs=[job(1), job(2)])
+    assert ids(workspace) == ["1", "2"]
