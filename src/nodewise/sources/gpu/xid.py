@@ -1,0 +1,141 @@
+"""NVIDIA's XID errors, from kernel logs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import pyarrow as pa
+
+from nodewise.domain.errors import InputError
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.gpu.kernel_log import LogLine, parse_line
+from nodewise.sources.raw import arrow_rows, line_blocks, provided, require_text
+from nodewise.sources.times import time_problem, time_reader
+
+_MARK = r"(?i)NVRM: +Xid"
+_XID = re.compile(_MARK + r" *(?:\(([^()]{0,40})\))?:? *([0-9]{1,4})(?!\w),? *(.*)")
+# The process belongs to a user, and the event to the node.
+_PROCESS = re.compile(r"\b(?:pid|name)=[^,]*,? *")
+_TYPES = {"node": pa.string(), "stamp": pa.string(), "reason": pa.string(), "xid": pa.int64()}
+_YEARS_BACK = 30
+_MAX_REASON = 200
+
+
+def _detect(file: InputFile, options: ReadOptions) -> bool:
+    """A log with no XID near its top is one too: a healthy node has none at all."""
+    lines = [line for line in file.head_lines[:50] if line.strip() and not line.startswith("--")]
+    logged = sum(parse_line(line) is not None for line in lines)
+    if file.is_text and re.search(_MARK.encode(), file.head):
+        return logged > 0 or any(re.match(_MARK, line) for line in lines)
+    tagged = re.search(rb'(?m) [\w./-]+(?:\[\d+\])?: |^\[[^\]\n]+\] |"_HOSTNAME"', file.head)
+    return bool(tagged) and 2 * logged > len(lines)
+
+
+def _read(files: Sequence[InputFile], intake: Intake) -> None:
+    known = intake.db.execute(f"""SELECT DISTINCT node FROM {intake.known("nodes")}""").fetchall()
+    for file in files:
+        require_text(file, "a kernel log")
+        if not (lines := list(_xid_lines(intake, file))):
+            intake.note(file, "The log has no NVIDIA XID lines.")
+            continue
+        logged = [line for _, line in lines]
+        stamps = _stamps(intake, file, logged)
+        nodes = _nodes(intake, file, logged, {node for (node,) in known})
+        rows = [
+            {"_line": number, "stamp": stamp, "node": node, **_event(line, stamp, node)}
+            for (number, line), stamp, node in zip(lines, stamps, nodes, strict=True)
+        ]
+        with provided(intake, arrow_rows(rows, _TYPES)) as events:
+            moment = time_reader(intake, file, events, ["stamp"]).parse("stamp", earlier=True)
+            intake.add(
+                "node_events",
+                file,
+                f"""SELECT _line, node, xid, reason, 'XID' AS category,
+                    moment AS started_at, moment AS ended_at,
+                    coalesce(_problem, {time_problem("its time", "stamp", "moment")}) AS _problem
+                FROM (SELECT *, {moment} AS moment FROM {events})""",
+            )
+
+
+def _xid_lines(intake: Intake, file: InputFile) -> Iterator[tuple[int, LogLine]]:
+    for block in line_blocks(intake, file):
+        marked = intake.db.execute(f"""SELECT _line, left(line, 8000) FROM {block}
+            WHERE regexp_matches(line, '{_MARK}') ORDER BY _line""").fetchall()
+        for number, line in marked:
+            yield number, parse_line(line) or LogLine(line)
+
+
+def _event(line: LogLine, stamp: str | None, node: str | None) -> dict[str, Any]:
+    if not (found := _XID.search(line.message)):
+        return {"_problem": "it has no XID number"}
+    if stamp is None:
+        return {"_problem": "it has no date; save the log with `dmesg -T` or `journalctl -k`"}
+    if node is None:
+        return {"_problem": "it names no node; say which with --node"}
+    device, code, detail = found.groups()
+    detail = _PROCESS.sub("", detail).strip()
+    reason = f"Xid {int(code)}" + (f" on {device}" if device else "") + (detail and f": {detail}")
+    return {"xid": int(code), "reason": reason[:_MAX_REASON]}
+
+
+def _nodes(
+    intake: Intake, file: InputFile, lines: Sequence[LogLine], known: set[str]
+) -> list[str | None]:
+    given = intake.options.node
+    dated = [line for line in lines if line.time or line.yearless]
+    if dated and not given and not any(line.host for line in dated):
+        raise InputError(f"{file.name} does not say which node it is from. Name it with --node.")
+
+    def as_slurm_has_it(host: str) -> str:
+        return host if host in known or re.fullmatch(r"[0-9.]+", host) else host.split(".")[0]
+
+    return [as_slurm_has_it(line.host) if line.host else given for line in lines]
+
+
+def _stamps(intake: Intake, file: InputFile, lines: Sequence[LogLine]) -> list[str | None]:
+    """Returns each line's time as text, with a year for the lines that lack one."""
+    last: dict[str | None, tuple[int, int]] = {}
+    days: dict[int, tuple[int, int, int]] = {}
+    for index, line in enumerate(lines):
+        if line.yearless:
+            month, day, _ = line.yearless
+            turns, before = last.get(line.host, (0, month))
+            # A host's log runs forward, so a long step back is the turn of a year.
+            last[line.host] = (turns := turns + (before - month >= 6), month)
+            days[index] = (turns, month, day)
+    year = intake.options.year
+    if days and year is None:
+        year = _likely_year(intake, file, set(days.values()))
+        intake.note(
+            file, f"The log gives no year, so it is read as starting in {year}. If not, use --year."
+        )
+    stamps = [line.time for line in lines]
+    for index, (turns, month, day) in days.items():
+        clock = (lines[index].yearless or ("",))[-1]
+        stamps[index] = f"{(year or 0) + turns}-{month:02}-{day:02} {clock}"
+    return stamps
+
+
+def _likely_year(intake: Intake, file: InputFile, days: set[tuple[int, int, int]]) -> int:
+    """Returns the latest first year that puts the log among the jobs, else before it was saved."""
+    saved = datetime.fromtimestamp(file.path.stat().st_mtime, UTC).date() + timedelta(days=1)
+    ((first, last),) = intake.db.execute(f"""
+        SELECT CAST(min(coalesce(submitted_at, started_at)) AS DATE) - 1,
+            CAST(max(observed_at) AS DATE) + 1 FROM {intake.known("jobs")}""").fetchall()
+
+    def dates(year: int) -> list[tuple[int, int, int]]:
+        return [(year + turns, month, day) for turns, month, day in days]
+
+    def parts(day: date) -> tuple[int, int, int]:
+        return day.year, day.month, day.day
+
+    years = range(saved.year, saved.year - _YEARS_BACK, -1)
+    possible = [year for year in years if max(dates(year)) <= parts(saved)] or [saved.year]
+    for year in possible if first and last else ():
+        if any(parts(first) <= day <= parts(last) for day in dates(year)):
+            return year
+    return possible[0]
+
+
+SOURCE = Source("xid", "NVIDIA XID lines in syslog, journalctl or dmesg -T", _detect, _read)
