@@ -1,5 +1,6 @@
 """Commands that load files."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,9 +12,15 @@ if TYPE_CHECKING:
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    if wrong := [pair for pair in given if "=" not in pair]:
-        raise click.BadParameter(f"{wrong[0]!r} has no '='. Write it as --map owner=user_name.")
-    return dict(pair.rsplit("=", 1) for pair in given)
+    mapping: dict[str, str] = {}
+    # A comma separates two pairs only after a whole one, as a column's name may hold one too.
+    for pair in (p for text in given for p in re.sub(r"(=[^,=]*),", "\\1\0", text).split("\0")):
+        theirs, _equals, ours = (part.strip() for part in pair.rpartition("="))
+        if not theirs:
+            raise click.BadParameter(f"{pair!r} is not THEIRS=OURS, as in --map owner=user_name.")
+        if mapping.setdefault(theirs, ours) != ours:
+            raise click.BadParameter(f"{theirs!r} is translated twice. Keep one.")
+    return mapping
 
 
 @click.command()
@@ -26,25 +33,67 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     metavar="THEIRS=OURS",
     multiple=True,
     callback=_pairs,
-    help="Translate a column's name. Repeat it for several.",
+    help="Translate the name of a column or a state. Repeat it for several.",
 )
 @click.option("--timezone", metavar="ZONE", help="The zone of times without an offset.")
+@click.option(
+    "--date-order",
+    type=click.Choice(["dmy", "mdy"], case_sensitive=False),
+    help="Whether 03/04/2025 has the day or the month first.",
+)
+@click.option(
+    "--decimal-mark", type=click.Choice([".", ","]), help="What comes before a number's fraction."
+)
+@click.option("--year", type=int, metavar="YEAR", help="The year of log lines that give none.")
 @click.option("--cluster", metavar="NAME", help="The cluster of files that name none.")
+@click.option("--node", metavar="NAME", help="The node of log lines that name none.")
 @click.option("--strict", is_flag=True, help="Load nothing if any row is bad.")
+@click.option(
+    "--anonymise",
+    "--anonymize",
+    is_flag=True,
+    help="Store pseudonyms for users, accounts and job names, in this and every later load.",
+)
 @shows_result(selects=False)
 def ingest(
     workspace: "Workspace", paths: tuple[str, ...], columns: str | None, **options: Any
 ) -> "Result":
     """Load accounting dumps, job tables and other records.
 
-    Each file's format is detected. Loading a file twice changes nothing.
+    PATH is a file, an archive, a folder, or - for standard input. Each file's format is
+    detected. Loading a file twice changes nothing.
 
     \b
     nodewise ingest jobs.txt
     nodewise ingest old.txt --columns JobID,User,State,Start,End,AllocTRES
+    nodewise ingest runs.xlsx --map Ticket=job_id --map Took=elapsed_minutes
     """
     names = [name.strip() for name in columns.split(",")] if columns else []
     return workspace.ingest(*paths, columns=names, **options)
 
 
-COMMANDS: list[click.Command] = [ingest]
+@click.command()
+@click.argument("name")
+@click.option("--to", metavar="DIR", help="The folder to save it in. Default: ./NAME.")
+@click.option(
+    "--only",
+    metavar="TABLE",
+    multiple=True,
+    help="Take only this table, such as instance or sensor. Repeat it for several.",
+)
+@click.option("--mirror", metavar="URL", help="Another address with the same files.")
+@shows_result(selects=False)
+def fetch(workspace: "Workspace", name: str, only: tuple[str, ...], **options: Any) -> "Result":
+    """Download a public trace: pai-2020.
+
+    Each file is checked against its checksum. Run it again to resume.
+
+    \b
+    nodewise fetch pai-2020 --only instance --only sensor
+    nodewise ingest pai-2020
+    """
+    tables = [table.strip() for text in only for table in text.split(",")]
+    return workspace.fetch(name, only=tables, **options)
+
+
+COMMANDS: list[click.Command] = [ingest, fetch]

@@ -1,15 +1,22 @@
 """Loads files."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from nodewise.domain.errors import InputError, require_choice
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result
+from nodewise.domain.units import count
+from nodewise.loading.anonymise import anonymise_if_wanted
 from nodewise.loading.load import staging_for, store_staged
 from nodewise.sources.base import InputFile, ReadOptions
-from nodewise.sources.files import open_inputs
+from nodewise.sources.files import Inputs, open_inputs
 from nodewise.sources.registry import SOURCES, source_for
+from nodewise.sources.tables.mistakes import check_mapping, explain_unrecognised
 from nodewise.store.storage import Store
+
+_MAX_NAMES_IN_NOTE = 8
 
 
 def ingest(
@@ -18,18 +25,62 @@ def ingest(
     options: ReadOptions,
     *,
     format_name: str | None,
-    cluster: str | None,
     strict: bool,
+    anonymise: bool,
     progress: Progress,
 ) -> Result:
     """Reads every file, then stores all of them in one transaction."""
+    if format_name:
+        require_choice("format", format_name, [source.name for source in SOURCES])
     with staging_for(store, options, progress) as staging:
-        by_format: dict[str, list[InputFile]] = {}
-        for file in open_inputs(paths, staging):
-            name = source_for(file, options, format_name).name
-            by_format.setdefault(name, []).append(file)
+        inputs = open_inputs(paths, staging)
+        formats = _formats(paths, inputs, options, format_name)
+        check_mapping(formats, options)
+        for file, name in formats.items():
             staging.begin(file, name)
         for source in SOURCES:
-            if source.name in by_format:
-                source.read(by_format[source.name], staging)
-        return store_staged(store, staging, cluster=cluster, strict=strict)
+            if files := [file for file, name in formats.items() if name == source.name]:
+                source.read(files, staging)
+        # A load that is about to be refused must not leave a key behind.
+        refused = strict and any(tally.rejected for tally in staging.files.values())
+        privacy = {} if refused else anonymise_if_wanted(store, staging, asked=anonymise)
+        result = store_staged(store, staging, cluster=options.cluster, strict=strict, **privacy)
+    notes = [*inputs.notes, *result.notes]
+    if inputs.skipped:
+        skipped = count(len(inputs.skipped), "file")
+        notes.append(
+            f"Skipped {skipped} with no records in a known format: {_some(inputs.skipped)}."
+        )
+    if privacy:
+        notes.append("This workspace is anonymised: users, accounts and job names are pseudonyms.")
+    return replace(result, notes=notes)
+
+
+def _formats(
+    paths: Sequence[Path], inputs: Inputs, options: ReadOptions, format_name: str | None
+) -> dict[InputFile, str]:
+    """Returns the format of each file to read, and adds the others to those skipped."""
+    formats, unrecognised = {}, []
+    for file in inputs.files:
+        try:
+            formats[file] = source_for(file, options, format_name).name
+        except InputError as error:
+            if file not in inputs.optional:
+                raise explain_unrecognised(file, options) or error from None
+            unrecognised.append((file, error))
+    inputs.skipped[:0] = [file.name for file, _ in unrecognised]
+    if formats:
+        return formats
+    if len(unrecognised) == 1:
+        file, refusal = unrecognised[0]
+        raise explain_unrecognised(file, options) or refusal
+    held = f"only {_some(inputs.skipped)}" if inputs.skipped else "no files"
+    raise InputError(
+        f"There are no records that nodewise recognises in {_some([str(path) for path in paths])}, "
+        f"which holds {held}: name a file of records, such as sacct's output."
+    )
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MAX_NAMES_IN_NOTE
+    return ", ".join(names[:_MAX_NAMES_IN_NOTE]) + (f" and {more:,} more" if more > 0 else "")

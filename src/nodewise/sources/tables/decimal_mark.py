@@ -23,10 +23,10 @@ def decimal_mark(file: InputFile, intake: Intake, table: TextTable, columns: Seq
     Raises:
         InputError: A number such as 1.234 can be read both ways, and nothing says which.
     """
-    if stated := getattr(intake.options, "decimal_mark", None):
-        return str(stated)
-    if not columns or table.layout.kind != "delimited":
+    if table.layout.kind != "delimited":
         return "."
+    if intake.options.decimal_mark or not columns:
+        return intake.options.decimal_mark or "."
     texts = " UNION ALL ".join(
         f"""SELECT _line, rtrim({c}, ' %BGKMTbdghikmnst') AS t FROM {table.relation}
         WHERE contains({c}, '.') OR contains({c}, ',')"""

@@ -10,6 +10,7 @@ from nodewise.domain.units import count
 from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
 from nodewise.sources.tables.gres import read_gres
 from nodewise.sources.tables.job_states import read_state
+from nodewise.sources.tables.shared_ids import with_tasks_apart
 from nodewise.sources.tables.typed import TypedTable, typed_table
 from nodewise.sources.tables.unstated_units import (
     assume_memory_units,
@@ -96,7 +97,7 @@ def _read(files: Sequence[InputFile], intake: Intake) -> None:
             typed.read_rest()
             assume_time_limit_unit(typed, _run_s(typed))
             _allocation_from_request(typed)
-            intake.add("jobs", file, typed.query())
+            intake.add("jobs", file, with_tasks_apart(typed))
 
 
 def _tidy_ids(typed: TypedTable) -> None:

@@ -41,6 +41,11 @@ class TextTable:
         """The SQL name of each column: `c0`, `c1`..."""
         return [f"c{index}" for index in range(len(self.names))]
 
+    @property
+    def place(self) -> str:
+        """The columns that say where a rejected row was, for `Intake.add`."""
+        return "_line, _text" if self.layout.kind == "json_array" else "_line"
+
     def column(self, *names: str) -> str | None:
         """Returns the SQL name of the first of these columns that it has, in any spelling."""
         keys = [name_key(name) for name in self.names]
@@ -70,10 +75,11 @@ def text_table(
             names = _load_parquet(name, stream, file, intake)
         else:
             names = _load_json(name, stream, file, intake, layout, trim)
-    intake.reject(file, f"SELECT _line, _problem FROM {name} WHERE _problem IS NOT NULL")
+    table = TextTable(name, layout, names)
+    intake.reject(file, f"SELECT {table.place}, _problem FROM {name} WHERE _problem IS NOT NULL")
     intake.db.execute(f"DELETE FROM {name} WHERE _problem IS NOT NULL")
     intake.db.execute(f"ALTER TABLE {name} DROP _problem")
-    yield TextTable(name, layout, names)
+    yield table
     intake.db.execute(f"DROP TABLE {name}")
 
 
@@ -209,6 +215,10 @@ def _load_json(
     _create(intake, name, len(names))
     paths = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in names)
     cells = "".join(f", {_cell(f'cells[{n}]', trim)}" for n in range(1, len(names) + 1))
+    if layout.kind == "json_array":
+        # A whole array is often one line, which would not show a rejected row.
+        intake.db.execute(f"ALTER TABLE {name} ADD _text VARCHAR")
+        cells += ", coalesce(object, '?')"
     intake.db.execute(f"""INSERT INTO {name}
         SELECT _line, CASE WHEN object IS NULL THEN 'it is not a JSON object' END{cells}
         FROM (SELECT *, json_extract_string(object, [{paths or "'/x'"}]) AS cells FROM {raw})""")

@@ -176,12 +176,13 @@ class TypedTable:
             if column not in times:
                 self.read(column)
 
-    def query(self) -> str:
-        """Returns the query for `Intake.add`."""
+    def query(self, *, numbered: bool = False) -> str:
+        """Returns the query for `Intake.add`; if `numbered`, also with a unique `_row`."""
+        place = self.table.place + (", _row" if numbered else "")
         values = ", ".join(f"{value} AS {column}" for column, value in self.values.items())
         problem = f"coalesce({', '.join([*self.problems, 'NULL'])})"
-        return f"""SELECT _line, {problem} AS _problem, {", ".join(self.values)}
-            FROM (SELECT *, {values} FROM {self._rows})"""
+        return f"""SELECT {place}, {problem} AS _problem, {", ".join(self.values)}
+            FROM (SELECT *, {self.table.relation}.rowid AS _row, {values} FROM {self._rows})"""
 
     @property
     def _rows(self) -> str:
