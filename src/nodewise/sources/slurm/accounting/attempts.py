@@ -1,0 +1,158 @@
+"""Puts each attempt together from its own record, its steps and its Jobstats summary."""
+
+from dataclasses import dataclass
+
+from nodewise.domain import states
+from nodewise.domain.sql import is_in
+
+# The default of JobAcctGatherFrequency. A shorter job may never have been sampled at work.
+SAMPLING_INTERVAL_S = 30
+_AS_PARSED = """cluster, job_id, job_id_raw, job_name, user_name, account, partition_name, qos,
+    state, exit_code, exit_signal, submitted_at, eligible_at, started_at, ended_at, elapsed_s,
+    time_limit_s, constraints, _line"""
+_SESSION_NAME = "(?i)interactive|sinteractive|(?:.*/)?sys/dashboard/.*|ood[-_/].*|jupyter.*"
+_SHELL_NAME = "(?:ba|z|t?c|k|fi)?sh"
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The relations that attempts are made from, and what holds for the file as a whole.
+
+    Attributes:
+        jobs: The parsed job records.
+        hosts: Their expanded node lists.
+        usage: The use that their steps add up to.
+        jobstats: The figures in their Jobstats summaries.
+        untracked: The rows from a time without GPU accounting.
+        shard_sizes: The part of a GPU that a shard is, for each job that holds shards.
+        zero_cpu_is_real: SQL for whether a TotalCPU of zero is a measurement.
+        counts_gpu_use: Whether Slurm's GPU counters work on this cluster.
+    """
+
+    jobs: str
+    hosts: str
+    usage: str
+    jobstats: str
+    untracked: str
+    shard_sizes: str
+    zero_cpu_is_real: str
+    counts_gpu_use: bool
+
+
+def attempts_query(parts: Parts) -> str:
+    """Returns a query with the columns of the `jobs` table."""
+    counters = _counters(parts)
+    # Each column's reported value, and what stands in for it.
+    amounts = {
+        "node_count": (
+            "CASE WHEN ran THEN held_nodes END",
+            "CASE WHEN hosts IS NULL THEN nodes END",
+        ),
+        "cpus": ("CASE WHEN ran THEN held_cpus END", "cpus_requested"),
+        "mem_bytes": (
+            "held_mem",
+            f"""CASE WHEN ran THEN coalesce({_req_mem("coalesce(held_cpus, asked_cpus)")}, asked_mem)
+                ELSE mem_requested_bytes END""",
+        ),
+        "gpus": (
+            "CASE WHEN is_untracked THEN NULL ELSE coalesce(held_gpus, shards * shard_size) END",
+            """CASE WHEN is_untracked THEN nullif(asked_gpus, 0)
+                WHEN is_shared IS NOT TRUE THEN asked_gpus END""",
+        ),
+        "gpu_model": ("model", "CASE WHEN coalesce(held_gpus > 0, TRUE) THEN asked_model END"),
+        "interactive": (
+            "CASE WHEN has_terminal OR is_terminal THEN TRUE END",
+            f"""CASE WHEN regexp_full_match(job_name, '{_SESSION_NAME}') THEN TRUE
+                WHEN has_batch OR NOT is_terminal THEN FALSE
+                WHEN regexp_full_match(job_name, '{_SHELL_NAME}') THEN TRUE END""",
+        ),
+    }
+    values = {name: f"coalesce({known}, {guess})" for name, (known, guess) in amounts.items()}
+    values |= counters
+    measured = {
+        "gpus": "CASE WHEN is_untracked OR devices IS NULL THEN js_gpus END",
+        **{name: f"js_{name}" for name in ("cpu_used_s", "mem_peak_bytes", "gpu_mem_peak_bytes")},
+        "gpu_mem_total_bytes": "js_gpu_mem_total_bytes",
+        "gpu_util": "CASE WHEN js_gpu_util > 0 OR is_sliced IS NOT TRUE THEN js_gpu_util END",
+    }
+    for name, value in measured.items():
+        values[name] = f"coalesce({value}, {values.get(name, 'NULL')})"
+    assumed = {
+        name: f"coalesce({measured.get(name, 'NULL')}, {known}) IS NULL AND {name} IS NOT NULL"
+        for name, (known, _) in amounts.items()
+    }
+    assumed["interactive"] += " AND interactive"
+    assumed["mem_peak_bytes"] = "mem_is_bound AND mem > 0 AND js_mem_peak_bytes IS NULL"
+    return f"""
+        SELECT {_AS_PARSED}, hosts AS nodes, mix AS gpus_by_model, cpus_requested,
+            {_whole("mem_requested_bytes")} AS mem_requested_bytes, asked_model AS gpu_model_requested,
+            CASE WHEN asked_gpus = 0 AND (is_untracked OR held_gpus > 0) THEN NULL
+                ELSE coalesce(asked_gpus, asked_shards * shard_size) END AS gpus_requested,
+            {", ".join(f"{_whole(n) if _is_whole(n) else n} AS {n}" for n in values)},
+            {_names(assumed)} AS assumed,
+            {_names({name: f"({value}) IS NOT NULL" for name, value in measured.items()})} AS measured,
+            coalesce(_problem, hosts_problem) AS _problem
+        FROM (SELECT *, {", ".join(f"{sql} AS {name}" for name, sql in values.items())}
+            FROM ({_joined(parts)}))"""
+
+
+def _joined(parts: Parts) -> str:
+    return f"""
+        SELECT job.* EXCLUDE (cpu_s, energy_j), job.cpu_s AS own_cpu_s, job.energy_j AS own_energy_j,
+            step.* EXCLUDE (_row, energy_j), step.energy_j AS step_energy_j, hosts, hosts_problem,
+            COLUMNS(stats.* EXCLUDE (_row)) AS 'js_\\0', shard_size, NOT never_started AS ran,
+            job._row IN ({parts.untracked}) AS is_untracked,
+            coalesce(held_nodes, len(hosts), asked_nodes) AS nodes,
+            coalesce(asked_cpus, CASE WHEN never_started THEN held_cpus END) AS cpus_requested,
+            coalesce(asked_mem, {_req_mem("coalesce(asked_cpus, held_cpus)")}) AS mem_requested_bytes
+        FROM {parts.jobs} job
+        LEFT JOIN {parts.hosts} ON host_list = node_list
+        LEFT JOIN {parts.usage} step ON step._row = job._row
+        LEFT JOIN {parts.jobstats} stats ON stats._row = job._row
+        LEFT JOIN ({parts.shard_sizes}) shard ON shard._row = job._row"""
+
+
+def _counters(parts: Parts) -> dict[str, str]:
+    """Returns SQL for the columns that come from Slurm's own counters."""
+    # A step reports when it ends, so the counters of a running job miss its main work.
+    is_active = f"coalesce({is_in('state', states.ACTIVE)}, FALSE)"
+    is_final = f"ran AND NOT ({is_active} AND has_steps IS TRUE)"
+    run_s = "coalesce(elapsed_s, epoch(ended_at) - epoch(started_at))"
+    zero_gpu_is_real = f"""{parts.counts_gpu_use} AND is_sliced IS NOT TRUE
+        AND coalesce({run_s} >= {SAMPLING_INTERVAL_S}, TRUE)"""
+    peak = "least(gpu_percent / 100 / nullif(devices, 0), 1)"
+    values = {
+        "cpu_used_s": f"""coalesce(nullif(own_cpu_s, 0), nullif(cpu_s, 0),
+            CASE WHEN NOT {is_active} AND ({parts.zero_cpu_is_real})
+                THEN coalesce(own_cpu_s, cpu_s) END)""",
+        # No process runs in no memory: zero means that it ended between two samples.
+        "mem_peak_bytes": "nullif(mem, 0)",
+        "gpu_mem_peak_bytes": f"""CASE WHEN gpu_mem > 0
+            OR (devices > 0 AND {zero_gpu_is_real}) THEN gpu_mem END""",
+        # A peak below the mean is only a last sample.
+        "gpu_util_peak": f"""CASE WHEN devices > 0 AND (gpu_percent > 0
+            OR gpu_percent = 0 AND {zero_gpu_is_real}) AND {peak} >= coalesce(js_gpu_util, 0)
+            THEN {peak} END""",
+        "io_read_bytes": "read_bytes",
+        "io_write_bytes": "write_bytes",
+        "energy_j": "coalesce(own_energy_j, step_energy_j)",
+    }
+    return {name: f"CASE WHEN {is_final} THEN {value} END" for name, value in values.items()}
+
+
+def _req_mem(cpus: str) -> str:
+    return f"req_mem * CASE req_mem_per WHEN 'c' THEN {cpus} WHEN 'n' THEN nodes ELSE 1 END"
+
+
+def _is_whole(name: str) -> bool:
+    return name == "node_count" or ("mem" in name and name.endswith("_bytes"))
+
+
+def _whole(number: str) -> str:
+    """An absurd amount must reject its row, not overflow the cast."""
+    return f"CASE WHEN {number} > 2e18 THEN 2e18 ELSE {number} END"
+
+
+def _names(conditions: dict[str, str]) -> str:
+    words = ", ".join(f"CASE WHEN {test} THEN '{name}' END" for name, test in conditions.items())
+    return f"string_split(nullif(concat_ws(',', {words}), ''), ',')"

@@ -1,0 +1,73 @@
+"""Reads the summaries that Jobstats leaves in AdminComment: `JS1:` and base64 of gzipped JSON."""
+
+import json
+import zlib
+from binascii import a2b_base64
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nodewise.domain.errors import InputError
+from nodewise.domain.sql import literal
+
+MAX_SUMMARY_BYTES = 4 * 2**20
+# Summaries unpack to about twice their size, so many near the limit are no accident.
+_MAX_GROWTH = 20
+_SUMMARY = "JS1:(?P<packed>[A-Za-z0-9+/]{8,}=*)"
+_BY_GPU = "MAP(VARCHAR, DOUBLE)"
+_NODE = f"""STRUCT(total_time DOUBLE, used_memory DOUBLE, gpu_utilization {_BY_GPU},
+    gpu_used_memory {_BY_GPU}, gpu_total_memory {_BY_GPU})"""
+_SHAPE = literal(json.dumps({"gpus": "DOUBLE", "nodes": f"MAP(VARCHAR, {_NODE})"}))
+
+
+def _total(value: str) -> str:
+    """A sum that lacks a node is not the job's total."""
+    return f"""list_transform([list_transform(nodes, lambda node: {value})], lambda parts:
+        CASE WHEN list_count(parts) = len(parts) AND list_min(parts) >= 0
+            AND list_max(parts) < 1e16 THEN list_sum(parts) END)[1]"""
+
+
+FIGURES = {
+    "gpus": "CASE WHEN gpus BETWEEN 1 AND 1e6 THEN gpus END",
+    "cpu_used_s": _total("node.total_time"),
+    "mem_peak_bytes": _total("node.used_memory"),
+    "gpu_mem_peak_bytes": _total("list_sum(map_values(node.gpu_used_memory))"),
+    "gpu_mem_total_bytes": f"nullif({_total('list_sum(map_values(node.gpu_total_memory))')}, 0)",
+    "gpu_util": """list_avg(list_filter(
+        flatten(list_transform(nodes, lambda node: map_values(node.gpu_utilization))),
+        lambda percent: percent BETWEEN 0 AND 100)) / 100""",
+}
+
+
+def unpack(comments: pa.Array, rows: pa.Array, file_name: str) -> pa.Table:
+    """Returns `_row` and the `summary` of each comment that has one; null if it is damaged.
+
+    Raises:
+        InputError: Together they unpack to an implausible size.
+    """
+    found = pc.extract_regex(comments.cast(pa.binary()), _SUMMARY)
+    packed = found.drop_null().field("packed")
+    allowed = 16 * MAX_SUMMARY_BYTES + _MAX_GROWTH * packed.nbytes
+    summaries: list[bytes | None] = []
+    for text in packed.to_pylist():
+        unpacker = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
+        try:
+            summary = unpacker.decompress(a2b_base64(text + b"=="), MAX_SUMMARY_BYTES)
+        except (ValueError, zlib.error):
+            summary = b""
+        if (allowed := allowed - len(summary)) < 0:
+            raise InputError(
+                f"The Jobstats summaries in {file_name} unpack to over {_MAX_GROWTH} times their "
+                "size, which real ones never do. Dump the jobs again without AdminComment."
+            )
+        summaries.append(summary if unpacker.eof and summary.isascii() else None)
+    return pa.table({"_row": rows.filter(found.is_valid()), "summary": pa.array(summaries, "str")})
+
+
+def figures_query(unpacked: str) -> str:
+    """Returns a query for `_row`, `is_damaged` and the `FIGURES` of unpacked summaries."""
+    return f"""
+        SELECT _row, is_damaged, {", ".join(f"{sql} AS {name}" for name, sql in FIGURES.items())}
+        FROM (SELECT _row, job IS NULL AS is_damaged, job.gpus, map_values(job.nodes) AS nodes
+            FROM (SELECT _row, CASE WHEN json_valid(summary) THEN json_transform(summary, {_SHAPE})
+                END AS job FROM {unpacked}))"""

@@ -1,0 +1,102 @@
+"""Notices jobs that have no GPUs in their TRES only because Slurm was not recording them."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from nodewise.domain.sql import literal
+from nodewise.domain.units import count
+from nodewise.sources.base import InputFile, Intake
+
+_GPU_PARTITION = "regexp_matches(partition_name, '(?i)gpu') AND NOT partition_name ILIKE '%no%gpu%'"
+# A partition's name is weak evidence, so it takes a few jobs.
+_FEWEST_BY_NAME = 3
+_SHORTEST_GAP = timedelta(hours=12)
+_CHANCE = 0.05
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """One cluster's jobs where GPUs are, before and since the first job that held one."""
+
+    cluster: str
+    tracked_since: datetime | None
+    earliest: datetime | None
+    before: int
+    before_on_good_evidence: int
+    since: int
+    since_without_gpus: int
+
+    def shows_gap(self) -> bool:
+        if self.tracked_since is None:
+            return self.before_on_good_evidence > 0 or self.before >= _FEWEST_BY_NAME
+        if self.earliest is None or self.tracked_since - self.earliest < _SHORTEST_GAP:
+            return False
+        # Jobs without GPUs may run on GPU nodes, so the run of them must be too long for chance.
+        usual_share = (self.since_without_gpus + 0.5) / (self.since + 1)
+        return self.before > 1 and usual_share**self.before < _CHANCE
+
+
+def untracked_rows(intake: Intake, file: InputFile, jobs: str, hosts: str) -> str:
+    """Tells the user if GPU accounting was off, and returns a query for the `_row` of those jobs.
+
+    Args:
+        intake: Gives the inventory and the jobs that are already known.
+        file: The file that the jobs are from.
+        jobs: The table of parsed job records.
+        hosts: The table of their expanded node lists.
+    """
+    holds_gpus = "(held_gpus > 0 OR is_shared)"
+    intake.db.execute(f"""
+        CREATE OR REPLACE TEMP TABLE sacct_near_gpus AS
+        WITH ran AS NOT MATERIALIZED (
+            SELECT * REPLACE (coalesce(cluster, '') AS cluster), hosts[1] AS node
+            FROM {jobs} LEFT JOIN {hosts} ON host_list = node_list
+            WHERE NOT never_started AND _problem IS NULL AND devices IS NOT NULL
+        ), gpu_nodes AS (
+            SELECT DISTINCT cluster, node FROM {intake.known("nodes")} WHERE gpus > 0
+            UNION SELECT cluster, node FROM ran WHERE {holds_gpus}
+        ), firsts AS (
+            SELECT cluster, min(coalesce(started_at, '-infinity')) AS first_at
+            FROM ran WHERE {holds_gpus} GROUP BY cluster
+            UNION ALL SELECT cluster, min(started_at) FROM {intake.known("jobs")}
+            WHERE gpus > 0 AND NOT coalesce(list_contains(assumed, 'gpus'), FALSE)
+                AND NOT coalesce(list_contains(measured, 'gpus'), FALSE) GROUP BY cluster
+        ), clusters AS (
+            SELECT own.cluster, min(first_at) AS tracked_since
+            FROM (SELECT DISTINCT cluster FROM ran) own LEFT JOIN firsts ON {_same("own", "firsts")}
+            GROUP BY own.cluster
+        ), near AS (
+            SELECT _row, cluster, started_at, ended_at, partition_name, {holds_gpus} AS holds_gpus,
+                coalesce(asked_gpus > 0 OR asks_for_gpu OR (cluster, node) IN (
+                    SELECT (clusters.cluster, node) FROM clusters
+                    JOIN gpu_nodes ON {_same("clusters", "gpu_nodes")}), FALSE) AS is_sure
+            FROM ran
+        )
+        SELECT _row, cluster, started_at, holds_gpus, is_sure, tracked_since,
+            NOT holds_gpus AND (tracked_since IS NULL
+                OR coalesce(ended_at, started_at) <= tracked_since) AS is_before
+        FROM near JOIN clusters USING (cluster) WHERE is_sure OR ({_GPU_PARTITION})""")
+    found = intake.db.sql("""
+        SELECT cluster, min(tracked_since) AS tracked_since,
+            min(started_at) FILTER (is_before) AS earliest, count(*) FILTER (is_before) AS before,
+            count(*) FILTER (is_before AND is_sure) AS before_on_good_evidence,
+            count(*) FILTER (NOT is_before) AS since,
+            count(*) FILTER (NOT is_before AND NOT holds_gpus) AS since_without_gpus
+        FROM sacct_near_gpus GROUP BY cluster HAVING before > 0 ORDER BY cluster""")
+    gaps = [e for row in found.to_arrow_table().to_pylist() if (e := _Evidence(**row)).shows_gap()]
+    for gap in gaps:
+        since = gap.tracked_since and gap.tracked_since.astimezone(intake.options.timezone)
+        intake.note(
+            file,
+            f"GPU accounting was off{f' on {gap.cluster}' if gap.cluster else ''}"
+            f"{f' before {since:%Y-%m-%d}' if since else ''}: the TRES of "
+            f"{count(gap.before, 'job')} on GPU nodes name no GPU, so their GPUs are unknown. "
+            "Slurm records GPUs only while AccountingStorageTRES in slurm.conf lists gres/gpu.",
+        )
+    listed = ", ".join(["NULL", *(literal(gap.cluster) for gap in gaps)])
+    return f"SELECT _row FROM sacct_near_gpus WHERE is_before AND cluster IN ({listed})"
+
+
+def _same(own: str, other: str) -> str:
+    """Rows that name no cluster may be of any."""
+    return f"({own}.cluster = '' OR coalesce({other}.cluster = {own}.cluster, TRUE))"

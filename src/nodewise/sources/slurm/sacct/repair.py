@@ -1,0 +1,164 @@
+"""Makes records of the lines that are not one each: broken by a line break, or plain bad."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from nodewise.sources.slurm.sacct.alignment import Aligned, align
+from nodewise.sources.slurm.sacct.columns import CUT
+from nodewise.sources.slurm.sacct.layout import Layout
+
+_MOST_LINES = 1_000
+_MOST_TRIES = 8
+# What a terminal adds around the output: a prompt with or without a command, or a message.
+CHATTER = re.compile(
+    r"(?:\(\S+\) )?(?:\[[^\]]*\]|\S*[@~:]\S*)? ?[$#%>](?: *| (?:.* )?(?:sacct|cat|exit)\b.*)"
+    r"|(?:sacct|slurm\w*): .*"
+)
+_BLANK = " \t\r" + CUT
+
+
+@dataclass
+class Repairs:
+    """What came of the odd lines, which are numbered from 0.
+
+    Attributes:
+        records: Each record that was put together, by its first line.
+        replaced: The lines that looked whole but are part of one of those records.
+        rejects: The reason for each line that is part of no record.
+        joined: Lines taken as more of a neighbour's free text, which nothing can confirm.
+    """
+
+    records: dict[int, Aligned] = field(default_factory=dict)
+    replaced: set[int] = field(default_factory=set)
+    rejects: dict[int, str] = field(default_factory=dict)
+    joined: list[int] = field(default_factory=list)
+
+
+class Repairer:
+    """Repairs the odd lines of one section, whose delimiters have been replaced by `CUT`."""
+
+    def __init__(self, layout: Layout, line_at: Callable[[int], str], line_count: int) -> None:
+        self._layout, self._line_at, self._line_count = layout, line_at, line_count
+        self._width = len(layout.names)
+        self._odd: set[int] = set()
+        self._done = Repairs()
+        # The first line of the record that each repaired line belongs to.
+        self._starts: dict[int, int] = {}
+
+    def repair(self, odd: Iterable[int]) -> Repairs:
+        """Returns what the lines with these numbers amount to."""
+        self._odd = set(odd)
+        for number in sorted(self._odd):
+            if number in self._starts or not (text := self._line_at(number)).strip(_BLANK):
+                continue
+            if self._take_from(number) or self._is_chatter(text):
+                continue
+            if not (self._join_above(number, text) or self._join_below(number, text)):
+                self._reject(number, text)
+        return self._done
+
+    def _take_from(self, first: int, shortest: int = 1) -> bool:
+        """Joins lines from `first` on until they make a record, but never takes a good one."""
+        text, tries = self._line_at(first), 0
+        for last in range(first, min(first + _MOST_LINES, self._line_count)):
+            line = self._line_at(last)
+            if last > first:
+                if self._is_record(last, line):
+                    return False
+                text += "\n" + line
+            if last - first + 1 >= shortest and CUT in line and text.count(CUT) >= self._width - 1:
+                if record := align(text.split(CUT), self._layout):
+                    self._keep(first, last, record)
+                    return True
+                if (tries := tries + 1) == _MOST_TRIES:
+                    return False
+            if last == first and not self._can_break(text):
+                return False
+        return False
+
+    def _can_break(self, text: str) -> bool:
+        """Returns whether a line can be the start of a record that free text continues."""
+        parts = text.split(CUT)
+        for part, shape, pattern in zip(
+            parts, self._layout.shapes, self._layout.patterns, strict=False
+        ):
+            if shape.can_hold(self._layout.delimiter):
+                return len(parts) > 1
+            if not pattern.fullmatch(part):
+                return False
+        return False
+
+    def _is_record(self, number: int, text: str) -> bool:
+        if number not in self._odd:
+            return True
+        return text.count(CUT) >= self._width and bool(align(text.split(CUT), self._layout))
+
+    def _is_chatter(self, text: str) -> bool:
+        return len(text) < 2_000 and bool(CHATTER.fullmatch(text.replace(CUT, "|")))
+
+    def _join_above(self, number: int, text: str) -> bool:
+        above = number - 1
+        while above >= 0 and number - above < _MOST_LINES and not self._line_at(above).strip():
+            above -= 1
+        if above < 0 or (above in self._odd and above not in self._starts):
+            return False
+        first = self._starts.get(above, above)
+        record = self._done.records.get(first) or self._aligned(first)
+        if record is None:
+            # It had the right number of delimiters by chance, and is the start of this line's.
+            return self._take_from(first, shortest=2)
+        if self._layout.shapes[-1].holds is not None or not self._is_loose_text(text):
+            return False
+        job_id, last_cell = record.cells[self._layout.id_index] or "", record.cells[-1]
+        if not last_cell or job_id.endswith((".batch", ".extern")) or number - first > _MOST_LINES:
+            return False
+        more = "\n" * (number - above) + text.replace(CUT, self._layout.delimiter)
+        self._keep(
+            first, number, Aligned([*record.cells[:-1], last_cell + more], record.is_ambiguous)
+        )
+        self._done.joined.append(number)
+        return True
+
+    def _join_below(self, number: int, text: str) -> bool:
+        if self._layout.shapes[0].holds is not None:
+            return False
+        for below in range(number + 1, min(number + _MOST_TRIES, self._line_count)):
+            if not self._is_loose_text(self._line_at(below - 1)):
+                break
+            if (record := self._aligned(below)) and record.cells[0] is not None:
+                cells = [text.replace(CUT, self._layout.delimiter) + "\n" + record.cells[0]]
+                self._keep(number, below, Aligned([*cells, *record.cells[1:]], record.is_ambiguous))
+                self._done.joined.append(number)
+                return True
+            text += "\n" + self._line_at(below)
+        return False
+
+    def _is_loose_text(self, text: str) -> bool:
+        """Returns whether a line looks more like free text than like a damaged record."""
+        parts, index = text.split(CUT), self._layout.id_index
+        if len(parts) > index and self._layout.patterns[index].fullmatch(parts[index]):
+            return False
+        is_script = self._layout.names[-1] == "SubmitLine"
+        return len(parts) < self._width if is_script else len(parts) <= max(1, self._width // 2)
+
+    def _aligned(self, number: int) -> Aligned | None:
+        return align(self._line_at(number).split(CUT), self._layout)
+
+    def _keep(self, first: int, last: int, record: Aligned) -> None:
+        self._done.records[first] = record
+        for number in range(first, last + 1):
+            self._starts[number] = first
+            if number not in self._odd:
+                self._done.replaced.add(number)
+
+    def _reject(self, number: int, text: str) -> None:
+        if text.startswith("#") or not text.strip(_BLANK + "-=+"):
+            return
+        parts = text.split(CUT)
+        if len(parts) == self._width:
+            reason = f"{parts[self._layout.id_index][:60]!r} is not a job id"
+        else:
+            fields = "1 field" if len(parts) == 1 else f"{len(parts)} fields"
+            reason = f"it has {fields} where {self._width} are expected"
+        self._done.rejects[number] = reason
