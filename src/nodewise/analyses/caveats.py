@@ -3,14 +3,23 @@
 from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
-from nodewise.domain.units import money
+from nodewise.domain.units import count, money
 
 
-def price_notes(scope: Scope) -> list[str]:
-    """Returns a note that labels the assumed prices, if any is in use. Show it with all money."""
+def price_notes(scope: Scope, *, cores: bool = True, nodes: bool = False) -> list[str]:
+    """Returns a note that labels the assumed prices, if any is in use. Show it with all money.
+
+    Args:
+        scope: The selection that was priced.
+        cores: Whether any of the money is for core-hours.
+        nodes: Whether the selected nodes were priced as well as the jobs.
+    """
     prices = scope.settings.prices
+    priced = f"SELECT gpu_key, gpus, cpus FROM {scope.jobs} j"
+    if nodes:
+        priced += f" UNION ALL SELECT gpu_model, gpus, cpus FROM {scope.nodes} n"
     held = scope.engine.rows(f"""
-        SELECT DISTINCT gpu_key, coalesce(gpus > 0, FALSE) AS on_gpus FROM {scope.jobs} j
+        SELECT DISTINCT gpu_key, coalesce(gpus > 0, FALSE) AS on_gpus FROM ({priced}) j
         WHERE gpus > 0 OR cpus > 0""")
     models = [
         model
@@ -21,11 +30,21 @@ def price_notes(scope: Scope) -> list[str]:
     assumed = []
     if any(prices.stated_for(model) is None for model in models):
         assumed.append(f"{money(prices.for_gpu(None), prices.currency)} a GPU-hour")
-    if prices.core_hour is None and not all(row["on_gpus"] for row in held):
+    if cores and prices.core_hour is None and not all(row["on_gpus"] for row in held):
         assumed.append(f"{money(prices.for_core(), prices.currency)} a core-hour without GPUs")
     if not assumed:
         return []
     return [f"Costs assume {' and '.join(assumed)}; set your own [prices] in nodewise.toml."]
+
+
+def assumed_gpus_notes(jobs: int) -> list[str]:
+    """Returns a note for the jobs whose GPU count a source had to assume, if there are any."""
+    if not jobs:
+        return []
+    return [
+        f"The GPU count of {count(jobs, 'job')} is assumed, as the source does not state what "
+        "was allocated."
+    ]
 
 
 def no_jobs(scope: Scope, title: str) -> Result:

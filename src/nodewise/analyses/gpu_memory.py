@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -22,6 +23,43 @@ _PART_COLUMNS = pa.schema(
         ("is_slice", pa.bool_()),
     ]
 )
+
+
+@dataclass(frozen=True)
+class OwnedGpu:
+    """A size of GPU that a cluster has. Without an inventory, a job's model shows it."""
+
+    cluster: str
+    gpu_model: str
+    gpu_gib: float
+    in_inventory: bool
+
+
+def owned_gpus(scope: Scope) -> list[OwnedGpu]:
+    """Returns the kinds of GPU in the selected clusters, smallest first.
+
+    A model that only jobs name counts at the smallest size that it is sold in.
+    """
+    listed = scope.engine.rows(f"""
+        SELECT DISTINCT cluster, coalesce(gpu_model, 'GPU') AS gpu_model, gpu_gib
+        FROM {sized_nodes(scope)} n WHERE gpu_gib IS NOT NULL""")
+    owned = {OwnedGpu(**row, in_inventory=True) for row in listed}
+    sized = {(gpu.cluster, identify(gpu.gpu_model).name) for gpu in owned}
+    named = scope.engine.rows(f"""
+        SELECT cluster, coalesce(gpus_by_model, gpu_model) AS gpu_key FROM jobs
+        WHERE {scope.in_cluster} AND cluster NOT IN (
+            SELECT cluster FROM {sized_nodes(scope)} n WHERE gpu_gib IS NOT NULL)
+        UNION SELECT cluster, gpu_model FROM nodes WHERE {scope.in_cluster}""")
+    for row in named:
+        for spelling in scope.gpu_keys.get(row["gpu_key"], ()):
+            model = identify(spelling)
+            if (
+                model.sizes_gib
+                and model.fraction == 1
+                and (row["cluster"], model.name) not in sized
+            ):
+                owned.add(OwnedGpu(row["cluster"], spelling, float(model.sizes_gib[0]), False))
+    return sorted(owned, key=lambda gpu: (gpu.gpu_gib, gpu.gpu_model, gpu.cluster))
 
 
 def constraint_gib(expression: str) -> float | None:

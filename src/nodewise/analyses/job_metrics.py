@@ -6,6 +6,7 @@ from nodewise.analyses.gpu_memory import (
     partition_sizes,
     sized_nodes,
 )
+from nodewise.analyses.whole_nodes import node_price
 from nodewise.domain.gpus import GIB
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import literal, lookup
@@ -39,7 +40,8 @@ _NODE_LIST = "coalesce(array_to_string(nodes, ','), '')"
 def with_metrics(scope: Scope, jobs: str | None = None) -> str:
     """Returns a relation of jobs with the columns in `METRICS` added, each null if unknown.
 
-    It also has `node_gpus`, `node_cpus` and `node_mem_bytes`: the totals of the job's nodes.
+    It also has the totals of the job's nodes, `node_gpus`, `node_cpus` and `node_mem_bytes`, and
+    `node_gpu_price`, the mean price of an hour on one of their GPUs.
     Efficiencies describe the whole attempt, while hours and scores follow the relation's `hours`.
 
     Args:
@@ -53,8 +55,9 @@ def with_metrics(scope: Scope, jobs: str | None = None) -> str:
         f"WHEN {fits.format(size)} THEN {size}" for size in ("low_gib", "next_gib", "third_gib")
     )
     joined = f"""
-        SELECT j.*, node_gpus, node_cpus, node_mem_bytes, low_gib, next_gib, third_gib, high_gib,
-            constraint_gib, coalesce({stated}, inventory_partition_gib) AS partition_gib,
+        SELECT j.*, node_gpus, node_cpus, node_mem_bytes, node_gpu_price,
+            low_gib, next_gib, third_gib, high_gib, constraint_gib,
+            coalesce({stated}, inventory_partition_gib) AS partition_gib,
             CASE WHEN gpus > 0 THEN nullif(gpu_mem_total_bytes, 0) / {GIB} END AS telemetry_gib,
             CASE WHEN gpus > 0 OR gpus IS NULL THEN gpu_mem_peak_bytes / {GIB} END AS used_vram_gib,
             CASE WHEN gpu_key IS NULL THEN {stated} END AS unnamed_gib
@@ -82,10 +85,7 @@ def with_metrics(scope: Scope, jobs: str | None = None) -> str:
             mem_peak_bytes / nullif(mem_bytes, 0) AS ram_efficiency,
             cpu_used_s / nullif(cpus * elapsed_s, 0) AS cpu_efficiency,
             elapsed_s / nullif(time_limit_s, 0) AS time_efficiency,
-            CASE WHEN coalesce(ram_hoarding, core_hoarding) IS NOT NULL THEN hours * node_gpus
-                * greatest(0, least(1 - gpus / nullif(node_gpus, 0),
-                                    greatest(ram_hoarding, core_hoarding)))
-                END AS stranded_gpu_hours
+            {stranded("greatest(ram_hoarding, core_hoarding)")} AS stranded_gpu_hours
         FROM ({sized}) j"""
     return f"""(
         SELECT *, {_score("allocated")}, {_score("requested")},
@@ -108,6 +108,12 @@ def band(efficiency: str) -> str:
         for name, end in BANDS.items()
     )
     return f"CASE WHEN {efficiency} = 0 THEN {literal(UNUSED_BAND)} {limits} END"
+
+
+def stranded(hoarding: str) -> str:
+    """Returns SQL for the GPU-hours that go with the RAM or cores that a job holds in excess."""
+    return f"""CASE WHEN {hoarding} <= 0 THEN 0 * hours WHEN {hoarding} > 0
+        THEN hours * greatest(0, least(node_gpus - gpus, node_gpus * {hoarding})) END"""
 
 
 def _score(basis: str) -> str:
@@ -136,6 +142,7 @@ def _placements(scope: Scope, jobs: str) -> str:
     each_model = f"""
         SELECT {keys}, part, low_gib, high_gib,
             {", ".join(f"{whole.format(name, 'sum')} AS node_{name}" for name in totals)},
+            sum(n.gpus * {node_price(scope)}) / nullif(sum(n.gpus), 0) AS node_gpu_price,
             coalesce(
                 avg(CASE WHEN NOT is_slice AND (model_name = part_name
                     OR (model_name IS NULL AND part = 1 AND part_name IS NOT NULL))
@@ -152,6 +159,7 @@ def _placements(scope: Scope, jobs: str) -> str:
     lowest = f"CASE WHEN count({low}) = count(*) THEN sum({low}) END"
     return f"""(
         SELECT {keys}, {", ".join(f"max(node_{name}) AS node_{name}" for name in totals)},
+            max(node_gpu_price) AS node_gpu_price,
             {lowest} AS low_gib, {lowest} + coalesce(min(nullif({doubt}, 0)), 0) AS next_gib,
             {lowest} + max({doubt}) AS third_gib, {lowest} + sum({doubt}) AS high_gib
         FROM ({each_model}) m GROUP BY {keys})"""

@@ -33,12 +33,18 @@ CPU_USE = f"CASE WHEN {_CPU_RATIO} > 1 THEN 1 ELSE {_CPU_RATIO} END"
 GPUS = Resource("gpu_hours", "GPU-hours", "gpu_util", "coalesce(gpu_util, gpu_util_peak)")
 CORES = Resource("core_hours", "core-hours", CPU_USE, CPU_USE)
 
+# Joules over the whole attempt become kWh in its selected hours. Slurm reports 0 without a meter.
+_SELECTED_KWH = "hours / nullif(elapsed_s, 0) / 1000"
+_ENERGY = f"coalesce(nullif(energy_j, 0), nullif(gpu_energy_j, 0)) * {_SELECTED_KWH}"
+
 
 def with_ledger(scope: Scope, jobs: str) -> str:
     """Returns the relation `jobs` with each job's hours and cost divided by use and by line.
 
     The new columns are `USE_gpu_hours`, `USE_core_hours` and `USE_cost` for each of `USES` and
-    `LINES`; `gpu_cost` and `core_cost`; and `wasted_gpu_cost` and `wasted_core_cost`.
+    `LINES`; `gpu_cost` and `core_cost`; `wasted_gpu_cost` and `wasted_core_cost`; `energy_kwh`,
+    `gpu_energy_kwh` and `LINE_energy_kwh`; and the hours that energy was measured for,
+    `metered_gpu_hours` and `metered_core_hours`.
     """
     low = literal(scope.settings.waste.low_use_share)
     gpu, core = _shares(GPUS, low), _shares(CORES, low)
@@ -51,8 +57,18 @@ def with_ledger(scope: Scope, jobs: str) -> str:
             f"cost * CASE WHEN gpus > 0 THEN {gpu[part]} ELSE {core[part]} END AS {part}_cost",
         )
     ]
+    columns += [
+        f"{_ENERGY} * CASE WHEN gpus > 0 THEN {gpu[line]} ELSE {core[line]} END "
+        f"AS {line}_energy_kwh"
+        for line in LINES
+    ]
+    columns += [
+        f"CASE WHEN {_ENERGY} IS NOT NULL THEN {hours} END AS metered_{hours}"
+        for hours in (GPUS.hours, CORES.hours)
+    ]
     return f"""(
         SELECT *, {", ".join(columns)},
+            {_ENERGY} AS energy_kwh, nullif(gpu_energy_j, 0) * {_SELECTED_KWH} AS gpu_energy_kwh,
             CASE WHEN gpus > 0 THEN cost WHEN gpus = 0 THEN 0 END AS gpu_cost,
             CASE WHEN gpus > 0 THEN 0 ELSE cost END AS core_cost,
             CASE WHEN gpus > 0 THEN cost * {gpu["wasted"]} WHEN gpus = 0 THEN 0 END

@@ -13,14 +13,61 @@ if TYPE_CHECKING:
 
 @click.command()
 @by_option
+@click.option("--gpu-price", type=float, metavar="PRICE", help="Price every GPU-hour at this.")
 @shows_result()
-def waste(workspace: "Workspace", selection: "Selection", by: str | None) -> "Result":
+def waste(
+    workspace: "Workspace", selection: "Selection", by: str | None, gpu_price: float | None
+) -> "Result":
     """Hours by outcome and use, and what the wasted ones cost.
 
     \b
     nodewise waste --since 2025-03 --until 2025-04 --by account
+    nodewise waste --table underused_nodes --gpu-price 1.80
     """
-    return workspace.waste(selection, by=by)
+    return workspace.waste(selection, by=by, gpu_price=gpu_price)
 
 
-COMMANDS: list[click.Command] = [waste]
+@click.command()
+@by_option
+@shows_result()
+def vram(workspace: "Workspace", selection: "Selection", by: str | None) -> "Result":
+    """GPU memory requested, allocated and used.
+
+    \b
+    nodewise vram --since 30d --by account
+    nodewise vram --user alice
+    nodewise vram --table no_vram_jobs
+    """
+    return workspace.vram(selection, by=by)
+
+
+@click.command()
+@by_option
+@shows_result()
+def hoarding(workspace: "Workspace", selection: "Selection", by: str | None) -> "Result":
+    """Who strands GPUs by holding a node's RAM or cores.
+
+    \b
+    nodewise hoarding --since 30d
+    nodewise hoarding --table jobs
+    """
+    return workspace.hoarding(selection, by=by)
+
+
+@click.command()
+@by_option
+@click.option("--rule", metavar="NAME", help="List the users who break this rule.")
+@shows_result()
+def efficiency(
+    workspace: "Workspace", selection: "Selection", by: str | None, rule: str | None
+) -> "Result":
+    """Use of GPUs, cores, RAM and time limits, and who breaks the rules.
+
+    \b
+    nodewise efficiency --since 7d
+    nodewise efficiency --since 7d --rule gpu_zero_use
+    """
+    return workspace.efficiency(selection, by=by, rule=rule)
+
+
+COMMANDS: list[click.Command] = [waste, vram, hoarding, efficiency]

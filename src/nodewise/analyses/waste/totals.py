@@ -1,19 +1,19 @@
-"""Where did the hours go, and what did the wasted ones cost?"""
+"""The ledger's totals, its cells and one breakdown: all that an overview needs."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.caveats import assumed_gpus_notes, no_jobs, price_notes
+from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
 from nodewise.analyses.ledger import CORES, GPUS, LINES, USES, Resource, with_ledger
 from nodewise.domain.chart import Chart
-from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
-from nodewise.domain.selection import BREAKDOWNS
 from nodewise.domain.states import OUTCOMES
 from nodewise.domain.units import count, money, number, percent
 
 TITLE = "Where the hours went"
-_AMOUNTS = [
+AMOUNTS = [
     *(
         f"{part}{measure}"
         for measure in ("gpu_hours", "core_hours", "cost")
@@ -23,30 +23,42 @@ _AMOUNTS = [
     "core_cost",
     "wasted_gpu_cost",
     "wasted_core_cost",
+    "energy_kwh",
+    "gpu_energy_kwh",
+    *(f"{line}_energy_kwh" for line in LINES),
 ]
-_SUMS = ", ".join(["count(*) AS jobs", *(f"sum({name}) AS {name}" for name in _AMOUNTS)])
+_SUPPLIES = {
+    GPUS: "Mean GPU use comes from Prometheus or from Jobstats summaries in AdminComment.",
+    CORES: "CPU use comes from sacct's column TotalCPU.",
+}
+_METERED = ("metered_gpu_hours", "metered_core_hours")
+SUMS = ", ".join(["count(*) AS jobs", *(f"sum({name}) AS {name}" for name in AMOUNTS)])
 
 
-def waste(scope: Scope, by: str | None = None) -> Result:
-    """Returns the ledger, with a breakdown by user or by `by`."""
-    if by is not None:
-        require_choice("breakdown", by, BREAKDOWNS)
-    cells = scope.engine.rows(
-        f"SELECT outcome, {_SUMS} FROM {with_ledger(scope, scope.jobs)} j GROUP BY outcome"
-    )
+def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = False) -> Result:
+    """Returns the ledger, with a breakdown by user or by `by`.
+
+    Set `prices_nodes` if the answer will also price capacity, whose assumed prices need a label.
+    """
+    grouping = checked_breakdown(by)
+    cells = scope.engine.rows(f"""
+        SELECT outcome, {SUMS}, {", ".join(f"sum({name}) AS {name}" for name in _METERED)}
+        FROM {with_ledger(scope, scope.jobs)} j GROUP BY outcome""")
     if not cells:
         return no_jobs(scope, TITLE)
     cells.sort(key=lambda row: OUTCOMES.index(row["outcome"]))
     figures = _figures(cells)
     lead = leading_resource(figures)
-    hours, group = lead.hours, GROUP_COLUMNS[by or "user"]
+    hours, group = lead.hours, GROUP_COLUMNS[grouping]
+    metered = [{name: row.pop(name) for name in _METERED}[f"metered_{hours}"] for row in cells]
+    figures["energy_coverage"] = ratio(sum(filter(None, metered)), figures[hours])
     for row in cells:
-        row["hours_share"] = _ratio(row[hours], figures[hours])
+        row["hours_share"] = ratio(row[hours], figures[hours])
     shown = ("jobs", hours, "hours_share", *(f"{use}_{hours}" for use in USES), "cost")
     ledger = Table.of(f"{lead.noun} by outcome and use", cells, shown=("outcome", *shown))
     breakdown = Table(
-        f"Waste by {(by or 'user').replace('gpu-', 'GPU ')}",
-        scope.engine.table(_breakdown(scope, by or "user")),
+        f"Waste by {group_noun(grouping)}",
+        scope.engine.table(_breakdown(scope, grouping)),
         shown=(group, "jobs", hours, f"wasted_{hours}", "wasted_cost", "share_of_waste"),
     )
     tables = {"breakdown": breakdown, "ledger": ledger}
@@ -58,16 +70,17 @@ def waste(scope: Scope, by: str | None = None) -> Result:
         charts=[
             Chart(ledger.title, "bar", "ledger", hours, "outcome",
                   series=tuple(f"{use}_{hours}" for use in USES)),
-            Chart(breakdown.title, "bar", "breakdown", "wasted_cost", group, limit=15),
+            Chart(breakdown.title, "bar", "breakdown", "wasted_cost", group,
+                  limit=None if by == "month" else 15),
         ],
-        notes=[*_coverage_notes(scope, figures, lead), *price_notes(scope)],
+        notes=[*_coverage_notes(scope, figures, lead), *price_notes(scope, nodes=prices_nodes)],
         headline=[*(f"{line}_{hours}" for line in LINES), *(f"{line}_cost" for line in LINES)],
         labels={"hours_share": "Share", **{f"{use}_{hours}": use.capitalize() for use in USES}},
         units={"share_of_waste": "percent"},
     )  # fmt: skip
 
 
-def leading_resource(figures: dict[str, Any]) -> Resource:
+def leading_resource(figures: Mapping[str, Any]) -> Resource:
     """Returns the resource that costs more, with which an answer leads."""
     costs = {GPUS: figures["gpu_cost"] or 0, CORES: figures["core_cost"] or 0}
     if costs[GPUS] == costs[CORES]:
@@ -77,7 +90,7 @@ def leading_resource(figures: dict[str, Any]) -> Resource:
 
 def _figures(cells: list[Row]) -> dict[str, Any]:
     figures: dict[str, Any] = {}
-    for name in ("jobs", *_AMOUNTS):
+    for name in ("jobs", *AMOUNTS):
         known = [row[name] for row in cells if row[name] is not None]
         figures[name] = sum(known) if known else None
     by_outcome = {row["outcome"]: row for row in cells}
@@ -85,16 +98,16 @@ def _figures(cells: list[Row]) -> dict[str, Any]:
         for outcome in OUTCOMES:
             absent = None if figures[hours] is None else 0.0
             figures[f"{outcome}_{hours}"] = by_outcome.get(outcome, {}).get(hours, absent)
-    figures["wasted_cost_share"] = _ratio(figures["wasted_cost"], figures["cost"])
+    figures["wasted_cost_share"] = ratio(figures["wasted_cost"], figures["cost"])
     return figures
 
 
 def _breakdown(scope: Scope, by: str) -> str:
     order = "grp" if by == "month" else "wasted_cost DESC NULLS LAST, cost DESC NULLS LAST, grp"
     return f"""
-        SELECT grp AS {GROUP_COLUMNS[by]}, jobs, {", ".join(_AMOUNTS)},
+        SELECT grp AS {GROUP_COLUMNS[by]}, jobs, {", ".join(AMOUNTS)},
             wasted_cost / nullif(sum(wasted_cost) OVER (), 0) AS share_of_waste
-        FROM (SELECT grp, {_SUMS} FROM {with_ledger(scope, scope.slices(by))} j GROUP BY grp) g
+        FROM (SELECT grp, {SUMS} FROM {with_ledger(scope, scope.slices(by))} j GROUP BY grp) g
         ORDER BY {order} NULLS LAST"""
 
 
@@ -108,7 +121,7 @@ def _summary(figures: dict[str, Any], lead: Resource, currency: str) -> list[str
     own_cost = figures["wasted_gpu_cost" if lead is GPUS else "wasted_core_cost"] or 0
     sentences = [
         f"{count(figures['jobs'], 'job')} held {number(hours)} {lead.noun}. Wasted: "
-        f"{number(wasted)} ({percent(_ratio(wasted, hours) or 0)}), "
+        f"{number(wasted)} ({percent(ratio(wasted, hours) or 0)}), "
         f"costing {money(own_cost, currency)}."
     ]
     if (rest := (figures["wasted_cost"] or 0) - own_cost) >= 0.005:
@@ -122,10 +135,10 @@ def _summary(figures: dict[str, Any], lead: Resource, currency: str) -> list[str
 
 def _coverage_notes(scope: Scope, figures: dict[str, Any], lead: Resource) -> list[str]:
     notes = []
-    if unmeasured := _ratio(figures[f"unmeasured_{lead.hours}"], figures[lead.hours]):
+    if unmeasured := ratio(figures[f"unmeasured_{lead.hours}"], figures[lead.hours]):
         notes.append(
             f"Use is unmeasured for {percent(unmeasured)} of the {lead.noun}. Those count as "
-            "wasted only where the job failed, so the true waste may be higher."
+            f"wasted only where the job failed, so the true waste may be higher. {_SUPPLIES[lead]}"
         )
     gaps = scope.engine.row(f"""
         SELECT count_if(cost IS NULL AND (hours IS NULL OR hours > 0)) AS uncounted,
@@ -136,13 +149,4 @@ def _coverage_notes(scope: Scope, figures: dict[str, Any], lead: Resource) -> li
             f"The run time or allocation of {count(gaps['uncounted'], 'job')} is unknown, "
             "so their hours are not counted."
         )
-    if gaps["assumed"]:
-        notes.append(
-            f"The GPU count of {count(gaps['assumed'], 'job')} is assumed, "
-            "as the source does not state what was allocated."
-        )
-    return notes
-
-
-def _ratio(part: float | None, whole: float | None) -> float | None:
-    return part / whole if part is not None and whole else None
+    return notes + assumed_gpus_notes(gaps["assumed"])

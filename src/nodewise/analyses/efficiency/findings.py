@@ -1,0 +1,144 @@
+"""Checks the rules, and names the users who break each and their jobs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from nodewise.analyses.efficiency.rule import Check, Rule, rated_jobs
+from nodewise.analyses.efficiency.rules import RULES
+from nodewise.analyses.rankings import RankedJobs, is_exempt, weighted_mean
+from nodewise.domain.errors import require_choice
+from nodewise.domain.result import Row
+from nodewise.domain.scope import Scope
+from nodewise.domain.settings.efficiency import Rule as RuleSettings
+from nodewise.domain.sql import literal
+
+JOBS_PER_OFFENDER = 10
+
+
+@dataclass(frozen=True)
+class Offender:
+    """A user who reached a rule's threshold on one cluster.
+
+    Attributes:
+        cluster: The cluster.
+        user_name: The user; None if the source names none.
+        jobs: How many of their jobs break the rule.
+        hours: What those add up to, in the unit that the rule `counts`.
+        efficiency: The mean efficiency of those jobs, in the resource that the rule is about.
+        cost: What those jobs cost in all, used or not.
+        worst_jobs: The ones with the most hours, worst first: `job_id`, `submitted_at`, `account`,
+            `partition_name`, `gpus`, `cpus`, `node_count`, `elapsed_s`, `counted_hours` and
+            `efficiency`.
+    """
+
+    cluster: str
+    user_name: str | None
+    jobs: int
+    hours: float
+    efficiency: float | None
+    cost: float | None
+    worst_jobs: list[Row]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What one rule found.
+
+    Attributes:
+        rule: The rule.
+        jobs: How many selected jobs it is about.
+        checked_jobs: How many of those have the data that it needs.
+        offenders: The users who reached its threshold, most hours first.
+    """
+
+    rule: Rule
+    jobs: int
+    checked_jobs: int
+    offenders: list[Offender]
+
+
+def check_rules(
+    scope: Scope, keys: Iterable[str] | None = None, ranked: RankedJobs | None = None
+) -> list[Findings]:
+    """Returns the findings of rules over the selection. Thresholds apply to its whole window.
+
+    Args:
+        scope: The selection.
+        keys: The rules to check; by default, those that the settings leave enabled.
+        ranked: `rated_jobs(scope)`, if the caller already has it.
+
+    Raises:
+        ArgumentError: A key names no rule.
+    """
+    if keys is None:
+        keys = [key for key in RULES if _settings(scope, key).enabled]
+    rules = [RULES[require_choice("rule", key, RULES)] for key in keys]
+    jobs = (ranked or rated_jobs(scope)).relation
+    return [_findings(scope, rule, jobs) for rule in rules]
+
+
+def _settings(scope: Scope, key: str) -> RuleSettings:
+    settings: RuleSettings = getattr(scope.settings.efficiency, key)
+    return settings
+
+
+def _findings(scope: Scope, rule: Rule, jobs: str) -> Findings:
+    check, limits = rule.check(scope), _settings(scope, rule.key)
+    tested = f"""(
+        SELECT *, {check.breaks} AS breaks, {check.hours} AS counted_hours,
+            {check.use} AS efficiency, {check.weight} AS weight
+        FROM {jobs} j WHERE {check.among} AND NOT {is_exempt(limits)})"""
+    users = scope.engine.rows(f"""
+        SELECT cluster, user_name, count(*) AS among, count(breaks) AS checked,
+            count_if(breaks) AS jobs, sum(CASE WHEN breaks THEN counted_hours END) AS hours,
+            sum(CASE WHEN breaks THEN cost END) AS cost,
+            {weighted_mean("CASE WHEN breaks THEN efficiency END", "weight")} AS efficiency,
+            {weighted_mean("efficiency", "weight")} AS overall
+        FROM {tested} j GROUP BY cluster, user_name
+        ORDER BY hours DESC NULLS LAST, cluster, user_name""")
+    listed = [user for user in users if _reaches(user, check, limits)]
+    worst = _worst_jobs(scope, tested, listed)
+    fields = ("cluster", "user_name", "jobs", "hours", "efficiency", "cost")
+    return Findings(
+        rule,
+        jobs=sum(user["among"] for user in users),
+        checked_jobs=sum(user["checked"] for user in users),
+        offenders=[
+            Offender(**{name: user[name] for name in fields}, worst_jobs=worst[place])
+            for place, user in enumerate(listed)
+        ],
+    )
+
+
+def _reaches(user: Row, check: Check, limits: RuleSettings) -> bool:
+    if user["hours"] is None or round(user["hours"], 9) < limits.min_hours:
+        return False
+    return check.mean_below is None or bool(user["overall"] < check.mean_below)
+
+
+def _worst_jobs(scope: Scope, tested: str, users: list[Row]) -> list[list[Row]]:
+    worst: list[list[dict[str, Any]]] = [[] for _ in users]
+    if not users:
+        return worst
+    offenders = pa.table(
+        {
+            "place": range(len(users)),
+            "offender_cluster": pa.array([user["cluster"] for user in users], pa.string()),
+            "offender": pa.array([user["user_name"] for user in users], pa.string()),
+        }
+    )
+    columns = """place, job_id, submitted_at, account, partition_name, gpus, cpus, node_count,
+        elapsed_s, counted_hours, efficiency"""
+    for row in scope.engine.rows(f"""
+        SELECT {columns} FROM (
+            SELECT {columns}, row_number() OVER (
+                PARTITION BY place ORDER BY counted_hours DESC, job_id, submitted_at) AS position
+            FROM {tested} j JOIN {scope.engine.provide(offenders)} o
+                ON cluster = offender_cluster AND user_name IS NOT DISTINCT FROM offender
+            WHERE breaks) j
+        WHERE position <= {literal(JOBS_PER_OFFENDER)} ORDER BY place, position"""):
+        worst[row.pop("place")].append(row)
+    return worst

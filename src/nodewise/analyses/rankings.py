@@ -1,0 +1,155 @@
+"""The jobs and users that efficiency rankings count, and how their figures are summed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from nodewise.analyses.caveats import assumed_gpus_notes
+from nodewise.analyses.job_metrics import with_metrics
+from nodewise.domain.result import Table
+from nodewise.domain.scope import GROUP_COLUMNS, Scope
+from nodewise.domain.settings.efficiency import Exemptions
+from nodewise.domain.sql import is_in, literal
+from nodewise.domain.units import count, number
+
+MOST_JOBS_LISTED = 1000
+JOB_COLUMNS = ("job_id", "user_name", "account", "partition_name", "cluster", "submitted_at")
+_SPLITS_JOBS = ("node", "gpu-model", "month")
+
+
+class RankedJobs:
+    """The selected jobs that are long enough and not exempt, with their metrics.
+
+    Attributes:
+        scope: The selection.
+        relation: Those jobs, computed once, with `JOB_COLUMNS` and the columns asked for.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        among: str,
+        columns: Sequence[str],
+        extend: Callable[[str], str] = lambda metrics: metrics,
+    ) -> None:
+        """Computes the jobs that meet the condition `among`.
+
+        Args:
+            scope: The selection.
+            among: A condition on `scope.jobs`.
+            columns: What to keep of each job; an expression needs `AS`.
+            extend: Adds columns to a relation from `with_metrics`.
+        """
+        self.scope, self._among, self._extend = scope, among, extend
+        self._columns = ", ".join([*JOB_COLUMNS, *columns])
+        self.relation = scope.engine.keep(f"SELECT {self._columns} FROM {self._of(scope.jobs)} j")
+
+    def grouped(self, by: str, sums: str) -> str:
+        """Returns a query with one row for each group: its name, and the aggregates `sums`.
+
+        Users with too few jobs are left out, unless they were asked for by name.
+        """
+        group, jobs = GROUP_COLUMNS[by], self.relation
+        if by in _SPLITS_JOBS:
+            jobs = f"(SELECT grp, {self._columns} FROM {self._of(self.scope.slices(by))} j)"
+        key = "grp" if by in _SPLITS_JOBS else group
+        least = self._least_jobs if by == "user" else 1
+        return f"""
+            SELECT {key} AS {group}, {sums} FROM {jobs} j GROUP BY {key}
+            HAVING count(*) >= {least}"""
+
+    def listed(
+        self, title: str, columns: Sequence[str], where: str, order: str, shown: tuple[str, ...]
+    ) -> Table:
+        """Returns the first jobs in an order, as a table that a summary leaves out."""
+        chosen = f"FROM {self.relation} j WHERE {where}"
+        data = self.scope.engine.table(f"""
+            SELECT {", ".join([*JOB_COLUMNS, *columns])} {chosen}
+            ORDER BY {order}, cluster, job_id, submitted_at LIMIT {MOST_JOBS_LISTED}""")
+        table = Table(title, data, ("job_id", "user_name", *shown), detail=True)
+        if len(table) < MOST_JOBS_LISTED:
+            return table
+        return replace(
+            table,
+            title=f"{title}: the first {MOST_JOBS_LISTED:,}",
+            total_rows=self.scope.engine.value(f"SELECT count(*) {chosen}"),
+        )
+
+    def notes(self, by: str) -> list[str]:
+        """Returns what was left out, and which setting says so."""
+        engine, limits = self.scope.engine, self.scope.settings.efficiency
+        left = engine.row(f"""
+            SELECT count_if({is_exempt(limits)}) AS exempt,
+                count_if(NOT {is_exempt(limits)} AND NOT {self._long_enough}) AS short,
+                count_if({self._counted} AND array_contains(assumed, 'gpus') AND gpus > 0)
+                    AS assumed
+            FROM {self.scope.jobs} j WHERE ({self._among}) AND hours > 0""")
+        few = by == "user" and engine.value(f"""
+            SELECT count(*) FROM (SELECT user_name FROM {self.relation} j GROUP BY user_name
+                                  HAVING count(*) < {self._least_jobs}) u""")
+        skipped = [
+            f"{count(amount, noun)} {why}"
+            for amount, noun, why in (
+                (left["short"], "job", f"under {number(limits.min_minutes)} minutes"),
+                (left["exempt"], "job", "exempted"),
+                (few, "user", f"with under {limits.min_jobs} jobs"),
+            )
+            if amount
+        ]
+        notes = [f"Rankings skip {', '.join(skipped)}; see [efficiency] in nodewise.toml."]
+        return (notes if skipped else []) + assumed_gpus_notes(left["assumed"])
+
+    @property
+    def _least_jobs(self) -> int:
+        return 1 if self.scope.selection.user else self.scope.settings.efficiency.min_jobs
+
+    @property
+    def _long_enough(self) -> str:
+        return f"elapsed_s >= {literal(self.scope.settings.efficiency.min_minutes * 60.0)}"
+
+    @property
+    def _counted(self) -> str:
+        return f"{self._long_enough} AND NOT {is_exempt(self.scope.settings.efficiency)}"
+
+    def _of(self, jobs: str) -> str:
+        chosen = f"(SELECT * FROM {jobs} j WHERE ({self._among}) AND hours > 0 AND {self._counted})"
+        return self._extend(with_metrics(self.scope, chosen))
+
+
+def is_exempt(exemptions: Exemptions) -> str:
+    """Returns a condition, never null, that a job is one of those left out."""
+    tests = (
+        is_in("user_name", exemptions.exempt_users),
+        is_in("account", exemptions.exempt_accounts),
+        is_in("partition_name", exemptions.exempt_partitions),
+        is_in("qos", exemptions.exempt_qos),
+    )
+    return f"coalesce({' OR '.join(tests)}, FALSE)"
+
+
+def weighted_mean(value: str, weight: str) -> str:
+    """Returns SQL for a weighted mean over the jobs that have the value."""
+    return (
+        f"sum(({value}) * ({weight})) "
+        f"/ nullif(sum(CASE WHEN ({value}) IS NOT NULL THEN {weight} END), 0)"
+    )
+
+
+def sum_where(condition: str, amount: str) -> str:
+    """Returns SQL for a sum that is 0 if no job meets a condition, and null if none can be told."""
+    return f"sum(CASE WHEN {condition} THEN {amount} WHEN NOT ({condition}) THEN 0 END)"
+
+
+def aggregates(sums: dict[str, str]) -> str:
+    """Returns a select list from names and their SQL."""
+    return ", ".join(f"{sql} AS {name}" for name, sql in sums.items())
+
+
+def in_order(by: str, worst_first: str) -> str:
+    """Returns the order of a breakdown: months by date, and anything else by `worst_first`."""
+    group = f"{GROUP_COLUMNS[by]} NULLS LAST"
+    return f"ORDER BY {group}" if by == "month" else f"ORDER BY {worst_first}, {group}"
+
+
+def chart_rows(by: str) -> int | None:
+    """Returns how many groups a chart of a breakdown draws."""
+    return None if by == "month" else 15

@@ -1,0 +1,62 @@
+"""Which jobs would have fitted a smaller GPU that their cluster owns."""
+
+from nodewise.analyses.gpu_memory import OwnedGpu, owned_gpus
+from nodewise.domain.gpus import identify
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import is_in, literal
+
+# Telemetry and the catalogue give one GPU sizes that differ by a few percent.
+_CLEARLY_SMALLER = 0.9
+
+
+def with_smaller_gpu(scope: Scope, metrics: str) -> str:
+    """Returns a relation from `with_metrics` with the smallest GPU that each job would fit.
+
+    The new columns are `smaller_gpu`, `smaller_gpu_gib` and `smaller_gpu_price`. They are null for
+    a job that has no smaller GPU, holds part of one, or used no VRAM, and for one that failed or
+    is running, as it may not have reached its peak.
+    """
+    owned = owned_gpus(scope)
+    margin = literal(1 + scope.settings.efficiency.vram_margin_share)
+    slices = [
+        key for key, mix in scope.gpu_keys.items() if any(identify(m).fraction < 1 for m in mix)
+    ]
+    judged = f"""used_vram_gib > 0 AND gpus >= 1 AND gpus = floor(gpus)
+        AND outcome NOT IN ('failed', 'running')
+        AND NOT coalesce({is_in("gpu_key", slices)}, FALSE)"""
+    fits = " ".join(
+        f"""WHEN cluster = {literal(gpu.cluster)}
+            AND used_vram_gib * {margin} <= gpus * {literal(gpu.gpu_gib)}
+            AND gpus * {literal(gpu.gpu_gib / _CLEARLY_SMALLER)} < allocated_vram_gib
+            AND NOT coalesce({is_in("gpu_key", _same_model(scope, gpu))}, FALSE) THEN {place}"""
+        for place, gpu in enumerate(owned)
+    )
+    prices = scope.settings.prices
+    columns = {
+        "smaller_gpu": ("VARCHAR", [literal(gpu_name(gpu)) for gpu in owned]),
+        "smaller_gpu_gib": ("DOUBLE", [literal(gpu.gpu_gib) for gpu in owned]),
+        "smaller_gpu_price": ("DOUBLE", [literal(prices.for_gpu(gpu.gpu_model)) for gpu in owned]),
+    }
+    looked_up = ", ".join(
+        f"CAST(CASE fit WHEN -1 THEN NULL "
+        f"{' '.join(f'WHEN {place} THEN {value}' for place, value in enumerate(values))} "
+        f"END AS {kind}) AS {name}"
+        for name, (kind, values) in columns.items()
+    )
+    return f"""(
+        SELECT *, {looked_up} FROM (
+            SELECT *, CASE WHEN NOT coalesce({judged}, FALSE) THEN -1 {fits} END AS fit
+            FROM {metrics} j) j)"""
+
+
+def gpu_name(gpu: OwnedGpu) -> str:
+    """Returns a model with its size, as `a100 (40 GiB)`."""
+    return f"{gpu.gpu_model} ({gpu.gpu_gib:.0f} GiB)"
+
+
+def _same_model(scope: Scope, gpu: OwnedGpu) -> list[str]:
+    """Returns the models that `gpu` cannot stand in for, as its own size is only a guess."""
+    model = identify(gpu.gpu_model)
+    if gpu.in_inventory or len(model.sizes_gib) == 1:
+        return []
+    return [key for key in scope.gpu_keys if identify(key).name == model.name]

@@ -1,0 +1,76 @@
+"""The whole answer: the ledger, energy, the trend, capacity and underused nodes."""
+
+import math
+
+from nodewise.analyses.caveats import price_notes
+from nodewise.analyses.compose import combined
+from nodewise.analyses.ledger import Resource
+from nodewise.analyses.waste.capacity import capacity
+from nodewise.analyses.waste.totals import leading_resource, waste_ledger
+from nodewise.analyses.waste.trend import change, trend
+from nodewise.analyses.waste.underused import underused_nodes
+from nodewise.analyses.whole_nodes import is_about_people
+from nodewise.domain.errors import ArgumentError
+from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import money, percent
+
+
+def waste(scope: Scope, by: str | None = None, gpu_price: float | None = None) -> Result:
+    """Returns the ledger with its trend, the capacity beside it, and the underused nodes.
+
+    Args:
+        scope: The selection.
+        by: The breakdown; by user if None.
+        gpu_price: The price of an hour on every GPU model, in place of the settings.
+    """
+    priced = Result("")
+    if gpu_price is not None:
+        scope = at_gpu_price(scope, gpu_price)
+        price = money(gpu_price, scope.settings.prices.currency)
+        priced = Result("", notes=[f"Costs assume {price} a GPU-hour on every model, as asked."])
+    ledger = waste_ledger(scope, by, prices_nodes=not is_about_people(scope))
+    if not ledger.figures["jobs"]:
+        # Nodes that no job touched are the plainest case of unused capacity.
+        unused = capacity(scope, None, by)
+        assumed = Result("", notes=price_notes(scope, nodes=True) if unused.tables else [])
+        return combined(ledger, unused, assumed, priced if unused.tables else Result(""))
+    lead = leading_resource(ledger.figures)
+    return combined(
+        ledger,
+        _energy(ledger, lead),
+        trend(scope, lead),
+        change(scope, lead),
+        capacity(scope, lead, by),
+        underused_nodes(scope) if ledger.figures["gpu_hours"] else Result(""),
+        priced,
+    )
+
+
+def at_gpu_price(scope: Scope, price: float) -> Scope:
+    """Returns the same selection with one price for an hour on every GPU model.
+
+    Raises:
+        ArgumentError: The price is not a number from 0 to a billion.
+    """
+    is_number = isinstance(price, int | float) and not isinstance(price, bool)
+    if not is_number or math.isnan(price) or not 0 <= price <= 1e9:
+        raise ArgumentError(f"{price!r} is not a price for a GPU-hour. Give a number such as 2.5.")
+    prices = scope.settings.prices.model_copy(update={"gpu_hour": float(price), "gpu_models": {}})
+    settings = scope.settings.model_copy(update={"prices": prices})
+    return Scope(scope.engine, scope.selection, settings)
+
+
+def _energy(ledger: Result, lead: Resource) -> Result:
+    if ledger.figures["energy_kwh"] is None:
+        return Result("")
+    return Result(
+        "",
+        headline=["energy_kwh", "wasted_energy_kwh"],
+        notes=[
+            f"Energy is measured for {percent(ledger.figures['energy_coverage'] or 0)} of the "
+            f"{lead.noun}, and is divided as the hours are. Slurm meters whole nodes, so it "
+            "overstates the energy of jobs that share one."
+        ],
+        labels={"energy_kwh": "Energy (kWh)", "wasted_energy_kwh": "Wasted energy (kWh)"},
+    )

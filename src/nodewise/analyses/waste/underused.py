@@ -1,0 +1,149 @@
+"""Nodes whose GPUs were allocated and hardly used, and whether each can be reclaimed."""
+
+import re
+
+from nodewise.analyses.event_kinds import is_fault
+from nodewise.analyses.ledger import GPUS, with_ledger
+from nodewise.analyses.whole_nodes import is_about_people, on_whole_nodes
+from nodewise.domain.chart import Chart
+from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import literal
+from nodewise.domain.units import count, money, percent
+
+SAFE, INVESTIGATE = "safe to reclaim", "investigate first"
+_COLUMNS = (
+    "node", "cluster", "gpu_model", "measured_jobs", "gpu_hours", "measured_gpu_hours", "gpu_util",
+    "idle_gpu_hours", "saving_cost", "verdict", "reason", "failure_rate", "fault_events",
+)  # fmt: skip
+_OUT_OF_SERVICE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|NOT_RESP|INVAL|\*")
+# A node is suspect if chance alone would give it so many failures less often than this.
+_CHANCE = 0.05
+
+
+def underused_nodes(scope: Scope) -> Result:
+    """Returns the underused nodes, ranked by the cost of their idle GPU-hours.
+
+    A node is judged on all its jobs, so a selection of users or accounts has none.
+    """
+    keys = ("judged_nodes", "underused_nodes", "reclaimable_nodes", "underused_idle_gpu_hours",
+            "underused_saving_cost")  # fmt: skip
+    limits = scope.settings.waste
+    if is_about_people(scope):
+        return Result("", figures=dict.fromkeys(keys))
+    nodes = scope.engine.rows(_per_node(scope))
+    judged = [node for node in nodes if node["measured_jobs"] >= limits.underused_min_jobs]
+    if not judged:
+        note = (
+            f"No node has {count(limits.underused_min_jobs, 'job')} with measured GPU use, so "
+            "none can be called underused."
+        )
+        return Result("", figures=dict.fromkeys(keys) | {"judged_nodes": 0}, notes=[note])
+    low = [node for node in judged if node["gpu_util"] < limits.underused_share]
+    for node in low:
+        doubts = _doubts(node)
+        node["verdict"], node["reason"] = INVESTIGATE if doubts else SAFE, "; ".join(doubts)
+    saving = sum(node["saving_cost"] for node in low)
+    safe = sum(node["verdict"] == SAFE for node in low)
+    idle = sum(node["idle_gpu_hours"] for node in low)
+    shown = ("node", "measured_jobs", "gpu_util", "idle_gpu_hours", "saving_cost", "verdict",
+             "reason")  # fmt: skip
+    table = Table.of("Underused nodes", low, _COLUMNS, shown=shown)
+    summary = (
+        f"{len(low):,} of {count(len(judged), 'measured node')} used under "
+        f"{percent(limits.underused_share)} of their allocated GPUs. Their idle hours cost "
+        f"{money(saving, scope.settings.prices.currency)}; {safe:,} can safely be reclaimed."
+    )
+    return Result(
+        "",
+        summary=[summary] if low else [],
+        figures=dict(zip(keys, (len(judged), len(low), safe, idle, saving), strict=True)),
+        tables={"underused_nodes": table},
+        charts=[
+            Chart("Saving on each underused node", "bar", "underused_nodes", "saving_cost", "node",
+                  color="verdict", limit=15)
+        ],
+        notes=_notes(scope, low),
+        labels={"saving_cost": "Saving"},
+    )  # fmt: skip
+
+
+def _per_node(scope: Scope) -> str:
+    whole = on_whole_nodes(scope)
+    measured = f"gpu_hours > 0 AND {GPUS.most_use} IS NOT NULL"
+    # Siblings share their fate, so each family counts once on a node.
+    families = f"""
+        SELECT cluster, grp AS node, min(gpu_key) AS gpu_key, sum(gpu_hours) AS gpu_hours,
+            count_if({measured}) AS measured_jobs,
+            count_if({measured} AND gpu_util IS NULL) AS peak_only_jobs,
+            sum(CASE WHEN {measured} THEN gpu_hours END) AS measured_gpu_hours,
+            sum(idle_gpu_hours) AS idle_gpu_hours,
+            sum(CASE WHEN gpus > 0 THEN idle_cost END) AS saving_cost,
+            count_if(state = 'NODE_FAIL') AS node_failures,
+            max(CASE outcome WHEN 'failed' THEN 1 WHEN 'completed' THEN 0 END) AS failed
+        FROM {with_ledger(whole, whole.slices("node"))} j WHERE grp IS NOT NULL
+        GROUP BY cluster, grp, coalesce(family_id, job_id)"""
+    sums = ("gpu_hours", "measured_jobs", "peak_only_jobs", "measured_gpu_hours", "idle_gpu_hours",
+            "saving_cost", "node_failures", "failed")  # fmt: skip
+    used = f"""
+        SELECT cluster, node, min(gpu_key) AS gpu_key, count(failed) AS ended,
+            {", ".join(f"sum({name}) AS {name}" for name in sums)}
+        FROM ({families}) f GROUP BY cluster, node"""
+    others = "(sum({0}) OVER (PARTITION BY u.cluster) - {0})"
+    chosen = "TRUE"
+    if scope.selection.node or scope.selection.partition or scope.selection.gpu_model:
+        chosen = f"""EXISTS (SELECT 1 FROM {scope.slices("node")} s
+                             WHERE s.cluster = u.cluster AND s.grp = u.node)"""
+    return f"""
+        SELECT * FROM (
+            SELECT u.*, coalesce(n.gpu_model, gpu_key) AS gpu_model, n.state, e.fault_events,
+                1 - idle_gpu_hours / nullif(measured_gpu_hours, 0) AS gpu_util,
+                failed / nullif(ended, 0) AS failure_rate,
+                {others.format("failed")} / nullif({others.format("ended")}, 0) AS usual_rate
+            FROM ({used}) u
+            LEFT JOIN nodes n ON n.cluster = u.cluster AND n.node = u.node
+            LEFT JOIN ({_faults(scope)}) e ON e.cluster = u.cluster AND e.node = u.node) u
+        WHERE {chosen} ORDER BY saving_cost DESC NULLS LAST, cluster, node"""
+
+
+def _faults(scope: Scope) -> str:
+    since, until = scope.window
+    return f"""
+        SELECT cluster, node, count(*) AS fault_events FROM node_events
+        WHERE {is_fault(scope.settings.node_risk)}
+            AND coalesce(ended_at >= {literal(since)}, TRUE)
+            AND coalesce(started_at < {literal(until)}, TRUE)
+        GROUP BY cluster, node"""
+
+
+def _doubts(node: Row) -> list[str]:
+    """Returns the reasons to think that low use is the node's fault, or is not the whole story."""
+    from scipy.special import bdtrc
+
+    doubts = []
+    if _OUT_OF_SERVICE.search((node["state"] or "").upper().replace("POWERED_DOWN", "")):
+        doubts.append(f"state {node['state']}")
+    if node["fault_events"]:
+        doubts.append(count(node["fault_events"], "unplanned event"))
+    if node["node_failures"]:
+        doubts.append(f"{count(node['node_failures'], 'job')} lost with the node")
+    failed, usual = node["failed"] or 0, node["usual_rate"]
+    if failed > 1 and (
+        node["failure_rate"] >= 0.5
+        or (usual is not None and bdtrc(failed - 1, node["ended"], usual) < _CHANCE)
+    ):
+        doubts.append(f"{percent(node['failure_rate'])} of jobs failed")
+    if node["measured_gpu_hours"] < node["gpu_hours"] / 2:
+        doubts.append("most hours unmeasured")
+    return doubts
+
+
+def _notes(scope: Scope, low: list[Row]) -> list[str]:
+    if not low:
+        return []
+    notes = ["Savings on underused nodes are another view of the same hours: do not add them."]
+    if any(node["peak_only_jobs"] for node in low):
+        notes.append("Where a job has only a peak, that stands for its use: savings may be higher.")
+    if not scope.engine.value(f"SELECT count(*) FROM node_events WHERE {scope.in_cluster}"):
+        notes.append("Without node events, whether a node is safe to reclaim rests on its jobs.")
+    return notes

@@ -1,0 +1,27 @@
+"""For questions about nodes, on which every job counts, whoever ran it."""
+
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import literal, lookup
+
+
+def is_about_people(scope: Scope) -> bool:
+    """Returns whether the selection is of users or accounts, which own no nodes."""
+    return bool(scope.selection.user or scope.selection.account)
+
+
+def on_whole_nodes(scope: Scope) -> Scope:
+    """Returns the selection's clusters and window, with all their jobs."""
+    chosen = scope.selection
+    if not (is_about_people(scope) or chosen.partition or chosen.gpu_model or chosen.node):
+        return scope
+    return scope.refine(user=None, account=None, partition=None, gpu_model=None, node=None)
+
+
+def node_price(scope: Scope) -> str:
+    """Returns SQL for the price of an hour on one GPU of the model in a `gpu_model` column."""
+    prices = scope.settings.prices
+    usual = prices.for_gpu(None)
+    unusual = {
+        model: price for model in scope.gpu_keys if (price := prices.for_gpu(model)) != usual
+    }
+    return lookup("gpu_model", unusual, literal(usual))
