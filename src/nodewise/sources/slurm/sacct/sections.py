@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nodewise.domain.errors import InputError
 from nodewise.sources.base import InputFile, Intake, ReadOptions
 from nodewise.sources.slurm.sacct.layout import Layout, Opening, header_layout
 
-MAX_LINE_BYTES = 4 * 2**20
 CHUNK_BYTES = 16 * 2**20
 _MOST_LINES_CARRIED = 2_000
+_MOST_BYTES_CARRIED = 4 * 2**20
 _TITLE = re.compile(rb"[^\n|;\t]*[A-Za-z] [^\n|;\t]*|")
 
 
@@ -24,21 +23,16 @@ class Section:
 
 
 def sections(file: InputFile, opening: Opening, intake: Intake) -> Iterator[Section]:
-    """Yields the file's records in order, and reports progress.
-
-    Raises:
-        InputError: A line is longer than `MAX_LINE_BYTES`.
-    """
+    """Yields the file's records in order, and reports progress."""
     layout, line, carried = opening.layout, opening.skipped_lines + 1, b""
     size = max(file.path.stat().st_size, 1)
     with file.path.open("rb") as stream:
         for _ in range(opening.skipped_lines):
-            stream.readline(MAX_LINE_BYTES)
+            stream.readline()
         while True:
             intake.progress(f"Reading {file.name}", stream.tell() / size)
             more = stream.read(CHUNK_BYTES)
             data = carried + more
-            _check_line_lengths(data, file, line)
             if len(more) == CHUNK_BYTES:
                 cut = _last_record_start(data, layout)
                 data, carried = data[:cut], data[cut:]
@@ -52,25 +46,12 @@ def sections(file: InputFile, opening: Opening, intake: Intake) -> Iterator[Sect
             line += data.count(b"\n")
 
 
-def _check_line_lengths(data: bytes, file: InputFile, first_line: int) -> None:
-    start = 0
-    while len(data) - start > MAX_LINE_BYTES:
-        end = data.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
-        if end < 0:
-            number = first_line + data.count(b"\n", 0, start)
-            raise InputError(
-                f"Line {number} of {file.name} is longer than the limit of "
-                f"{MAX_LINE_BYTES >> 20} MiB, which no sacct record reaches. Remove that line."
-            )
-        start = end + 1
-
-
 def _last_record_start(data: bytes, layout: Layout) -> int:
     """Returns where the last of two whole records in a row starts, so as to cut no record."""
     last = end = data.rfind(b"\n")
     later_start = None
     for _ in range(_MOST_LINES_CARRIED):
-        if end < max(0, last - MAX_LINE_BYTES):
+        if end < max(0, last - _MOST_BYTES_CARRIED):
             break
         start = data.rfind(b"\n", 0, end) + 1
         line = data[start:end]

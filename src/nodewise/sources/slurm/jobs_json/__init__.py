@@ -1,0 +1,54 @@
+"""Jobs as JSON, from `sacct --json` or slurmrestd, versions 21.08 to 25.11."""
+
+import re
+from collections.abc import Sequence
+
+from nodewise.domain.errors import InputError
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.slurm.accounting.cells import cells_of
+from nodewise.sources.slurm.accounting.records import Records
+from nodewise.sources.slurm.jobs_json.flatten import COLUMNS, flatten
+from nodewise.sources.slurm.jobs_json.stream import JOBS_LIST, entries
+
+_ROWS_AT_ONCE = 20_000
+_OPENS_JSON = re.compile(r'^[\[\s]{0,100}\{\s*"', re.MULTILINE)
+_SLURM_JOB = re.compile(r'"(?:derived_exit_code|allocation_nodes|tres_req_str|submission)"\s*:')
+_SLURM_ANSWER = re.compile(
+    r'"[Ss]lurm"\s*:|"errors"\s*:|"(?:tres|time|state)"\s*:\s*\{|"job_state"'
+)
+
+
+def _detect(file: InputFile, options: ReadOptions) -> bool:
+    head = file.head.decode(errors="replace") if file.is_text else ""
+    if not _OPENS_JSON.search(head[:4096]):
+        return False
+    return bool(_SLURM_JOB.search(head) or (JOBS_LIST.search(head) and _SLURM_ANSWER.search(head)))
+
+
+def _read(files: Sequence[InputFile], intake: Intake) -> None:
+    for file in files:
+        if not (_detect(file, intake.options) or JOBS_LIST.search(file.head.decode("latin-1"))):
+            raise InputError(
+                f"{file.name} has no list of jobs. Give the output of `sacct --json`, or "
+                "slurmrestd's answer for jobs."
+            )
+        _read_file(file, intake)
+
+
+def _read_file(file: InputFile, intake: Intake) -> None:
+    records = Records(intake, file)
+    rows: list[tuple[int, list[str | None]]] = []
+    for entry in entries(file, intake):
+        found = list(flatten(entry.value)) if isinstance(entry.value, dict) else []
+        if not found or not found[0]["JobIDRaw"]:
+            records.reject(entry.line, entry.problem or "it has no job id", "(JSON)")
+            continue
+        rows += [(entry.line, [cells.get(name) for name in COLUMNS]) for cells in found]
+        if len(rows) >= _ROWS_AT_ONCE:
+            records.add(cells_of(COLUMNS, rows))
+            rows = []
+    records.add(cells_of(COLUMNS, rows))
+    records.finish()
+
+
+SOURCE = Source("slurm-json", "jobs from sacct --json or slurmrestd", _detect, _read)
