@@ -6,7 +6,7 @@ from dataclasses import replace
 from nodewise.analyses import coverage
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.failures.rates import failure_rate
-from nodewise.analyses.waste import leading_resource, waste
+from nodewise.analyses.waste import leading_resource, waste_ledger
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
@@ -21,7 +21,7 @@ _EVIDENCE = ("roc_auc", "baseline_roc_auc", "baseline_name", "test_jobs")
 
 
 def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progress) -> Result:
-    """Returns the waste, the failure rate and how well it is predicted, and the nodes that stand out.
+    """Returns the waste, the failure rate and how well it is predicted, and notable nodes.
 
     Args:
         scope: The selection.
@@ -35,7 +35,7 @@ def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progres
         if not (tables := _node_tables(fleet)):
             return alone
         return replace(fleet, title=TITLE, tables=tables, charts=(), notes=alone.summary)
-    ledger = waste(scope)
+    ledger = waste_ledger(scope)
     evidence = job_evidence()
     holders = _holders(ledger)
     lacking = coverage.missing(coverage.coverage(scope))
@@ -45,7 +45,7 @@ def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progres
         summary=[
             " ".join([*ledger.summary, *_who_holds(holders)]),
             " ".join([_how_often(failures), *evidence.summary]),
-            " ".join(fleet.summary),
+            *fleet.summary[:1],
         ],
         figures={
             **ledger.figures,
@@ -102,9 +102,10 @@ def _node_tables(fleet: Result) -> dict[str, Table]:
         return {}
     each_end = max(1, min(_NODES_EACH_END, len(ranked) // 2))
     rows = ranked.rows
+    judged = [row for row in rows[each_end:] if row["band"] == "healthy"]
     ends = [
         *({"reliability": "least", **row} for row in rows[:each_end]),
-        *({"reliability": "most", **row} for row in rows[each_end:][-each_end:]),
+        *({"reliability": "most", **row} for row in judged[-each_end:]),
     ]
     shown = ("reliability", *(ranked.shown or ranked.columns))
     return {"nodes": Table.of("Least and most reliable nodes", ends, shown=shown)}

@@ -1,7 +1,8 @@
 """The way in to a workspace's stored data."""
 
+import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,7 @@ class Store:
         settings: Its settings, as they were when the store was opened.
         folder: Writes its files.
         documents: Its JSON documents.
+        visible_jobs: A condition on `jobs`. Snapshots leave out the other jobs and their usage.
     """
 
     def __init__(self, root: Path) -> None:
@@ -50,6 +52,16 @@ class Store:
         self.settings = read_settings(self.root / SETTINGS_FILE)
         self.folder = Folder(self.root, self.settings.site.share_with_group)
         self.documents = Documents(self.folder)
+        self.visible_jobs: str | None = None
+
+    def revision(self) -> str:
+        """Returns a short text that changes whenever the data, a document or the settings do."""
+        stamps = []
+        watched = (MANIFEST_FILE, SETTINGS_FILE, "documents/**/*.json")
+        for path in sorted(path for pattern in watched for path in self.root.glob(pattern)):
+            with suppress(FileNotFoundError):
+                stamps.append((path.stat().st_ino, path.stat().st_mtime_ns))
+        return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
@@ -60,8 +72,9 @@ class Store:
             for name, schema in SCHEMAS.items():
                 files = [self.root / "tables" / name / file for file in manifest.files(name)]
                 every_file += files
+                rows = self._visible(name, scan(files, schema.types))
                 try:
-                    engine.db.execute(f"CREATE VIEW {name} AS {scan(files, schema.types)}")
+                    engine.db.execute(f"CREATE VIEW {name} AS {rows}")
                 except (duckdb.InvalidInputException, duckdb.IOException) as error:
                     raise WorkspaceError(
                         f"A data file is missing or damaged: {str(error).splitlines()[0]}. Restore "
@@ -89,6 +102,13 @@ class Store:
                 change.publish()
             finally:
                 lock.release()
+
+    def _visible(self, table: str, rows: str) -> str:
+        if self.visible_jobs and table == "jobs":
+            return f"FROM ({rows}) WHERE {self.visible_jobs}"
+        if self.visible_jobs and "job_id" in SCHEMAS[table].types:
+            return f"FROM ({rows}) SEMI JOIN jobs USING (cluster, job_id, submitted_at)"
+        return rows
 
     def _initialise(self, manifest: Manifest) -> None:
         if not (self.root / MANIFEST_FILE).exists():

@@ -11,6 +11,7 @@ from nodewise.domain.settings.node_risk import NodeRisk, Placement
 from nodewise.domain.settings.section import Section
 from nodewise.domain.settings.unity import Unity
 from nodewise.domain.settings.waste import Waste
+from nodewise.domain.settings.web import Web
 
 
 class Settings(Section):
@@ -28,4 +29,5 @@ class Settings(Section):
     slurm: Slurm = Field(default_factory=Slurm)
     prometheus: Prometheus = Field(default_factory=Prometheus)
     unity: Unity = Field(default_factory=Unity)
+    web: Web = Field(default_factory=Web)
     engine: EngineSettings = Field(default_factory=EngineSettings)

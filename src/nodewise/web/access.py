@@ -1,0 +1,102 @@
+"""Who is asking."""
+
+import hashlib
+import hmac
+from dataclasses import dataclass
+from typing import Literal
+
+from starlette.requests import HTTPConnection
+
+from nodewise.domain.settings.web import Web
+
+PROXY_SECRET_HEADER = "X-Nodewise-Proxy-Secret"
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """The person behind a request.
+
+    Attributes:
+        role: An operator sees and may change everything; the public sees everything and changes
+            nothing; a user sees their own jobs and those of the accounts that they lead.
+        name: Their user name, where a proxy gave one.
+        accounts: The accounts that they lead.
+    """
+
+    role: Literal["operator", "public", "user"]
+    name: str = ""
+    accounts: tuple[str, ...] = ()
+
+    @property
+    def sees_all(self) -> bool:
+        """Whether they may see everyone's jobs."""
+        return self.role != "user"
+
+
+@dataclass(frozen=True)
+class Access:
+    """The ways in that this server was started with.
+
+    Attributes:
+        token: Whoever presents it is an operator.
+        proxy_secret: A request that carries it may name its user in a header.
+        over_socket: The server listens on a Unix socket, so every request may name its user.
+        public: Anyone may read.
+        hosts: Host names to answer to, beside those in the settings and the loopback ones.
+    """
+
+    token: str | None = None
+    proxy_secret: str | None = None
+    over_socket: bool = False
+    public: bool = False
+    hosts: tuple[str, ...] = ()
+
+    def cookie(self) -> tuple[str, str] | None:
+        """Returns the name and value of a signed-in browser's cookie. Neither reveals the token."""
+        if not self.token:
+            return None
+        digest = hmac.new(_bytes(self.token), b"browser", hashlib.sha512).hexdigest()
+        # Browsers share cookies among the ports of a host, so each server needs its own name.
+        return f"nodewise-{digest[:8]}", digest[64:]
+
+    def is_token(self, offered: str | None) -> bool:
+        """Returns whether `offered` is the token."""
+        return _same(offered, self.token)
+
+    def has_bearer_token(self, request: HTTPConnection) -> bool:
+        """Returns whether the request carries the token in its Authorization header."""
+        scheme, _, offered = request.headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and self.is_token(offered.strip())
+
+    def identify(self, request: HTTPConnection, settings: Web) -> Viewer | None:
+        """Returns who sent a request, or None if it proves nothing."""
+        cookie = self.cookie()
+        if self.has_bearer_token(request) or (
+            cookie and _same(request.cookies.get(cookie[0]), cookie[1])
+        ):
+            return Viewer("operator")
+        if name := self._proxied_user(request, settings):
+            if name in settings.operators:
+                return Viewer("operator", name)
+            led = (account for account, leads in settings.leads.items() if name in leads)
+            return Viewer("user", name, tuple(sorted(led)))
+        return Viewer("public") if self.public else None
+
+    def _proxied_user(self, request: HTTPConnection, settings: Web) -> str | None:
+        offered = request.headers.get(PROXY_SECRET_HEADER)
+        trusted = _same(offered, self.proxy_secret) if self.proxy_secret else self.over_socket
+        if not trusted or not settings.user_header:
+            return None
+        # Two values mean that the proxy passed on one that the client made up.
+        names = request.headers.getlist(settings.user_header)
+        if len(names) != 1:
+            return None
+        return names[0].encode("latin-1").decode(errors="replace").strip()
+
+
+def _same(offered: str | None, secret: str | None) -> bool:
+    return bool(offered and secret and hmac.compare_digest(_bytes(offered), _bytes(secret)))
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
