@@ -48,16 +48,14 @@ def size_bytes(text: str, bare: int = 1) -> str:
         text: SQL for the value.
         bare: The bytes in one unit of a number without a suffix.
     """
-    return f"""(CASE WHEN NOT regexp_full_match({text}, '{SIZE_PATTERN}') THEN NULL
+    usual = " ".join(
+        f"WHEN suffix({text}, '{unit}') THEN TRY_CAST(left({text}, -1) AS DOUBLE) * {1024**power}"
+        for power, unit in enumerate("KMG", 1)
+    )
+    return f"""(CASE WHEN NOT regexp_full_match({text}, '{SIZE_PATTERN}') THEN NULL {usual}
         WHEN ascii(right({text}, 1)) <= 57 THEN TRY_CAST({text} AS DOUBLE) * {bare}
-        WHEN ascii(right({text}, 1)) NOT IN (66, 98)
-            THEN TRY_CAST(left({text}, -1) AS DOUBLE) * {_unit(text)}
-        ELSE TRY_CAST(rtrim({text}, 'KMGTPEkmgtpiBb') AS DOUBLE)
-            * {_unit(f"rtrim({text}, 'iBb')")} END)"""
-
-
-def _unit(text: str) -> str:
-    return f"pow(1024, strpos('KMGTPE', upper(right({text}, 1))))"
+        ELSE TRY_CAST(rtrim({text}, 'KMGTPEkmgtpiBb') AS DOUBLE) * pow(1024,
+            strpos('KMGTPE', upper(right(rtrim({text}, 'iBb'), 1)))) END)"""
 
 
 def amount(text: str) -> str:
@@ -81,9 +79,9 @@ def requested_memory_bytes(text: str, cpus: str, nodes: str) -> str:
 
 def tres(text: str, name: str) -> str:
     """Returns SQL for the text that a list such as `cpu=8,mem=64G` gives `name`, or null."""
-    pattern = literal(f"(?:^|,){name}=([^,]*)")
+    after = f"split_part(',' || {text}, {literal(f',{name}=')}, 2)"
     return f"""(CASE WHEN contains({text}, {literal(f"{name}=")})
-        THEN nullif(regexp_extract({text}, {pattern}, 1), '') END)"""
+        THEN nullif(split_part({after}, ',', 1), '') END)"""
 
 
 def state(text: str) -> str:
@@ -95,9 +93,11 @@ def state(text: str) -> str:
 
 def exit_code(text: str) -> str:
     """Returns SQL for the status in `1:0`."""
-    return f"TRY_CAST(regexp_extract({text}, '^([0-9]+)(?::[0-9]+)?$', 1) AS BIGINT)"
+    return f"""(CASE WHEN {text} = '0:0' THEN 0
+        ELSE TRY_CAST(regexp_extract({text}, '^([0-9]+)(?::[0-9]+)?$', 1) AS BIGINT) END)"""
 
 
 def exit_signal(text: str) -> str:
     """Returns SQL for the signal in `0:9`."""
-    return f"TRY_CAST(regexp_extract({text}, '^[0-9]+:([0-9]+)$', 1) AS BIGINT)"
+    return f"""(CASE WHEN {text} = '0:0' THEN 0
+        ELSE TRY_CAST(regexp_extract({text}, '^[0-9]+:([0-9]+)$', 1) AS BIGINT) END)"""

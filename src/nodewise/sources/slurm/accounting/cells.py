@@ -21,6 +21,8 @@ USED_COLUMNS = frozenset({
 JOB_ID_PATTERN = r"[0-9]+(?:_[0-9]+|_\[[0-9,:%.-]*\]?|\+[0-9]+)?(?:\.[0-9A-Za-z_+.-]+)?"
 NO_TEXT = "CAST(NULL AS VARCHAR)"
 NO_NUMBER = "CAST(NULL AS DOUBLE)"
+# Dear to parse, so parsed once for each distinct value.
+_FEW_VALUES = ("ReqMem", "Timelimit")
 _NO_VALUE = "(?i)unknown|none|invalid|unlimited|infinite|partition_limit|n/?a|nan|null|-|0?\\?"
 
 
@@ -75,12 +77,17 @@ class CellSql:
 
     def query(self, relation: str, columns: dict[str, str]) -> str:
         """Returns a query for `columns`, with `_line` and the `_problem` that a check found."""
-        parsed = "".join(f", {sql} AS {name}" for name, sql in self.values.items())
+        rows, parsed = relation, ""
+        for name, sql in self.values.items():
+            if name[1:] in _FEW_VALUES:
+                cell = f'"{name[1:]}"'
+                rows += f""" LEFT JOIN (SELECT {cell}, {sql} AS {name}
+                    FROM (SELECT DISTINCT {cell} FROM {relation})) USING ({cell})"""
+            else:
+                parsed += f", {sql} AS {name}"
         problem = f"CASE {' '.join(self._checks)} END" if self._checks else NO_TEXT
         listed = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-        return (
-            f"SELECT {listed}, _line, {problem} AS _problem FROM (SELECT *{parsed} FROM {relation})"
-        )
+        return f"SELECT {listed}, _line, {problem} AS _problem FROM (SELECT *{parsed} FROM {rows})"
 
 
 def _is_empty(column: pa.ChunkedArray) -> bool:

@@ -38,8 +38,8 @@ def job_rows_query(cells: pa.Table, relation: str, clock: Clock) -> str:
         sql.read(name, lambda _, test=readable: test, "a list of resources")  # type: ignore[misc]
     state = sql.read("State", fields.state, "a job state", NO_TEXT)
     elapsed = elapsed_s(sql)
-    node_list = sql.text("NodeList")
-    never_started = f"""coalesce({is_in(state, states.WAITING)}, FALSE)
+    node_list, never_started = sql.text("NodeList"), "_never_started"
+    sql.values[never_started] = f"""coalesce({is_in(state, states.WAITING)}, FALSE)
         OR (coalesce({elapsed}, 0) = 0 AND coalesce({is_in(node_list, NO_HOSTS)}
             OR lower({sql.text("Start")}) IN ('none', 'unknown'), FALSE))"""
     unfinished = is_in(state, (*states.ACTIVE, *states.WAITING))
@@ -154,8 +154,9 @@ def _memory_unit(text: str) -> str:
 
 
 def _memory_scope(text: str) -> str:
-    return f"""CASE WHEN regexp_full_match({text}, '214[7-9][0-9]{{6}}Mn') THEN 'c'
-        ELSE right({text}, 1) END"""
+    """The largest numbers are per core, whatever their suffix: see `requested_memory_bytes`."""
+    return f"""CASE WHEN suffix({text}, 'c') OR {text} LIKE '214_______Mn' THEN 'c'
+        WHEN suffix({text}, 'n') THEN 'n' END"""
 
 
 def _number(text: str) -> str:

@@ -13,7 +13,7 @@ from nodewise.domain.sql import literal
 MAX_SUMMARY_BYTES = 4 * 2**20
 # Summaries unpack to about twice their size, so many near the limit are no accident.
 _MAX_GROWTH = 20
-_SUMMARY = "JS1:(?P<packed>[A-Za-z0-9+/]{8,}=*)"
+_SUMMARY = "JS1:[A-Za-z0-9+/]{8}"
 _BY_GPU = "MAP(VARCHAR, DOUBLE)"
 _NODE = f"""STRUCT(total_time DOUBLE, used_memory DOUBLE, gpu_utilization {_BY_GPU},
     gpu_used_memory {_BY_GPU}, gpu_total_memory {_BY_GPU})"""
@@ -45,14 +45,15 @@ def unpack(comments: pa.Array, rows: pa.Array, file_name: str) -> pa.Table:
     Raises:
         InputError: Together they unpack to an implausible size.
     """
-    found = pc.extract_regex(comments.cast(pa.binary()), _SUMMARY)
-    packed = found.drop_null().field("packed")
+    has_summary = pc.match_substring_regex(comments, _SUMMARY)
+    packed = comments.filter(has_summary).cast(pa.binary())
     allowed = 16 * MAX_SUMMARY_BYTES + _MAX_GROWTH * packed.nbytes
     summaries: list[bytes | None] = []
     for text in packed.to_pylist():
         unpacker = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
         try:
-            summary = unpacker.decompress(a2b_base64(text + b"=="), MAX_SUMMARY_BYTES)
+            gzipped = a2b_base64(text.partition(b"JS1:")[2] + b"==")
+            summary = unpacker.decompress(gzipped, MAX_SUMMARY_BYTES)
         except (ValueError, zlib.error):
             summary = b""
         if (allowed := allowed - len(summary)) < 0:
@@ -61,7 +62,7 @@ def unpack(comments: pa.Array, rows: pa.Array, file_name: str) -> pa.Table:
                 "size, which real ones never do. Dump the jobs again without AdminComment."
             )
         summaries.append(summary if unpacker.eof and summary.isascii() else None)
-    return pa.table({"_row": rows.filter(found.is_valid()), "summary": pa.array(summaries, "str")})
+    return pa.table({"_row": rows.filter(has_summary), "summary": pa.array(summaries, "str")})
 
 
 def figures_query(unpacked: str) -> str:
@@ -69,5 +70,5 @@ def figures_query(unpacked: str) -> str:
     return f"""
         SELECT _row, is_damaged, {", ".join(f"{sql} AS {name}" for name, sql in FIGURES.items())}
         FROM (SELECT _row, job IS NULL AS is_damaged, job.gpus, map_values(job.nodes) AS nodes
-            FROM (SELECT _row, CASE WHEN json_valid(summary) THEN json_transform(summary, {_SHAPE})
-                END AS job FROM {unpacked}))"""
+            FROM (SELECT _row, TRY(json_transform(summary, {_SHAPE})) AS job
+                FROM {unpacked}))"""

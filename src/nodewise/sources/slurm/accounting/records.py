@@ -18,7 +18,7 @@ from nodewise.sources.slurm.accounting.untracked_gpus import untracked_rows
 
 _CELLS, _JOBS, _STEPS, _JOBSTATS = "sacct_cells", "sacct_jobs", "sacct_steps", "sacct_jobstats"
 _OWNED, _USAGE = "sacct_owned_steps", "sacct_usage"
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE = 200_000
 # Of this many GPU jobs, at least one would have touched its GPU if the counters worked.
 _FEWEST_FOR_DEAD_COUNTERS = 20
 
@@ -96,7 +96,8 @@ class Records:
         for name in set(steps.COUNTER_COLUMNS) & set(cells.column_names):
             has_counters |= cells[name].is_valid().to_numpy()
         cells = cells.append_column("_above", pa.array(above, mask=above < 0))
-        self._parse_steps(cells.filter(pa.array(has_counters)))
+        needed = [name for name in cells.column_names if name not in steps.JOB_ONLY_COLUMNS]
+        self._parse_steps(cells.select(needed).filter(pa.array(has_counters)))
 
     def _parse_jobs(self, cells: pa.Table) -> None:
         if not len(cells) and _JOBS in self._tables:

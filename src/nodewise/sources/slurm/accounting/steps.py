@@ -9,6 +9,10 @@ from nodewise.sources.slurm.accounting.job_rows import cpu_s, elapsed_s, energy_
 
 TIME_COLUMNS = ["Start", "End"]
 COUNTER_COLUMNS = ("MaxRSS", "TRESUsageInTot", "TRESUsageInMax", "MaxDiskRead", "MaxDiskWrite")
+JOB_ONLY_COLUMNS = frozenset({
+    "Account", "AdminComment", "AllocTRES", "Constraints", "Eligible", "ExitCode", "JobName", "NCPUS",
+    "NNodes", "NodeList", "Partition", "QOS", "ReqTRES", "State", "Submit", "SubmitLine", "User",
+})  # fmt: skip
 _PEAKS = ("mem", "gpu_mem", "gpu_percent")
 # Slurm's "no value" is nearly 2^64, which it prints as 16E.
 _IMPLAUSIBLE = 1e17

@@ -31,7 +31,7 @@ class _Grid:
         is_line_end = found == ord("\n")
         is_end = is_line_end | (found == 0)
         # A first end just before the data lets every cell start after an end.
-        self._ends = np.concatenate([[-1], marks[is_end]])
+        self._ends = np.concatenate([[-1], marks[is_end]], dtype=np.int32)
         self.last = np.flatnonzero(is_line_end[is_end]) + 1
         self.first = np.concatenate([[1], self.last[:-1] + 1])
 
@@ -66,16 +66,8 @@ def read_delimited(section: Section, records: Records, doubts: Doubts) -> None:
     repairs = Repairer(layout, grid.line, len(spare)).repair(np.flatnonzero(~is_plain).tolist())
     is_plain[list(repairs.replaced)] = False
     plain = np.flatnonzero(is_plain)
-    first, spare, wide = grid.first[plain], spare[plain], wide[plain]
-    columns = {}
-    for index, name in enumerate(layout.names):
-        if name in USED_COLUMNS:
-            cells = grid.text(
-                first + index + spare * (wide < index), first + index + spare * (wide <= index)
-            )
-            is_wide = (wide == index).any()
-            columns[name] = pc.replace_substring(cells, CUT, layout.delimiter) if is_wide else cells
-    table = pa.table({**columns, "_line": plain + section.first_line})
+    table = _plain_cells(grid, grid.first[plain], spare[plain], wide[plain], layout)
+    table = table.append_column("_line", pa.array(plain + section.first_line, pa.int64()))
     if repairs.records:
         rows = ((section.first_line + n, found.cells) for n, found in repairs.records.items())
         table = pa.concat_tables([table, cells_of(layout.names, rows)]).sort_by("_line")
@@ -89,6 +81,22 @@ def read_delimited(section: Section, records: Records, doubts: Doubts) -> None:
     ]
     if "JobName" in (layout.names[0], layout.names[-1]):
         doubts.joined += [section.first_line + number for number in repairs.joined]
+
+
+def _plain_cells(
+    grid: _Grid, first: _Positions, spare: _Positions, wide: _Positions, layout: Layout
+) -> pa.Table:
+    """Returns the used cells of lines whose `spare` delimiters are all in their `wide` column."""
+    columns = {}
+    position, wide_columns = first, set(np.unique(wide[spare > 0]))
+    for index, name in enumerate(layout.names):
+        last = position + spare * (wide == index) if index in wide_columns else position
+        if name in USED_COLUMNS:
+            columns[name] = grid.text(position, last)
+            if index in wide_columns:
+                columns[name] = pc.replace_substring(columns[name], CUT, layout.delimiter)
+        position = last + 1
+    return pa.table(columns)
 
 
 def _with_cuts(data: bytes, layout: Layout) -> bytes:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from nodewise.sources.base import InputFile, Intake, ReadOptions
 from nodewise.sources.slurm.sacct.layout import Layout, Opening, header_layout
 
-CHUNK_BYTES = 16 * 2**20
+# Small enough to stay in the processor's cache while each column is picked out.
+CHUNK_BYTES = 4 * 2**20
 _MOST_LINES_CARRIED = 2_000
 _MOST_BYTES_CARRIED = 4 * 2**20
 _TITLE = re.compile(rb"[^\n|;\t]*[A-Za-z] [^\n|;\t]*|")
