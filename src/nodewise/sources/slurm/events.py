@@ -23,7 +23,9 @@ _DEFAULT_ROW = re.compile(
 )
 _RULE = re.compile(r" *-{2,}(?: +-{2,})+ *")
 _TYPES = {**dict.fromkeys(_NAMES.values(), pa.string()), "assumed": pa.list_(pa.string())}
+_TIME = re.compile(r"\d\d:\d\d:\d\d|\|\d{10}\|")
 _TOP_LINES = 20
+_MAX_REASON_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -116,16 +118,39 @@ def _rows(file: InputFile, intake: Intake) -> Iterator[dict[str, Any]]:
         )
     layout, before = first
     lines = [line for _, line in numbered_lines(file)]
-    for index in range(before, len(lines)):
-        line = lines[index]
-        following = lines[index + 1] if index + 1 < len(lines) else ""
-        if heading := _heading(line, following):
+    index = before
+    while index < len(lines):
+        line, taken = lines[index], 1
+        if heading := _heading(line, "".join(lines[index + 1 : index + 2])):
             layout = heading
         elif line.strip(" \t|") and not _RULE.fullmatch(line):
-            row = _fixed(layout, line, file, intake) if layout.spans else _parsable(layout, line)
+            taken = _record_lines(layout, lines[index : index + _MAX_REASON_LINES])
+            text = "\n".join(lines[index : index + taken])
+            row = _fixed(layout, text, file, intake) if layout.spans else _parsable(layout, text)
             # A star says that the node was also not responding, and comes and goes.
             category = (row.get("category") or "").upper().rstrip("*") or None
             yield {**row, "category": category, "_line": index + 1}
+        index += taken
+
+
+def _record_lines(layout: _Layout, lines: Sequence[str]) -> int:
+    """Returns how many of these lines the first record takes, since a reason may hold newlines."""
+    if "reason" not in layout.names:
+        return 1
+    at = layout.names.index("reason")
+    inside, whole = layout.spans[at] if layout.spans else (at, len(layout.names) - 1)
+
+    def size(text: str) -> int:
+        return len(text.encode()) if layout.spans else text.count("|")
+
+    if not inside <= size(lines[0]) < whole:
+        return 1
+    for taken in range(2, len(lines) + 1):
+        if _TIME.search(lines[taken - 1]) or _heading(lines[taken - 1], ""):
+            break
+        if size("\n".join(lines[:taken])) >= whole:
+            return taken
+    return 1
 
 
 def _parsable(layout: _Layout, line: str) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def _report(line: int, text: str) -> NodeReport:
     free = _FREE_TEXT.search(text)
     typed, rest = (text[: free.start()], text[free.start() :]) if free else (text, "")
     fields = {name.lower(): value for name, value in reversed(_FIELD.findall(typed))}
-    reason = _REASON.search(rest)
+    reason = _REASON.match(rest)
 
     def value(name: str) -> str | None:
         return None if fields.get(name, "") in _NOTHING else fields[name]
