@@ -1,0 +1,1 @@
+"""What to request next time, and the replay that tests it."""

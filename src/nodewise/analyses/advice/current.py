@@ -1,0 +1,98 @@
+"""Today's advice for each recurring kind of job."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from nodewise.analyses.advice import sbatch
+from nodewise.analyses.advice.calibration import DAY_S, Calibration
+from nodewise.analyses.advice.history import history
+from nodewise.analyses.advice.rules import CALIBRATED, STARTING_LEVEL, Rules
+from nodewise.analyses.recurring import SCRIPT
+from nodewise.domain.result import Row
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.domain.sql import literal
+
+# One timeout may be a hang. This many among the latest runs mean that the request is too small.
+_STOPS_TO_RAISE = 2
+
+
+@dataclass(frozen=True)
+class Current:
+    """The advice as it stands at the end of the selection.
+
+    Attributes:
+        kinds: A relation with each kind's latest request, its record and its `advised_` amounts.
+        levels: The level of caution for each calibrated resource; None where advice is withheld.
+        rules: The rules that were applied.
+    """
+
+    kinds: str
+    levels: dict[str, int | None]
+    rules: Rules
+
+    def lines(self, kind: Row) -> list[str]:
+        """Returns the `#SBATCH` lines for a row of `kinds`."""
+        lines = []
+        if memory := kind["advised_mem"] or kind["raised_mem"]:
+            lines.append(sbatch.memory_line(memory))
+        if kind["advised_cores"]:
+            lines.append(sbatch.cores_line(kind["advised_cores"]))
+        if time := kind["advised_time"] or kind["raised_time"]:
+            lines.append(sbatch.time_line(time))
+        for target in self.rules.targets:
+            if (target.cluster, target.model) == (kind["cluster"], kind["advised_model"]):
+                stays = kind["partition_name"] in target.partitions
+                partition = None if stays else next(iter(target.partitions), None)
+                lines += sbatch.gpu_lines(target.model, kind["gpus"] / kind["hosts"], partition)
+        return lines
+
+    def reason(self, kind: Row) -> str:
+        """Returns, in a few words, why a row of `kinds` has the lines that it has."""
+        settings = self.rules.settings
+        if kind["recent_memory_kills"]:
+            return "recent memory kill"
+        if kind["recent_timeouts"]:
+            return "recent timeout"
+        if self.lines(kind):
+            return "asks for more than it uses"
+        if kind["measured_time"] < settings.min_runs:
+            return "too few completed runs"
+        if kind["unfinished"] > settings.max_unfinished_share * kind["runs"]:
+            return "too many jobs unfinished"
+        return "no safe cut"
+
+
+def current(scope: Scope, jobs: str) -> Current:
+    """Returns the advice for the kinds that the relation `jobs` has jobs of.
+
+    A kind's record is all its runs up to the end of the window, and the margins are the whole
+    cluster's, so that narrowing the selection never changes the advice.
+    """
+    until = scope.window[1]
+    site = scope.select(Selection(cluster=scope.selection.cluster, until=until))
+    rules = Rules(site)
+    own = f"""(
+        SELECT j.* FROM {site.jobs} j JOIN (
+            SELECT DISTINCT cluster AS own_cluster, user_name AS own_user, {SCRIPT} AS own_script
+            FROM {jobs} j) o
+        ON cluster = own_cluster AND user_name = own_user AND {SCRIPT} = own_script)"""
+    latest = scope.engine.keep(f"SELECT * FROM {history(site, own, until).latest()} k")
+    levels: dict[str, int | None] = dict.fromkeys(CALIBRATED, STARTING_LEVEL)
+    if scope.now and scope.engine.value(f"SELECT count(*) FROM {latest} k WHERE {rules.settled}"):
+        # The period before the one that calibrates gives its jobs their history.
+        since = scope.now - timedelta(days=2 * rules.settings.calibration_days)
+        recent = site.select(Selection(cluster=site.selection.cluster, since=since, until=until))
+        known = history(recent, recent.jobs, until).at_submission()
+        submissions = scope.engine.keep(f"SELECT * FROM {known} s WHERE {rules.settled}")
+        tomorrow = int(scope.now.timestamp() // DAY_S) + 1
+        levels = Calibration(scope, rules, submissions).levels(tomorrow)
+    chosen = {resource: f"CAST({literal(level)} AS INTEGER)" for resource, level in levels.items()}
+    raised = ", ".join(
+        f"""CASE WHEN runs >= {rules.settings.min_runs} AND {stops} >= {_STOPS_TO_RAISE}
+            AND most_{resource} * {sbatch.RAISE_BY} > asked_{resource}
+            THEN asked_{resource} * {sbatch.RAISE_BY} END AS raised_{resource}"""
+        for resource, stops in (("time", "recent_timeouts"), ("mem", "recent_memory_kills"))
+    )
+    kinds = scope.engine.keep(f"SELECT *, {raised} FROM {rules.applied(latest, chosen)} k")
+    return Current(kinds, levels, rules)

@@ -1,0 +1,118 @@
+"""What the advice would have done to a job: killed it, or saved something."""
+
+from nodewise.analyses.advice.calibration import judged
+from nodewise.analyses.advice.rules import exceeds
+from nodewise.domain.gpus import GIB
+from nodewise.domain.result import Row
+from nodewise.domain.units import number
+
+ADVISED = ("advised_time", "advised_mem", "advised_cores", "advised_vram")
+# Each saving's key, and the resource whose use must be known for it.
+SAVINGS = {
+    "saved_reserved_hours": "time",
+    "saved_reserved_gpu_hours": "time",
+    "saved_reserved_core_hours": "time",
+    "saved_mem_gib_hours": "mem",
+    "saved_core_hours": "cores",
+    "freed_gpu_hours": "vram",
+}
+LABELS = {
+    "saved_reserved_hours": "Hours off time limits",
+    "saved_reserved_gpu_hours": "Reserved GPU-hours saved",
+    "saved_reserved_core_hours": "Reserved core-hours saved",
+    "saved_mem_gib_hours": "RAM GiB-hours saved",
+    "saved_core_hours": "Core-hours saved",
+    "freed_gpu_hours": "Large GPU-hours freed",
+}
+SAVINGS_NOTE = (
+    "A shorter time limit saves reserved hours, not consumed ones: it helps backfill, and saves no "
+    "money. These savings overlap the ledger's hours; do not add them to it."
+)
+# The part of the job that falls in the selection, or in the group.
+PART = "coalesce(hours * 3600 / nullif(elapsed_s, 0), 0)"
+
+
+def with_effects(jobs: str) -> str:
+    """Returns `jobs`, which has `AMOUNTS` and `ADVISED`, with what the advice would have done.
+
+    The new columns are `cut_RESOURCE`, `killed_RESOURCE`, `advised`, `killed` and `SAVINGS`. A
+    killed job saves nothing, and a job whose use is unknown counts as not advised.
+    """
+    cuts = ", ".join(
+        f"coalesce(advised_{r} < asked_{r} AND {judged(r)}, FALSE) AS cut_{r}"
+        for r in ("time", "mem", "cores")
+    )
+    # Its CPU time must fit on the cores left, and a smaller GPU doubles the GPU's busy time.
+    slowed = """greatest(
+        used_time * CASE WHEN cut_vram THEN 1 + coalesce(used_gpu, 1) ELSE 1 END,
+        CASE WHEN cut_cores THEN used_time * used_cores / nullif(advised_cores, 0) ELSE 0 END)"""
+    late = f"""(cut_time AND {exceeds("time", "advised_time")}) OR ({slowed} > used_time
+        AND {slowed} > CASE WHEN cut_time THEN advised_time ELSE asked_time END)"""
+    off_limit = f"(asked_time - advised_time) / 3600 * {PART}"
+    amounts = {
+        "saved_reserved_hours": off_limit,
+        "saved_reserved_gpu_hours": f"gpus * {off_limit}",
+        "saved_reserved_core_hours": f"cpus * {off_limit}",
+        "saved_mem_gib_hours": f"(asked_mem - advised_mem) * hosts / {GIB} * hours",
+        "saved_core_hours": "(asked_cores - advised_cores) * hours",
+        "freed_gpu_hours": "gpu_hours",
+    }
+    known = {
+        "saved_reserved_hours": "asked_time",
+        "saved_reserved_gpu_hours": "asked_time * gpus",
+        "saved_reserved_core_hours": "asked_time * cpus",
+        "saved_mem_gib_hours": "asked_mem * used_mem",
+        "saved_core_hours": "asked_cores * used_cores",
+        "freed_gpu_hours": "used_vram",
+    }
+    savings = ", ".join(
+        f"""CASE WHEN cut_{resource} AND NOT killed THEN {amounts[key]}
+            WHEN {known[key]} IS NOT NULL THEN 0 END AS {key}"""
+        for key, resource in SAVINGS.items()
+    )
+    return f"""(
+        SELECT *, {savings} FROM (
+            SELECT *, cut_time OR cut_mem OR cut_cores OR cut_vram AS advised,
+                killed_time OR killed_mem OR killed_vram AS killed
+            FROM (
+                SELECT *, coalesce({late}, FALSE) AS killed_time,
+                    coalesce(cut_mem AND {exceeds("mem", "advised_mem")}, FALSE) AS killed_mem,
+                    coalesce(cut_vram AND {exceeds("vram", "advised_vram")}, FALSE) AS killed_vram
+                FROM (SELECT *, {cuts}, advised_vram IS NOT NULL AND {judged("vram")} AS cut_vram
+                      FROM {jobs} j) j) j) j)"""
+
+
+SUMS = ", ".join(f"sum({key}) AS {key}" for key in SAVINGS)
+
+
+def main_savings(figures: Row) -> list[str]:
+    """Returns the keys of the savings that are above zero, with reserved time in one unit only."""
+    reserved = ("saved_reserved_gpu_hours", "saved_reserved_core_hours", "saved_reserved_hours")
+    time = [key for key in reserved if figures[key]][:1]
+    return time + [key for key in SAVINGS if key not in reserved and figures[key]]
+
+
+def savings_in_words(figures: Row) -> str:
+    """Returns the savings as a phrase: "1,200 reserved GPU-hours and 300 core-hours"."""
+    nouns = {
+        "saved_reserved_hours": "reserved hours",
+        "saved_reserved_gpu_hours": "reserved GPU-hours",
+        "saved_reserved_core_hours": "reserved core-hours",
+        "saved_mem_gib_hours": "GiB-hours of RAM",
+        "saved_core_hours": "allocated core-hours",
+        "freed_gpu_hours": "hours on larger GPUs",
+    }
+    *rest, last = [f"{number(figures[k])} {nouns[k]}" for k in main_savings(figures)] or ["nothing"]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def coverage_notes(figures: Row) -> list[str]:
+    """Returns a note that names the data that the missing kinds of advice need."""
+    needs = {
+        "saved_reserved_hours": "time (Timelimit)",
+        "saved_mem_gib_hours": "memory (AllocTRES, and MaxRSS with job steps)",
+        "saved_core_hours": "cores (TotalCPU)",
+        "freed_gpu_hours": "GPU model (VRAM and GPU use, from Slurm, Jobstats or Prometheus)",
+    }
+    missing = [need for key, need in needs.items() if figures[key] is None]
+    return [f"The data is lacking for advice on {'; '.join(missing)}."] if missing else []

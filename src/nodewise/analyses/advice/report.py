@@ -1,0 +1,181 @@
+"""What should each recurring kind of job request, and what would that save?"""
+
+from nodewise.analyses.advice import effects
+from nodewise.analyses.advice.current import Current, current
+from nodewise.analyses.advice.history import AMOUNTS
+from nodewise.analyses.advice.rules import LEVELS
+from nodewise.analyses.advice.sbatch import LINES_NOTE
+from nodewise.analyses.caveats import no_jobs
+from nodewise.analyses.failures.rates import ENDED, ratio
+from nodewise.domain.chart import Chart
+from nodewise.domain.errors import require_choice
+from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.scope import GROUP_COLUMNS, Scope
+from nodewise.domain.selection import BREAKDOWNS
+from nodewise.domain.text import printable
+from nodewise.domain.units import count, duration, number, percent
+
+TITLE = "What to request"
+_SCRIPTS_PRINTED = 5
+_LIMITS = {"time": "time", "mem": "memory", "vram": "GPU model"}
+# The table's columns, and the columns of a kind that they come from.
+_COLUMNS = {
+    "cluster": "cluster", "user_name": "user_name", "job_name": "job_name",
+    "partition_name": "partition_name", "node_count": "hosts", "gpus": "gpus", "runs": "runs",
+    "time_limit_s": "asked_time", "longest_elapsed_s": "most_time",
+    "mem_per_node_bytes": "asked_mem", "peak_mem_per_node_bytes": "most_mem",
+    "cpus": "asked_cores", "most_busy_cpus": "most_cores", "advised_cpus": "advised_cores",
+    "gpu_model": "gpu_key", "peak_vram_per_gpu_bytes": "most_vram",
+    "advised_gpu_model": "advised_model",
+}  # fmt: skip
+_ADDED = ("kind", "advised_time_limit_s", "advised_mem_per_node_bytes", "sbatch", "reason")
+_LABELS = {
+    **effects.LABELS,
+    "kind": "Job", "advised_time_limit_s": "Time", "advised_mem_per_node_bytes": "RAM per node",
+    "advised_cpus": "Cores", "advised_gpu_model": "GPU", "advised_jobs": "Advised",
+    "change": "Change", "user_and_kind": "Job",
+}  # fmt: skip
+
+
+def advice(scope: Scope, by: str | None = None) -> Result:
+    """Returns the lines for each kind of job in the selection, and their savings on its jobs."""
+    if by is not None:
+        require_choice("breakdown", by, BREAKDOWNS)
+    if not scope.engine.value(f"SELECT count(*) FROM {scope.jobs} j"):
+        return no_jobs(scope, TITLE)
+    found = current(scope, scope.jobs)
+    (figures,) = _savings(scope, found, scope.jobs)
+    savings = effects.main_savings(figures)
+    by_kind = {row["kind_id"]: row for row in _savings(scope, found, scope.jobs, "kind_id")}
+    kinds = [
+        _described(found, kind, by_kind.get(kind["kind_id"], {}))
+        for kind in scope.engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY kind_id")
+    ]
+    # No unit is common to the savings, so a kind ranks by its share of each.
+    kinds.sort(key=lambda row: -sum((row.get(key) or 0) / figures[key] for key in savings))
+    advised = [kind for kind in kinds if kind["sbatch"]]
+    figures |= {"recurring_kinds": len(kinds), "advised_kinds": len(advised)}
+    for resource, level in found.levels.items():
+        figures[f"{resource}_margin"] = None if level is None else LEVELS[level].margin
+    columns = [*_COLUMNS, *_ADDED, "change", "user_and_kind", "jobs", *effects.SAVINGS]
+    group = GROUP_COLUMNS[by or "user"]
+    groups = _savings(scope, found, scope.slices(by or "user"), "grp", group)
+    if by != "month":
+        groups.sort(key=lambda row: -sum((row[key] or 0) / figures[key] for key in savings))
+    tables = {
+        "advice": Table.of(
+            "Kinds of job, by saving", advised, columns,
+            shown=("user_name", "kind", "change", "jobs", *savings),
+        ),
+        "breakdown": Table.of(
+            f"Savings by {(by or 'user').replace('gpu-', 'GPU ')}", groups,
+            [group, "jobs", "advised_jobs", *effects.SAVINGS],
+            shown=(group, "jobs", "advised_jobs", *savings), detail=by is None,
+        ),
+        "unchanged": Table.of(
+            "Kinds of job without advice", [kind for kind in kinds if not kind["sbatch"]], columns,
+            shown=("user_name", "kind", "runs", "reason"), detail=bool(advised),
+        ),
+    }  # fmt: skip
+    return Result(
+        TITLE,
+        summary=_summary(scope, figures),
+        figures=figures,
+        tables={"breakdown": tables.pop("breakdown"), **tables} if by else tables,
+        charts=[
+            Chart(f"{effects.LABELS[key]}, by {'kind of job' if by is None else by}", "bar",
+                  "breakdown" if by else "advice", key, group if by else "user_and_kind", limit=15)
+            for key in savings
+        ],
+        commands={
+            f"{place}. {printable(kind['user_and_kind'])}: {kind['reason']}": kind["sbatch"]
+            for place, kind in enumerate(advised[:_SCRIPTS_PRINTED], 1)
+        },
+        notes=_notes(found, figures, advised),
+        labels=_LABELS,
+    )  # fmt: skip
+
+
+def _savings(
+    scope: Scope, found: Current, jobs: str, group: str | None = None, name: str | None = None
+) -> list[Row]:
+    """Returns what today's advice would have saved on the ended `jobs`, in all or by group."""
+    joined = f"""(
+        SELECT j.*, kind_id, {", ".join(effects.ADVISED[:3])},
+            CASE WHEN j.gpu_key IS NOT DISTINCT FROM k.gpu_key THEN advised_vram END AS advised_vram
+        FROM (SELECT *, {AMOUNTS} FROM {jobs} j WHERE {ENDED} AND started_at IS NOT NULL) j
+        LEFT JOIN {found.kinds} k ON k.cluster = j.cluster AND k.user_name = j.user_name
+            AND k.script = j.script AND NOT coalesce(interactive, FALSE))"""
+    return scope.engine.rows(f"""
+        SELECT {f"{group} AS {name or group}," if group else ""} count(*) AS jobs,
+            count(kind_id) AS recurring_jobs, count(CASE WHEN advised THEN 1 END) AS advised_jobs,
+            {effects.SUMS}
+        FROM {effects.with_effects(joined)} j
+        {f"GROUP BY {group} ORDER BY {group} NULLS LAST" if group else ""}""")
+
+
+def _described(found: Current, kind: Row, savings: Row) -> Row:
+    lines = found.lines(kind)
+    name = kind["job_name"] or _request_in_words(kind)
+    return {
+        **{column: kind[source] for column, source in _COLUMNS.items()},
+        **savings,
+        "kind": name,
+        "user_and_kind": f"{kind['user_name']}, {name}",
+        "advised_time_limit_s": kind["advised_time"] or kind["raised_time"],
+        "advised_mem_per_node_bytes": kind["advised_mem"] or kind["raised_mem"],
+        "sbatch": "\n".join(lines),
+        "change": " ".join(line.removeprefix("#SBATCH ") for line in lines),
+        "reason": found.reason(kind),
+    }
+
+
+def _request_in_words(kind: Row) -> str:
+    parts = [
+        kind["gpus"] and count(kind["gpus"], "GPU"),
+        kind["asked_cores"] and count(kind["asked_cores"], "core"),
+        kind["asked_time"] and duration(kind["asked_time"]),
+    ]
+    return ", ".join(filter(None, parts)) or "unnamed"
+
+
+def _summary(scope: Scope, figures: Row) -> list[str]:
+    if not figures["recurring_kinds"]:
+        return [
+            f"No kind of job has run {count(scope.settings.advice.min_runs, 'time')}, so there is "
+            "too little history for advice. It needs the columns User, Submit, Start and End."
+        ]
+    kinds = f"{count(figures['recurring_kinds'], 'recurring kind')} of job"
+    if not figures["advised_kinds"]:
+        return [f"There is no advice for any of the {kinds}."]
+    return [
+        f"There is advice for {number(figures['advised_kinds'])} of {kinds}. On the selected jobs, "
+        f"it would have saved {effects.savings_in_words(figures)}."
+    ]
+
+
+def _notes(found: Current, figures: Row, advised: list[Row]) -> list[str]:
+    notes = effects.coverage_notes(figures)
+    if share := ratio(figures["recurring_jobs"], figures["jobs"]):
+        notes.append(
+            f"Recurring kinds hold {percent(share)} of the jobs that ran. `--table unchanged` says "
+            "why the other kinds have no advice."
+        )
+    if withheld := [_LIMITS[name] for name, level in found.levels.items() if level is None]:
+        notes.append(
+            f"Advice on {' and '.join(withheld)} is withheld: on this site's recent jobs, no margin "
+            f"kept the kills safely under {percent(found.rules.settings.max_kill_rate)}."
+        )
+    if not advised:
+        return notes
+    if any(kind["reason"].startswith("recent") for kind in advised):
+        notes.append("A larger request after a kill is untested, and must fit the partition.")
+    if any(kind["advised_gpu_model"] for kind in advised):
+        notes.append("A smaller GPU is assumed to take up to twice as long over its busy time.")
+    if len(advised) > _SCRIPTS_PRINTED:
+        notes.append("The column sbatch has every kind's lines. Use --user, or --output csv.")
+    return [
+        *notes,
+        LINES_NOTE,
+        effects.SAVINGS_NOTE + " They are hindsight: `nodewise backtest advice` tests the advice.",
+    ]

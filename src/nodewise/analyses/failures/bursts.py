@@ -1,0 +1,119 @@
+"""Bursts: many users' jobs fail at once, which points at the system and not at their code."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from nodewise.analyses.failures.causes import CAUSE
+from nodewise.analyses.timeline import in_window
+from nodewise.domain.result import Row
+from nodewise.domain.scope import Scope
+
+# Hours are tested every half hour, so that no short burst is cut in two.
+_STEP_S = 1800
+
+
+@dataclass(frozen=True)
+class Burst:
+    """A time in which more users had a job fail than their own records explain.
+
+    Attributes:
+        cluster: Where it happened.
+        started_at: The first failure in the hours that stand out.
+        ended_at: The last.
+        users: The users who had a job fail.
+        expected_users: How many would have, at their usual rates.
+        failed_jobs: The jobs that failed.
+        nodes: The nodes that they started on, if known. Few nodes point at those nodes.
+        cause: The commonest cause.
+        gpu_hours: The GPU-hours that the failed jobs had held.
+        core_hours: Their core-hours.
+        cost: What those cost.
+    """
+
+    cluster: str
+    started_at: datetime
+    ended_at: datetime
+    users: int
+    expected_users: float
+    failed_jobs: int
+    nodes: int | None
+    cause: str
+    gpu_hours: float | None
+    core_hours: float | None
+    cost: float | None
+
+
+def bursts(scope: Scope) -> list[Burst]:
+    """Returns the bursts in the selection, in order of time.
+
+    Each user counts once in an hour, so one user's failing array is no burst. Of the users with a
+    job that ended in the hour, those with a failure are held against how often each of them
+    usually has one. The test is corrected for the number of hours tested.
+    """
+    ends = f"""(
+        SELECT *, CAST(floor(end_s / {_STEP_S}) AS BIGINT) AS step FROM {scope.jobs} j
+        WHERE outcome IN ('completed', 'failed', 'timed_out') AND user_name IS NOT NULL
+            AND {in_window(scope, "ended_at")})"""
+    user_hours = scope.engine.keep(f"""
+        SELECT cluster, user_name, first_step, failed,
+            (sum(failed) OVER own + 2 * avg(failed) OVER (PARTITION BY cluster))
+                / (count(*) OVER own + 2) AS usual
+        FROM (
+            SELECT cluster, user_name, step - back AS first_step, max(failed) AS failed
+            FROM (SELECT cluster, user_name, step,
+                      max(CASE WHEN outcome = 'failed' THEN 1 ELSE 0 END) AS failed
+                  FROM {ends} j GROUP BY cluster, user_name, step) s
+            CROSS JOIN (SELECT 0 AS back UNION ALL SELECT 1) b
+            GROUP BY cluster, user_name, step - back) h
+        WINDOW own AS (PARTITION BY cluster, user_name)""")
+    unusual = _unusual_hours(scope, user_hours)
+    if not unusual:
+        return []
+    hours = scope.engine.provide(pa.Table.from_pylist(unusual))
+    rows = scope.engine.rows(f"""
+        WITH steps AS (
+            SELECT cluster, burst, first_step AS step FROM {hours} h
+            UNION SELECT cluster, burst, first_step + 1 FROM {hours} h
+        ), expected AS (
+            SELECT burst, sum(chance) AS expected_users FROM (
+                SELECT burst, 1 - power(1 - max(u.usual), (count(*) + 1) / 2) AS chance
+                FROM {user_hours} u JOIN {hours} h USING (cluster, first_step)
+                GROUP BY burst, user_name) u GROUP BY burst
+        )
+        SELECT cluster, min(ended_at) AS started_at, max(ended_at) AS ended_at,
+            count(DISTINCT user_name) AS users, max(expected_users) AS expected_users,
+            count(*) AS failed_jobs, nullif(count(DISTINCT nodes[1]), 0) AS nodes,
+            mode({CAUSE}) AS cause, sum(gpu_hours) AS gpu_hours, sum(core_hours) AS core_hours,
+            sum(cost) AS cost
+        FROM {ends} j JOIN steps USING (cluster, step) JOIN expected USING (burst)
+        WHERE outcome = 'failed' GROUP BY cluster, burst ORDER BY min(ended_at), cluster""")
+    return [Burst(**row) for row in rows]
+
+
+def _unusual_hours(scope: Scope, user_hours: str) -> list[Row]:
+    """Returns the hours that stand out, numbered so that those that touch share a `burst`."""
+    settings = scope.settings.failures
+    hours = scope.engine.table(f"""
+        SELECT cluster, first_step, count(*) AS users, sum(failed) AS failing, avg(usual) AS usual
+        FROM {user_hours} u GROUP BY cluster, first_step
+        HAVING count(*) >= {settings.burst_users} ORDER BY cluster, first_step""")
+    if not hours.num_rows:
+        return []
+    from scipy.special import bdtrc
+
+    users, failing, usual = (hours[name].to_numpy() for name in ("users", "failing", "usual"))
+    # One rate for all users widens the tail (Hoeffding 1956), which errs towards silence.
+    chance = bdtrc(failing - 1, users, usual)
+    threshold = settings.burst_false_alarm_probability / hours.num_rows
+    stands_out = (failing >= settings.burst_users) & (chance < threshold)
+    rows: list[Row] = hours.take(np.flatnonzero(stands_out)).to_pylist()
+    for before, row in zip([None, *rows], rows, strict=False):
+        if before is None:
+            row["burst"] = 0
+        else:
+            touches = row["first_step"] - before["first_step"] <= 2
+            row["burst"] = before["burst"] + (before["cluster"] != row["cluster"] or not touches)
+    return rows

@@ -1,0 +1,90 @@
+"""Why jobs failed, as far as their state, exit code and signal tell."""
+
+from dataclasses import dataclass
+
+from nodewise.analyses.failures.kinds import KINDS
+from nodewise.domain.result import Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import literal
+
+# A shell reports a child that a signal ended as 128 plus the signal.
+_SIGNAL = """coalesce(nullif(exit_signal, 0),
+    CASE WHEN exit_code BETWEEN 129 AND 159 THEN exit_code - 128 END)"""
+MEMORY_KILL = f"(state = 'OUT_OF_MEMORY' OR (state = 'FAILED' AND {_SIGNAL} = 9))"
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A reason for which jobs fail.
+
+    Attributes:
+        name: What it is called.
+        test: SQL that recognises it in a job that failed or timed out.
+        meaning: What it tells, and what to try.
+    """
+
+    name: str
+    test: str
+    meaning: str
+
+
+# The first that fits is taken, so the state outranks the exit code.
+CAUSES = (
+    Cause("time limit", "state = 'TIMEOUT'",
+          "It reached its time limit. Ask for more time, or write checkpoints."),
+    Cause("out of memory", "state = 'OUT_OF_MEMORY'",
+          "It needed more RAM than it was given. Ask for more with --mem."),
+    Cause("node failure", "state IN ('NODE_FAIL', 'BOOT_FAIL')",
+          "A node failed under it, through no fault of the job. Submit it again."),
+    Cause("deadline", "state = 'DEADLINE'", "It could not finish before its --deadline."),
+    Cause("interrupted", "state = 'INTERRUPTED'", "The scheduler interrupted it."),
+    Cause("killed, maybe for RAM", f"{_SIGNAL} = 9",
+          "Signal 9 killed it. That suggests a memory kill, and does not prove one."),
+    Cause("segmentation fault", f"{_SIGNAL} = 11",
+          "The program touched memory that it does not own: a bug, or mismatched libraries."),
+    Cause("aborted", f"{_SIGNAL} = 6",
+          "The program aborted itself, as on a failed assertion or a CUDA or NCCL error."),
+    Cause("bus error", f"{_SIGNAL} = 7",
+          "Shared memory ran out, or a mapped file changed while the program ran."),
+    Cause("illegal instruction", f"{_SIGNAL} = 4",
+          "The program was probably built for another processor than the node's."),
+    Cause("stopped by a signal", f"{_SIGNAL} IN (1, 2, 15)",
+          "Another process told it to stop, as a launcher does when one of its workers dies."),
+    Cause("could not launch", f"{_SIGNAL} = 53",
+          "Slurm could not start it. Check that the folder for its output exists and is writable."),
+    Cause("other signal", f"{_SIGNAL} IS NOT NULL", "A signal ended it. Its output may say why."),
+    Cause("command not found", "exit_code = 127",
+          "A command or library was missing. Check its modules, environment and PATH."),
+    Cause("not executable", "exit_code = 126", "A command could not be run. Check its permissions."),
+    Cause("program error", "exit_code <> 0",
+          "The program itself reported an error. Its output should say which."),
+    Cause("unknown", "TRUE", "The records hold no exit code or signal that explains it."),
+)  # fmt: skip
+
+_BRANCHES = " ".join(f"WHEN {cause.test} THEN {literal(cause.name)}" for cause in CAUSES)
+# The cause's name; null for a job that neither failed nor timed out.
+CAUSE = f"CASE WHEN label = 1 THEN CASE {_BRANCHES} END END"
+MEANINGS = {cause.name: cause.meaning for cause in CAUSES}
+
+
+def causes(scope: Scope, jobs: str, hours: str) -> Table:
+    """Returns the causes of failures and timeouts in `jobs`, ranked by the column `hours`."""
+    by_kind = ", ".join(
+        f"""count(CASE WHEN kind = '{kind}' THEN 1 END) AS {prefix}jobs,
+            sum(CASE WHEN kind = '{kind}' THEN core_hours END) AS {prefix}core_hours"""
+        for kind, prefix in KINDS.items()
+    )
+    data = scope.engine.table(f"""
+        SELECT cause, count(*) AS jobs, count(*) / nullif(sum(count(*)) OVER (), 0) AS jobs_share,
+            count(DISTINCT user_name) AS users, sum(gpu_hours) AS gpu_hours,
+            sum(core_hours) AS core_hours,
+            sum({hours}) / nullif(sum(sum({hours})) OVER (), 0) AS hours_share, sum(cost) AS cost,
+            avg(elapsed_s) AS mean_elapsed_s, {by_kind}
+        FROM (SELECT *, {CAUSE} AS cause FROM {jobs} j WHERE label = 1) j GROUP BY cause
+        ORDER BY sum({hours}) DESC NULLS LAST, sum(cost) DESC NULLS LAST, jobs DESC, cause""")
+    meanings = [MEANINGS[name] for name in data["cause"].to_pylist()]
+    return Table(
+        "Causes of failures and timeouts, by hours lost",
+        data.append_column("meaning", [meanings]) if meanings else data,
+        shown=("cause", "jobs", "jobs_share", "users", hours, "hours_share", "cost"),
+    )

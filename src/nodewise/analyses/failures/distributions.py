@@ -1,0 +1,75 @@
+"""End states, and how run time, cores and CPU time are distributed in each."""
+
+from collections import Counter, defaultdict
+
+from nodewise.analyses.failures.kinds import KINDS, in_kind_order
+from nodewise.analyses.failures.rates import ENDED, rate, ratio
+from nodewise.domain.result import Row, Table
+from nodewise.domain.scope import Scope
+
+# CPU time is the time allocated, as Slurm's CPUTime is.
+_MEASURES = {"elapsed_s": "elapsed_s", "cpus": "cpus", "cpu_time_s": "cpus * elapsed_s"}
+_QUANTILES = {"p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95}
+_COMPARED = ("completed", "failed", "timed_out", "cancelled")
+_STEPS_PER_DOUBLING = 2
+
+
+def end_states(scope: Scope, jobs: str) -> Table:
+    """Returns each kind's end states: shares of jobs and run time, and the measures' quantiles."""
+    ended = f"FROM {jobs} j WHERE {ENDED} GROUP BY kind, state"
+    rows = scope.engine.rows(f"""
+        SELECT kind, state, count(*) AS jobs, sum(hours) AS run_hours, sum(gpu_hours) AS gpu_hours,
+            sum(core_hours) AS core_hours, sum(cpu_used_s) AS cpu_used_s
+        {ended} ORDER BY jobs DESC, state""")
+    by_key = {(row["kind"], row["state"]): row for row in rows}
+    for row in rows:
+        own = [other for other in rows if other["kind"] == row["kind"]]
+        row |= rate("jobs_share", row["jobs"], sum(other["jobs"] for other in own))
+        row["run_time_share"] = ratio(row["run_hours"], sum(o["run_hours"] or 0 for o in own))
+    # A query for each measure, since an exact quantile holds all its values in memory.
+    for name, value in _MEASURES.items():
+        quantiles = ", ".join(
+            f"percentile_cont({at}) WITHIN GROUP (ORDER BY {value}) AS {prefix}_{name}"
+            for prefix, at in _QUANTILES.items()
+        )
+        query = f"SELECT kind, state, avg({value}) AS mean_{name}, {quantiles} {ended}"
+        for found in scope.engine.rows(query):
+            by_key[found["kind"], found["state"]] |= found
+    return Table.of(
+        "End states",
+        in_kind_order(rows),
+        shown=("kind", "state", "jobs", "jobs_share", "run_time_share", "median_elapsed_s",
+               "mean_elapsed_s", "median_cpus", "median_cpu_time_s"),
+    )  # fmt: skip
+
+
+def cumulative(scope: Scope, jobs: str, measure: str, title: str) -> Table:
+    """Returns, for each outcome, the share of jobs at or below each of a ladder of values."""
+    value = _MEASURES[measure]
+    cells = scope.engine.rows(f"""
+        SELECT outcome, kind, count(*) AS jobs,
+            CAST(ceil(log2(greatest({value}, 1)) * {_STEPS_PER_DOUBLING}) AS BIGINT) AS step
+        FROM {jobs} j WHERE {ENDED} AND {value} IS NOT NULL GROUP BY outcome, kind, step""")
+    counts: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+    for cell in cells:
+        counts[cell["outcome"], ""][cell["step"]] += cell["jobs"]
+        if cell["kind"] in KINDS:
+            counts[cell["outcome"], KINDS[cell["kind"]]][cell["step"]] += cell["jobs"]
+    steps = sorted({cell["step"] for cell in cells})
+    prefixes = ("", *KINDS.values())
+    rows: list[Row] = [
+        {
+            "outcome": outcome,
+            measure: 2 ** (step / _STEPS_PER_DOUBLING),
+            **{f"{p}cumulative_share": _up_to(counts[outcome, p], step) for p in prefixes},
+        }
+        for outcome in _COMPARED
+        if counts[outcome, ""]
+        for step in steps
+    ]
+    columns = ["outcome", measure, *(f"{prefix}cumulative_share" for prefix in prefixes)]
+    return Table.of(title, rows, columns, detail=True)
+
+
+def _up_to(counts: Counter[int], step: int) -> float | None:
+    return ratio(sum(jobs for own, jobs in counts.items() if own <= step), counts.total())

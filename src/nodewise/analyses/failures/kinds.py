@@ -1,0 +1,101 @@
+"""ML jobs against generic ones, and the sentences that compare them."""
+
+from nodewise.analyses.failures.rates import ENDED, FAILED, rate, rate_ratio, ratio
+from nodewise.domain.result import Row
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import literal
+from nodewise.domain.units import duration, percent
+
+# Each kind's name, and the prefix of its keys.
+KINDS = {"ML": "ml_", "generic": "generic_"}
+_ORDER = (*KINDS, "unknown")
+
+
+def with_kind(scope: Scope, jobs: str) -> str:
+    """Returns the relation `jobs` with a column `kind`: ML, generic or unknown.
+
+    A job is ML if it held a GPU or, by the inventory, ran on a node that has one.
+    """
+    if not scope.engine.value(f"SELECT count(gpus) FROM nodes WHERE {scope.in_cluster}"):
+        return f"""(SELECT *, CASE WHEN gpus > 0 THEN 'ML' WHEN gpus = 0 THEN 'generic'
+            ELSE 'unknown' END AS kind FROM {jobs} j)"""
+    hosts = scope.engine.keep(f"""
+        SELECT h.cluster AS host_cluster, h.nodes AS host_nodes, max(n.gpus) AS host_gpus
+        FROM (SELECT cluster, nodes, unnest(nodes) AS node
+              FROM (SELECT DISTINCT cluster, nodes FROM {jobs} j WHERE coalesce(gpus, 0) = 0) d) h
+        JOIN nodes n ON n.cluster = h.cluster AND n.node = h.node GROUP BY h.cluster, h.nodes""")
+    return f"""(
+        SELECT j.*, CASE WHEN gpus > 0 OR host_gpus > 0 THEN 'ML'
+            WHEN gpus = 0 OR host_gpus = 0 THEN 'generic' ELSE 'unknown' END AS kind
+        FROM {jobs} j LEFT JOIN {hosts} h ON cluster = host_cluster AND nodes = host_nodes)"""
+
+
+def outcomes(scope: Scope, jobs: str, group: str | None = None, name: str = "") -> list[Row]:
+    """Returns the rates and losses of the ended `jobs`: in all, or for each `group` as `name`."""
+    early = literal(60.0 * scope.settings.failures.early_minutes)
+    rows = scope.engine.rows(f"""
+        SELECT {f"{group} AS {name}," if group else ""} count(*) AS ended_jobs,
+            count(CASE WHEN outcome = 'completed' THEN 1 END) AS completed_jobs,
+            count(CASE WHEN {FAILED} THEN 1 END) AS failed_jobs,
+            count(CASE WHEN outcome = 'timed_out' THEN 1 END) AS timed_out_jobs,
+            count(CASE WHEN outcome = 'cancelled' THEN 1 END) AS cancelled_jobs,
+            count(CASE WHEN {FAILED} THEN elapsed_s END) AS timed_failed_jobs,
+            count(CASE WHEN {FAILED} AND elapsed_s <= {early} THEN 1 END) AS early_failed_jobs,
+            avg(CASE WHEN {FAILED} THEN elapsed_s END) AS failed_mean_elapsed_s,
+            {_lost("failed", "gpu_hours")}, {_lost("failed", "core_hours")},
+            {_lost("failed", "cost")},
+            {_lost("timed_out", "gpu_hours")}, {_lost("timed_out", "core_hours")},
+            avg(CASE WHEN {FAILED} THEN gpu_hours END) AS failed_mean_gpu_hours,
+            avg(CASE WHEN {FAILED} THEN core_hours END) AS failed_mean_core_hours,
+            sum(CASE WHEN {FAILED} THEN cpu_used_s END) AS failed_cpu_used_s
+        FROM {jobs} j WHERE {ENDED} {f"GROUP BY {group}" if group else ""}""")
+    for row in rows:
+        row |= rate("failure_rate", row["failed_jobs"], row["ended_jobs"])
+        row |= rate("timeout_rate", row["timed_out_jobs"], row["ended_jobs"])
+        row |= rate("early_failure_share", row["early_failed_jobs"], row["timed_failed_jobs"])
+        row["completed_share"] = ratio(row["completed_jobs"], row["ended_jobs"])
+        row["cancelled_share"] = ratio(row["cancelled_jobs"], row["ended_jobs"])
+    return rows
+
+
+def in_kind_order(rows: list[Row]) -> list[Row]:
+    """Returns rows with ML first, and otherwise in the order given."""
+    return sorted(rows, key=lambda row: _ORDER.index(row["kind"]))
+
+
+def comparison(kinds: dict[str, Row]) -> tuple[dict[str, float | None], list[str]]:
+    """Returns figures and sentences that set ML against generic jobs, if there are both."""
+    keys = ("ml_failure_ratio", "ml_failure_ratio_low", "ml_failure_ratio_high")
+    if not KINDS.keys() <= kinds.keys():
+        return dict.fromkeys(keys), []
+    ml, generic = kinds["ML"], kinds["generic"]
+    rates = f"{percent(ml['failure_rate'])} against {percent(generic['failure_rate'])}"
+    found = rate_ratio(*(k[n] for k in (ml, generic) for n in ("failed_jobs", "ended_jobs")))
+    if found is None:
+        return dict.fromkeys(keys), [f"The failure rates of ML and generic jobs are {rates}."]
+    times, low, high = found
+    if low <= 1 <= high:
+        sentences = [f"ML and generic jobs do not clearly differ in failure rate: {rates}."]
+    else:
+        sentences = [
+            f"ML jobs fail {_times(times)} times as often as generic jobs "
+            f"({_times(low)} to {_times(high)}): {rates}."
+        ]
+    means = [kind["failed_mean_elapsed_s"] for kind in (ml, generic)]
+    if None not in means:
+        sentences[0] += (
+            f" On average a failed ML job ran {duration(means[0])}, "
+            f"and a generic one {duration(means[1])}."
+        )
+    return dict(zip(keys, found, strict=True)), sentences
+
+
+def _times(value: float) -> str:
+    return f"{value:.1f}" if value >= 1.2 else f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
+
+
+def _lost(outcome: str, amount: str) -> str:
+    """Zero if no job ended that way, but unknown if some did and their amounts are unknown."""
+    return f"""CASE WHEN count(CASE WHEN outcome = '{outcome}' THEN 1 END) = 0
+        THEN 0 * max({amount}) ELSE sum(CASE WHEN outcome = '{outcome}' THEN {amount} END) END
+        AS {outcome}_{amount}"""

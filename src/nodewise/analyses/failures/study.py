@@ -1,0 +1,183 @@
+"""How do jobs fail here? The study of Chu et al. (ICPE 2023), with causes, loops and bursts."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.failures.bursts import Burst, bursts
+from nodewise.analyses.failures.causes import causes
+from nodewise.analyses.failures.charts import DISTRIBUTIONS, charts
+from nodewise.analyses.failures.distributions import cumulative, end_states
+from nodewise.analyses.failures.kinds import KINDS, comparison, in_kind_order, outcomes, with_kind
+from nodewise.analyses.failures.rates import DENOMINATOR_NOTE, ENDED, FAILED, failure_rate
+from nodewise.analyses.failures.retries import RetryLoop, retry_loops
+from nodewise.analyses.failures.timing import timing_tables
+from nodewise.domain.errors import require_choice
+from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.scope import GROUP_COLUMNS, Scope
+from nodewise.domain.selection import BREAKDOWNS
+from nodewise.domain.units import count, number, percent
+
+TITLE = "How jobs fail"
+_NOUNS = {"gpu_hours": "GPU-hours", "core_hours": "core-hours"}
+_RATES = ("ended_jobs", "failed_jobs", "failure_rate", "failure_rate_low", "failure_rate_high")
+_FIGURES_BY_KIND = (
+    *_RATES, "timeout_rate", "early_failure_share", "failed_mean_elapsed_s", "failed_core_hours",
+    "failed_mean_core_hours",
+)  # fmt: skip
+_LABELS = {
+    "ended_jobs": "Ended", "failed_jobs": "Failed jobs", "failure_rate_low": "95% from",
+    "failure_rate_high": "95% to", "jobs_share": "Share of jobs", "hours_share": "Share of hours",
+    "run_time_share": "Share of run time", "early_failure_share": "Failed early",
+    "elapsed_s": "Run time", "median_elapsed_s": "Median run", "mean_elapsed_s": "Mean run",
+    "cpu_time_s": "Allocated CPU time", "job_name": "Name", "first_submitted_at": "From",
+    "hour": "Hour of day",
+    **{f"{p}cumulative_share": "Share of jobs at or below" for p in ("", *KINDS.values())},
+    **{f"{p}autocorrelation": "Autocorrelation" for p in KINDS.values()},
+}  # fmt: skip
+
+
+def failures(scope: Scope, by: str | None = None) -> Result:
+    """Returns the failure study, with a breakdown by user or by `by`."""
+    if by is not None:
+        require_choice("breakdown", by, BREAKDOWNS)
+    figures = failure_rate(scope)
+    if not figures["jobs"]:
+        return no_jobs(scope, TITLE)
+    if not figures["ended_jobs"]:
+        advice = "No selected job is known to have ended. Load a dump with the column State."
+        return Result(TITLE, summary=[advice], figures=figures)
+    jobs = with_kind(scope, scope.jobs)
+    facts = _facts(scope)
+    hours = "gpu_hours" if facts["gpus_lead"] else "core_hours"
+    kinds = {row["kind"]: row for row in in_kind_order(outcomes(scope, jobs, "kind", "kind"))}
+    compared, sentences = comparison(kinds)
+    loops, found = retry_loops(scope), bursts(scope)
+    figures |= outcomes(scope, jobs)[0] | compared
+    for kind, prefix in KINDS.items():
+        figures |= {f"{prefix}{key}": kinds.get(kind, {}).get(key) for key in _FIGURES_BY_KIND}
+    figures["retry_loops"] = len(loops) if facts["submitted"] and facts["users"] else None
+    figures["bursts"] = (
+        len(found) if facts["users"] >= scope.settings.failures.burst_users else None
+    )
+    shown = (*_RATES, "timeout_rate", "early_failure_share", f"failed_{hours}")
+    tables = {
+        "kinds": Table.of("Outcomes by kind of job", list(kinds.values()), shown=("kind", *shown)),
+        "causes": causes(scope, jobs, hours),
+        "states": end_states(scope, jobs),
+        "breakdown": _breakdown(scope, by, hours, shown),
+        "retry_loops": _listed(
+            "Retry loops", RetryLoop, loops,
+            ("user_name", "job_name", "tries", "first_submitted_at", "cause", hours),
+        ),
+        "bursts": _listed(
+            "Bursts across users", Burst, found,
+            ("started_at", "ended_at", "users", "expected_users", "failed_jobs", "nodes", hours),
+        ),
+        **timing_tables(scope, jobs),
+        **{
+            key: cumulative(scope, jobs, measure, f"{title} by outcome")
+            for key, (measure, title) in DISTRIBUTIONS.items()
+        },
+    }  # fmt: skip
+    if by:
+        tables = {"breakdown": tables.pop("breakdown"), **tables}
+    split = kinds.keys() == KINDS.keys()
+    return Result(
+        TITLE,
+        summary=[_lead(figures), *sentences, *_findings(scope, figures, tables["causes"], hours)],
+        figures=figures,
+        tables=tables,
+        charts=charts(tables, hours, GROUP_COLUMNS[by or "user"], split=split),
+        notes=[DENOMINATOR_NOTE, *_coverage(scope, figures, facts, kinds), *price_notes(scope)],
+        labels=_LABELS,
+    )
+
+
+def _facts(scope: Scope) -> Row:
+    return scope.engine.row(f"""
+        SELECT coalesce(sum(CASE WHEN gpus > 0 THEN cost END), -1)
+                >= coalesce(sum(CASE WHEN gpus > 0 THEN 0 ELSE cost END), 0) AS gpus_lead,
+            count(DISTINCT user_name) AS users, count(submitted_at) AS submitted,
+            count(CASE WHEN {FAILED} AND ended_at IS NULL THEN 1 END) AS undated,
+            count(CASE WHEN {FAILED} THEN coalesce(exit_code, exit_signal) END) AS coded,
+            count(cpus) AS with_cores
+        FROM {scope.jobs} j WHERE {ENDED}""")
+
+
+def _breakdown(scope: Scope, by: str | None, hours: str, shown: tuple[str, ...]) -> Table:
+    group = GROUP_COLUMNS[by or "user"]
+    rows = outcomes(scope, scope.slices(by or "user"), "grp", group)
+    rows.sort(key=lambda row: (row[group] is None, row[group] or ""))
+    if by != "month":
+        rows.sort(key=lambda row: (-(row[f"failed_{hours}"] or 0), -row["failed_jobs"]))
+    title = f"Failures by {(by or 'user').replace('gpu-', 'GPU ')}"
+    return Table.of(title, rows, shown=(group, *shown), detail=by is None)
+
+
+def _listed(title: str, kind: type, found: Sequence[Any], shown: tuple[str, ...]) -> Table:
+    columns = [field.name for field in fields(kind)]
+    return Table.of(title, [vars(each) for each in found], columns, shown=shown)
+
+
+def _lead(figures: Row) -> str:
+    return (
+        f"Of {count(figures['ended_jobs'], 'job')} that ended, {number(figures['failed_jobs'])} "
+        f"failed: {percent(figures['failure_rate'])} (95% interval "
+        f"{percent(figures['failure_rate_low'])} to {percent(figures['failure_rate_high'])})."
+        + f" Another {percent(figures['timeout_rate'])} timed out."
+        * bool(figures["timeout_rate"])
+    )
+
+
+def _findings(scope: Scope, figures: Row, ranked: Table, hours: str) -> list[str]:
+    sentences = []
+    if figures["early_failure_share"] is not None:
+        sentences.append(
+            f"{percent(figures['early_failure_share'])} of failures came within "
+            f"{count(scope.settings.failures.early_minutes, 'minute')}."
+        )
+    if figures[f"failed_{hours}"]:
+        sentences.append(f"Failed jobs held {number(figures[f'failed_{hours}'])} {_NOUNS[hours]}.")
+    top = ranked.rows[0] if len(ranked) else None
+    if top and top["hours_share"] and top["cause"] != "unknown":
+        sentences.append(
+            f'The costliest cause is "{top["cause"]}", with {percent(top["hours_share"])} of the '
+            "hours of failures and timeouts."
+        )
+    if figures["bursts"]:
+        sentences.append(f"{count(figures['bursts'], 'burst')} hit many users at once.")
+    return [" ".join(sentences)] if sentences else []
+
+
+def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> list[str]:
+    notes = ["An ML job held a GPU or ran on a node that the inventory lists with GPUs."]
+    if not KINDS.keys() <= kinds.keys():
+        notes[0] += " The selection lacks ML or generic jobs, so the two are not compared."
+    untimed = figures["failed_jobs"] - figures["timed_failed_jobs"]
+    unfinished = figures["jobs"] - figures["ended_jobs"]
+    unknown = kinds.get("unknown", {}).get("ended_jobs", 0)
+    gaps = {
+        f"Left out: {count(unfinished, 'job')} not known to have ended.": unfinished,
+        f"The kind of {count(unknown, 'job')} is unknown. Load a dump with AllocTRES, or a node "
+        "inventory.": unknown,
+        f"The run time of {count(untimed, 'failed job')} is unknown, so early failures and hours "
+        "leave them out.": untimed,
+        f"The end time of {count(facts['undated'], 'failed job')} is unknown, so the tables about "
+        "time, loops and bursts leave them out.": facts["undated"],
+        "The failed jobs have no exit codes. A dump with ExitCode would tell their causes.": (
+            figures["failed_jobs"] and not facts["coded"]
+        ),
+        "Cores and CPU time are unknown. Load a dump with AllocTRES.": not facts["with_cores"],
+        "Retry loops need users and submit times: the columns User and Submit.": (
+            figures["retry_loops"] is None
+        ),
+        "The selection names too few users to look for bursts.": figures["bursts"] is None,
+    }
+    notes += [note for note, applies in gaps.items() if applies]
+    notes.append(
+        f"Hours and days are in {scope.zone.key}. More with --table: hour_of_day, weekday, "
+        "submissions, run_times, cores, cpu_times, and per_ or autocorrelation_ hour, day or week."
+    )
+    return notes

@@ -1,0 +1,92 @@
+"""When jobs fail: by hour of day and weekday, over time, and whether failures follow failures."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from nodewise.analyses.failures.kinds import KINDS
+from nodewise.analyses.failures.rates import ENDED, FAILED, Z_95, rate, ratio
+from nodewise.analyses.timeline import Counts, timeline
+from nodewise.domain.result import Row, Table
+from nodewise.domain.scope import Scope
+
+MAX_LAG = 30
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_TESTS = {"": "TRUE", **{prefix: f"kind = '{kind}'" for kind, prefix in KINDS.items()}}
+_MOST_HOURS_LISTED = 5 * 366 * 24
+_FEWEST_PERIODS = 3
+
+
+def timing_tables(scope: Scope, jobs: str) -> dict[str, Table]:
+    """Returns the tables about time. A failure counts at the moment that the job ended."""
+    conditions = {
+        f"{prefix}{name}": f"{test} AND {own}"
+        for prefix, test in _TESTS.items()
+        for name, own in (("failed_jobs", FAILED), ("ended_jobs", "TRUE"))
+    }
+    ends = timeline(scope, f"(SELECT * FROM {jobs} j WHERE {ENDED})", "ended_at", conditions)
+    local = ends.local_hours()
+    by_hour = ends.summed(np.array([hour.hour for hour in local], dtype=np.int64), 24)
+    by_weekday = ends.summed(np.array([hour.weekday() for hour in local], dtype=np.int64), 7)
+    hours = pa.array(ends.hours, pa.timestamp("s", "UTC"))
+    series = {"hour": (hours, ends.counts), "day": ends.per("day"), "week": ends.per("week")}
+    tables = {
+        "hour_of_day": _rates("Failures by hour of day", "hour", list(range(24)), by_hour),
+        "weekday": _rates("Failures by weekday", "weekday", list(WEEKDAYS), by_weekday),
+    }
+    for period, (names, counts) in series.items():
+        data = pa.table({"hour_at" if period == "hour" else period: names, **counts})
+        tables[f"per_{period}"] = Table(
+            f"Failures per {period}",
+            data.slice(0, _MOST_HOURS_LISTED),
+            detail=True,
+            total_rows=data.num_rows,
+        )
+        tables[f"autocorrelation_{period}"] = _autocorrelations(period, counts)
+    submitted = {f"{prefix}submitted_jobs": test for prefix, test in _TESTS.items()}
+    days, counts = timeline(scope, jobs, "submitted_at", submitted).per("day")
+    data = pa.table({"day": pa.array(days, pa.string()), **counts})
+    tables["submissions"] = Table("Submissions per day", data, detail=True)
+    return tables
+
+
+def autocorrelation(series: NDArray[np.int64]) -> list[tuple[float, float]]:
+    """Returns the autocorrelation at each lag from 0, with the half-width of its 95% band.
+
+    The band is Bartlett's, around zero. A series that is constant or too short gives nothing.
+    """
+    if len(series) < _FEWEST_PERIODS or series.min() == series.max():
+        return []
+    centred, size = series - series.mean(), len(series)
+    lags = range(min(MAX_LAG, size - 1) + 1)
+    values = np.array([centred[lag:] @ centred[: size - lag] for lag in lags]) / (centred @ centred)
+    variances = np.concatenate([[0, 1], 1 + 2 * np.cumsum(values[1:-1] ** 2)]) / size
+    return list(zip(values.tolist(), (Z_95 * np.sqrt(variances)).tolist(), strict=True))
+
+
+def _autocorrelations(period: str, counts: Counts) -> Table:
+    rows: dict[int, Row] = {}
+    for prefix in _TESTS:
+        for lag, (value, band) in enumerate(autocorrelation(counts[f"{prefix}failed_jobs"])):
+            if lag:
+                rows.setdefault(lag, {"lag": lag}).update(
+                    {
+                        f"{prefix}autocorrelation": value,
+                        f"{prefix}band_low": -band,
+                        f"{prefix}band_high": band,
+                    }
+                )
+    names = [f"{p}{name}" for p in _TESTS for name in ("autocorrelation", "band_low", "band_high")]
+    title = f"Autocorrelation of failures per {period}"
+    return Table.of(title, list(rows.values()), ["lag", *names], detail=True)
+
+
+def _rates(title: str, column: str, names: list[int] | list[str], counts: Counts) -> Table:
+    rows = []
+    for place, name in enumerate(names):
+        row: Row = {column: name, **{key: int(values[place]) for key, values in counts.items()}}
+        row |= rate("failure_rate", row["failed_jobs"], row["ended_jobs"])
+        for p in KINDS.values():
+            row[f"{p}failure_rate"] = ratio(row[f"{p}failed_jobs"], row[f"{p}ended_jobs"])
+        rows.append(row)
+    return Table.of(title, rows, detail=True)

@@ -1,0 +1,1 @@
+"""One job or array: its attempts, efficiency, cost and fate."""

@@ -1,0 +1,64 @@
+"""Finds the attempts that an id names, and tells them from other jobs that had the same id."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from nodewise.domain import states
+from nodewise.domain.errors import NotFoundError
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.domain.sql import is_in, literal, seconds
+
+# A requeue follows its attempt closely, and Slurm's ids take far longer than this to wrap around.
+_REUSE_GAP_S = 7 * 86400
+# A job that Slurm requeued may be held, and come back much later.
+_REQUEUE_GAP_S = 180 * 86400
+
+
+@dataclass(frozen=True)
+class Found:
+    """One job, or one array with all its tasks.
+
+    Attributes:
+        attempts: A relation with its rows of `Scope.jobs`.
+        others: The cluster and first time of each other job with that id, the latest first.
+    """
+
+    attempts: str
+    others: list[tuple[str, datetime | None]]
+
+
+def find(scope: Scope, job_id: str) -> Found:
+    """Returns the latest job in the selection with this displayed id, array id or raw id.
+
+    Raises:
+        NotFoundError: There is none.
+    """
+    wanted = literal(job_id.strip())
+    shown = f"(job_id = {wanted} OR family_id = {wanted})"
+    moment = seconds("coalesce(submitted_at, started_at, ended_at)")
+    allowed = f"""CASE WHEN max(CASE WHEN {is_in("state", states.CONTINUED)} THEN 1 ELSE 0 END)
+        OVER just_before = 1 THEN {_REQUEUE_GAP_S} ELSE {_REUSE_GAP_S} END"""
+    in_order = "PARTITION BY cluster, family_id, user_name ORDER BY moment, end_s, job_id"
+    matches = scope.engine.keep(f"""
+        SELECT *, count(CASE WHEN is_reuse THEN 1 END) OVER (
+            {in_order} ROWS UNBOUNDED PRECEDING) AS reuse
+        FROM (
+            SELECT *, moment - max(end_s) OVER earlier > {allowed} AS is_reuse
+            FROM (SELECT *, {moment} AS moment FROM {scope.jobs} j
+                  WHERE {shown} OR job_id_raw = {wanted}) j
+            WINDOW earlier AS ({in_order} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
+                just_before AS ({in_order} ROWS BETWEEN 1 PRECEDING AND 1 PRECEDING)) j""")
+    keys = ("cluster", "family_id", "user_name", "reuse")
+    jobs = scope.engine.rows(f"""
+        SELECT {", ".join(keys)}, min(coalesce(submitted_at, started_at, ended_at)) AS first_at
+        FROM {matches} j GROUP BY {", ".join(keys)}
+        ORDER BY first_at DESC NULLS LAST, cluster, family_id, user_name""")
+    if not jobs:
+        where = "in the data" if scope.selection == Selection() else "in the selection"
+        raise NotFoundError(
+            f"There is no job {job_id!r} {where}. `nodewise jobs --search WORD` looks for one."
+        )
+    latest = " AND ".join(f"{key} IS NOT DISTINCT FROM {literal(jobs[0][key])}" for key in keys)
+    others = [(job["cluster"], job["first_at"]) for job in jobs[1:]]
+    return Found(f"(SELECT * FROM {matches} j WHERE {latest})", others)

@@ -1,0 +1,1 @@
+"""Waits in the queue, and the shape of the workload."""

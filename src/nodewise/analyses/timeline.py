@@ -1,0 +1,89 @@
+"""Counts of jobs over time, by the site's own hours, days and weeks, with no period left out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import literal, seconds
+from nodewise.domain.times import Period, periods
+
+Counts = dict[str, NDArray[np.int64]]
+
+# Every zone's hours begin on a quarter of a UTC hour.
+_CELL_S = 900
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Counts in each of a run of consecutive hours.
+
+    Attributes:
+        hours: When each hour starts, in seconds since 1970.
+        counts: The counts in those hours, by name.
+        zone: The site's time zone.
+    """
+
+    hours: NDArray[np.int64]
+    counts: Counts
+    zone: ZoneInfo
+
+    def local_hours(self) -> list[datetime]:
+        """Returns when each hour starts on the site's clocks."""
+        return [datetime.fromtimestamp(hour, self.zone) for hour in self.hours.tolist()]
+
+    def per(self, period: Period) -> tuple[list[str], Counts]:
+        """Returns the names of the calendar periods, and the counts in each."""
+        if not len(self.hours):
+            return [], self.counts
+        first, last = (datetime.fromtimestamp(int(self.hours[end]), UTC) for end in (0, -1))
+        calendar = list(periods(first, last, period, self.zone))
+        starts = np.array([start.timestamp() for _, start, _ in calendar])
+        places = np.searchsorted(starts, self.hours, side="right") - 1
+        return [name for name, _, _ in calendar], self.summed(places, len(calendar))
+
+    def summed(self, places: NDArray[np.int64], size: int) -> Counts:
+        """Returns the counts in `size` groups, given the group of each hour."""
+        return {
+            name: np.bincount(places, values, size).astype(np.int64)
+            for name, values in self.counts.items()
+        }
+
+
+def timeline(scope: Scope, jobs: str, moment: str, conditions: Mapping[str, str]) -> Timeline:
+    """Counts jobs in each hour, from the first job's to the last one's within the window.
+
+    Args:
+        scope: Gives the engine, the window and the time zone.
+        jobs: A relation.
+        moment: Its timestamp column to count by.
+        conditions: For each count's name, the jobs that it counts.
+    """
+    counted = ", ".join(
+        f"count(CASE WHEN {test} THEN 1 END) AS {n}" for n, test in conditions.items()
+    )
+    cells = scope.engine.table(f"""
+        SELECT CAST(floor({seconds(moment)} / {_CELL_S}) AS BIGINT) AS cell, {counted}
+        FROM {jobs} j WHERE {in_window(scope, moment)} GROUP BY 1""")
+    if not cells.num_rows:
+        nothing = np.zeros(0, dtype=np.int64)
+        return Timeline(nothing, dict.fromkeys(conditions, nothing), scope.zone)
+    times = cells["cell"].to_numpy() * _CELL_S
+    first = int(times.min())
+    origin = first - 60 * datetime.fromtimestamp(first, scope.zone).minute
+    places = (times - origin) // 3600
+    counts = {n: np.bincount(places, cells[n].to_numpy()).astype(np.int64) for n in conditions}
+    return Timeline(origin + 3600 * np.arange(places.max() + 1), counts, scope.zone)
+
+
+def in_window(scope: Scope, moment: str) -> str:
+    """Returns a condition that the timestamp `moment` is known and inside the selected window."""
+    since, until = scope.window
+    tests = [f"{moment} IS NOT NULL"]
+    tests += [f"{moment} >= {literal(since)}"] if since else []
+    tests += [f"{moment} < {literal(until)}"] if until else []
+    return " AND ".join(tests)
