@@ -1,7 +1,203 @@
 """`Workspace` methods about job risk."""
 
+import contextlib
+import getpass
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from nodewise.api.base import WorkspaceBase
+from nodewise.domain.errors import ArgumentError, InputError, WorkspaceError, require_choice
+from nodewise.domain.result import Result, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.store.limits import thread_limit
+from nodewise.store.storage import Snapshot
+
+if TYPE_CHECKING:
+    from nodewise.risk.jobs.saved import SavedModel
+
+_MODEL, _EVIDENCE = "job-model", "job-evidence"
+_CACHED_SELECTIONS = 16
+# Slurm's own default limit on a batch script.
+_LARGEST_SCRIPT = 4 * 2**20
 
 
 class JobRiskMethods(WorkspaceBase):
     """Job risk."""
+
+    def train(self, selection: Selection | None = None) -> Result:
+        """Backtests the job model, fits it on the latest outcomes, and saves it for `predict`.
+
+        Args:
+            selection: `cluster` and `until` choose the jobs to learn from. The rest chooses the
+                jobs that the backtest judges.
+        """
+        from nodewise.risk.jobs.saved import train
+
+        with self._reading(selection) as (scope, _):
+            result, model = train(scope, self._threads, self._progress)
+            if model:
+                self._store.documents.write(_MODEL, model.as_document())
+            return scope.stamp(result)
+
+    def backtest_jobs(
+        self,
+        selection: Selection | None = None,
+        *,
+        test_from: datetime | str | None = None,
+        predictions: str | os.PathLike[str] | None = None,
+        protocol: str = "submission",
+    ) -> Result:
+        """Replays a job model on the site's history, beside simple baselines. It saves no model.
+
+        Args:
+            selection: As for `train`.
+            test_from: The start of the test period. By default it holds the last 30% of the jobs.
+            predictions: A CSV file to write, with a row for each test job that has a label.
+            protocol: `submission`; `running`, from telemetry so far; or `published`, which is
+                ComputePulse's set-up and uses hindsight.
+        """
+        from nodewise.risk.jobs.backtest import NO_PREDICTIONS, backtest
+        from nodewise.risk.jobs.published import published
+        from nodewise.risk.jobs.running import backtest_running
+
+        protocols = {"submission": backtest, "running": backtest_running, "published": published}
+        replay = protocols[require_choice("protocol", protocol, protocols)]
+        if predictions is not None:
+            if protocol == "running":
+                raise ArgumentError(
+                    "--protocol running judges snapshots, not jobs: drop --predictions."
+                )
+            if not Path(predictions).parent.is_dir():
+                raise InputError(f"Cannot write {predictions}: its folder does not exist.")
+        with self._reading(selection) as (scope, _):
+            tested = replay(scope, test_from, self._threads, self._progress)
+            if predictions is not None:
+                query = tested.predictions
+                rows = scope.engine.table(query) if query else NO_PREDICTIONS
+                _write_csv(Table("Predictions", rows), Path(predictions))
+            return scope.stamp(tested.result)
+
+    def predict(
+        self,
+        selection: Selection | None = None,
+        *,
+        script: str | Path | None = None,
+        options: str | Sequence[str] = (),
+        job_id: str | None = None,
+        user: str | None = None,
+    ) -> Result:
+        """Returns a job's probability of failing, its likeliest way to fail, the stake and why.
+
+        Args:
+            selection: Its one `cluster`, `partition`, `gpu_model` or `user` is the job's. `until`
+                asks as of that moment.
+            script: A batch script: text is its content, and a `Path` is read.
+            options: Options as `sbatch` takes them. They override the script's.
+            job_id: A queued job, instead of a script and options.
+            user: Who submits it. By default the selection's user, or else the caller.
+        """
+        from nodewise.risk.jobs.predict import predict
+        from nodewise.risk.jobs.sbatch import read_request
+
+        chosen = selection or Selection()
+        if job_id is not None:
+            if script is not None or options:
+                raise ArgumentError("Give a job's id, or a script and options, but not both.")
+            return self._answer(chosen, lambda s: predict(s, self._job_model(), str(job_id)))
+        name = script.name if isinstance(script, Path) else None
+        request = read_request(
+            _read_script(script) if isinstance(script, Path) else script, options
+        )
+        request = replace(
+            request,
+            job_name=request.job_name or name,
+            cluster=_only("cluster", chosen.cluster) or request.cluster,
+            partition_name=_only("partition", chosen.partition) or request.partition_name,
+            gpu_model=_only("GPU model", chosen.gpu_model) or request.gpu_model,
+        )
+        user = user or _only("user", chosen.user) or _caller()
+        # A user's record on the site's other clusters counts, as it does in training.
+        whole = Selection(until=chosen.until)
+        return self._answer(whole, lambda s: predict(s, self._job_model(), request, user))
+
+    def running_risk(self, selection: Selection | None = None) -> Result:
+        """Returns each running job's risk and anomaly score, from its GPU telemetry so far."""
+        from nodewise.risk.jobs.running import running_risk
+
+        return self._answer(selection, lambda s: running_risk(s, self._threads, self._progress))
+
+    def job_model(self, selection: Selection | None = None) -> Result:
+        """Returns the saved model's evidence and age, and its drift and record since training."""
+        from nodewise.risk.jobs.health import model_health
+
+        return self._answer(selection, lambda s: model_health(s, self._job_model(), self._progress))
+
+    @property
+    def _threads(self) -> int:
+        return thread_limit(self._store.settings.engine)
+
+    def _job_model(self) -> "SavedModel | None":
+        from nodewise.risk.jobs.saved import SavedModel
+
+        document = self._store.documents.read(_MODEL)
+        return None if document is None else SavedModel.from_document(document)
+
+    def _job_evidence(self, scope: Scope, snapshot: Snapshot) -> Result:
+        """Returns a quick backtest for the overview, from a cache while the data is the same."""
+        from nodewise.risk.jobs.backtest import TITLE, quick_evidence
+        from nodewise.risk.jobs.saved import MODEL_FORMAT
+
+        asked = (snapshot.manifest.data_id, scope.selection, scope.window, scope.settings.job_risk)
+        key = hashlib.sha256(repr((MODEL_FORMAT, *asked)).encode()).hexdigest()
+        cache = {}
+        with contextlib.suppress(WorkspaceError, KeyError, TypeError, ValueError):
+            cache = self._store.documents.read(_EVIDENCE) or {}
+            return Result(TITLE, list(cache[key]["summary"]), dict(cache[key]["figures"]))
+        result = quick_evidence(scope, self._progress)
+        if result.figures["test_jobs"]:
+            cache[key] = {"summary": result.summary, "figures": result.figures}
+            # A reader of a shared workspace cannot write, and still gets the answer.
+            with contextlib.suppress(WorkspaceError):
+                latest = dict(list(cache.items())[-_CACHED_SELECTIONS:])
+                self._store.documents.write(_EVIDENCE, latest)
+        return result
+
+
+def _only(what: str, names: tuple[str, ...]) -> str | None:
+    if len(names) > 1:
+        raise ArgumentError(f"A job has one {what}, not {', '.join(names)}. Name one.")
+    return names[0] if names else None
+
+
+def _caller() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
+
+
+def _read_script(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(_LARGEST_SCRIPT)
+    except OSError as error:
+        raise InputError(f"Cannot read the script {path}: {error.strerror}.") from None
+    if not content.strip() or b"\0" in content[:4096]:
+        raise InputError(f"{path} is empty or binary. Name a batch script.")
+    return content.decode(errors="replace")
+
+
+def _write_csv(table: Table, path: Path) -> None:
+    from nodewise.render.data import write_csv
+
+    try:
+        with path.open("w", encoding="utf-8", newline="") as stream:
+            write_csv(table, stream)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

@@ -117,7 +117,7 @@ def classification(labels: Array, flagged: Array) -> dict[str, Any]:
 
 
 def calibration(labels: Array, probabilities: Array, bins: int = 10) -> list[dict[str, Any]]:
-    """Returns `predicted_rate`, `observed_rate` and `count` for each occupied band of equal width."""
+    """Returns `predicted_rate`, `observed_rate` and `count` for each band that has rows."""
     band = np.minimum((probabilities * bins).astype(int), bins - 1)
     return [
         {

@@ -24,7 +24,8 @@ def expected_failures(scope: Scope, progress: Progress = silent) -> str:
     """Returns the name of a relation with each labelled job's probability of failing.
 
     Its columns are `cluster`, `job_id`, `submitted_at`, `started_at` and `expected`. It covers
-    the selected clusters up to `scope.now`, whatever else is selected, and reads nothing of nodes.
+    the jobs of the selected clusters that ended in the window, whatever else is selected, and reads
+    nothing of nodes or of other jobs.
 
     The probability is a logistic model of the rates known at submission, which is the first stage
     of the job model. Each half of the families is scored by a fit on the other half. With few jobs
@@ -32,6 +33,9 @@ def expected_failures(scope: Scope, progress: Progress = silent) -> str:
     """
     engine = scope.engine
     everything = submissions(scope, with_undated=True)
+    if since := scope.window[0]:
+        everything = f"""(SELECT * FROM {everything} s
+            WHERE coalesce(end_s >= {int(since.timestamp())}, TRUE))"""
     jobs = numbered(engine, f"(SELECT * FROM {everything} s WHERE submit_s IS NOT NULL)")
     known = with_history(engine, jobs, "label IS NOT NULL", progress, _GROUPS)
     rates = engine.keep(f"""

@@ -59,7 +59,7 @@ def _of_group(group: str, topic: str, prior: str) -> dict[str, Feature]:
         f"{group}_rate_{last}": _odds(_rate(group, last, prior), topic)
         for last in GROUPS[group].horizons
     }
-    if not GROUPS[group].of_one_user:
+    if GROUPS[group].shared_by:
         return rates
     return rates | {f"{group}_jobs": Feature(_among(group, 300), topic)}
 
@@ -120,7 +120,7 @@ BASELINES = {
 def baseline_name(column: str) -> str:
     """Returns a baseline in words."""
     last = column.removeprefix("baseline_")
-    return "user's last job failed" if last == "1" else f"user's rate over the last {last} jobs"
+    return "user's last job failed" if last == "1" else f"user's rate, last {last}"
 
 
 def with_history(
@@ -155,3 +155,21 @@ def input_columns(names: Collection[str] = (*FEATURES, *BASELINES)) -> str:
     """Returns a select list with these features and baselines, over `with_history`."""
     sql = {name: feature.sql for name, feature in FEATURES.items()} | BASELINES
     return ", ".join(f"CAST({sql[name]} AS FLOAT) AS {name}" for name in names)
+
+
+TOPICS = {
+    "user": "the user's record",
+    "same": "the user's jobs with this request",
+    "name": "jobs with this name",
+    "family": "sibling jobs",
+    "shape": "anyone's jobs of this shape",
+    "partition": "the partition's record",
+    "cluster": "the cluster's record",
+    "timing": "how recently jobs ended",
+    "pace": "the pace of submissions",
+    "open": "unfinished jobs",
+    "size": "GPUs, cores and nodes",
+    "memory": "RAM asked for",
+    "limit": "the time limit",
+    "hour": "the time of day",
+}

@@ -29,18 +29,18 @@ class Group:
     Attributes:
         key: SQL that is equal within a group, and null for a job that is in none.
         horizons: Failures are counted among this many latest outcomes.
-        of_one_user: No group spans two users.
+        shared_by: The columns of the key, if a group can span users.
     """
 
     key: str
     horizons: tuple[int, ...]
-    of_one_user: bool = True
+    shared_by: tuple[str, ...] = ()
 
 
 GROUPS = {
-    "cluster": Group("cluster", (10, 300), of_one_user=False),
-    "partition": Group("cluster || '|' || partition_name", (50,), of_one_user=False),
-    "shape": Group(_joined(*_SHAPE), (50,), of_one_user=False),
+    "cluster": Group("cluster", (10, 300), ("cluster",)),
+    "partition": Group("cluster || '|' || partition_name", (50,), ("cluster", "partition_name")),
+    "shape": Group(_joined(*_SHAPE), (50,), _SHAPE),
     "user": Group(_joined("user_name"), (1, 3, 10, 50, 300)),
     "same": Group(_joined("user_name", *_SHAPE, "time_limit_s"), (1, 3, 10, 50)),
     "name": Group(f"{_joined('user_name')} || '|' || {_STEM}", (1, 10, 50)),

@@ -81,6 +81,15 @@ def submissions(scope: Scope, *, with_undated: bool = False) -> str:
         FROM {source} WHERE {kept})"""
 
 
+def latest_submissions(scope: Scope, most: int) -> str:
+    """Returns about the latest `most` of `submissions`, for work that must stay quick."""
+    jobs = submissions(scope)
+    oldest = scope.engine.value(f"""
+        SELECT min(submit_s) FROM (SELECT submit_s FROM {jobs} s
+                                   ORDER BY submit_s DESC LIMIT {most}) latest""")
+    return f"(SELECT * FROM {jobs} s WHERE submit_s >= {oldest or 0})"
+
+
 def _stated(column: str) -> str:
     """An allocation stands in for the request, unless it was inferred from how the job ran."""
     return f"CASE WHEN NOT coalesce(array_contains(assumed, '{column}'), FALSE) THEN {column} END"

@@ -1,0 +1,226 @@
+"""How well failures could have been predicted at submission, on the site's own history."""
+
+import math
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from nodewise.analyses.caveats import no_jobs
+from nodewise.domain.progress import Progress, silent
+from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.domain.units import count
+from nodewise.risk.jobs import drift
+from nodewise.risk.jobs.features import BASELINES, FEATURES, TOPICS, baseline_name
+from nodewise.risk.jobs.history import numbered
+from nodewise.risk.jobs.predictor import BLEND_PARTS
+from nodewise.risk.jobs.presenting import present, verdict
+from nodewise.risk.jobs.replay import Plan, Replay
+from nodewise.risk.jobs.scoring import MODEL, Evidence, Tested, judge
+from nodewise.risk.jobs.submissions import latest_submissions, submissions
+
+TITLE = "Predicting job failures at submission"
+FEWEST_JOBS = 50
+TRAINING_SHARE = 0.7
+NO_EVIDENCE = {"roc_auc": None, "baseline_roc_auc": None, "baseline_name": None, "test_jobs": 0}
+NO_PREDICTIONS = pa.table({n: [] for n in ("cluster", "job_id", "submitted_at", "probability")})
+_FEW_FAILURES = 30
+_QUICK_JOBS = 100_000
+_QUICK_SETTINGS = {"trials": 0, "training_jobs": 15_000, "refit_growth_share": 0.15}
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """A backtest's result, and what it came from if there was enough data.
+
+    Attributes:
+        result: What to show.
+        evidence: Its figures and rows as plain values.
+        replay: The replay.
+        jobs: The relation that was replayed.
+        predictions: A query for the test jobs' `cluster`, `job_id`, `submitted_at`, `probability`.
+    """
+
+    result: Result
+    evidence: Evidence | None = None
+    replay: Replay | None = None
+    jobs: str | None = None
+    predictions: str | None = None
+
+
+def backtest(
+    scope: Scope, test_from: datetime | str | None, threads: int, progress: Progress
+) -> Backtest:
+    """Replays the model from `test_from`, or over the last 30% of the selected jobs.
+
+    The model learns from all the jobs of the selected clusters. The rest of the selection chooses
+    the jobs that it is judged on.
+    """
+    plan = Plan(scope.settings.job_risk, threads)
+    return _run(scope, submissions(scope), test_from, plan, progress)
+
+
+def quick_evidence(scope: Scope, progress: Progress = silent) -> Result:
+    """Returns a rough backtest in seconds: the latest jobs, few refits, no search or intervals."""
+    settings = scope.settings.job_risk.model_copy(update=_QUICK_SETTINGS)
+    recent = latest_submissions(scope, _QUICK_JOBS)
+    full = _run(scope, recent, None, Plan(settings, 1, 1, explains=False), progress).result
+    figures = {key: full.figures[key] for key in NO_EVIDENCE}
+    summary = full.summary[0]
+    if figures["roc_auc"] is not None:
+        summary = (
+            f"In a quick backtest on the last {count(figures['test_jobs'], 'job')}, failures were "
+            f"predicted at submission with ROC-AUC {figures['roc_auc']:.3f}, against "
+            f"{figures['baseline_roc_auc']:.3f} for the best baseline ({figures['baseline_name']})."
+        )
+    return Result(TITLE, summary=[summary], figures=figures)
+
+
+def too_little(scope: Scope, title: str, reason: str) -> Result:
+    """Returns a result without evidence, which gives `reason` unless no job is selected at all."""
+    if not scope.engine.rows(f"SELECT 1 AS found FROM {scope.jobs} j LIMIT 1"):
+        reason = no_jobs(scope, title).summary[0]
+    return Result(title, summary=[reason], figures=NO_EVIDENCE)
+
+
+def _run(
+    scope: Scope, source: str, test_from: datetime | str | None, plan: Plan, progress: Progress
+) -> Backtest:
+    engine = scope.engine
+    start = None if test_from is None else math.ceil(scope.time(test_from).timestamp())
+    progress("Putting the jobs in order")
+    jobs = numbered(engine, source)
+    judged = _judged(scope, jobs)
+    labelled = engine.value(f"SELECT count(*) FROM {judged} j")
+    if labelled < FEWEST_JOBS:
+        reason = (
+            f"Too little data to predict failures: it takes {FEWEST_JOBS} jobs with a submit or "
+            f"start time that completed or failed, and there are {labelled:,}."
+        )
+        return Backtest(too_little(scope, TITLE, reason))
+    if start is None:
+        start = engine.value(f"""
+            SELECT submit_s FROM (SELECT submit_s, row_number() OVER (ORDER BY n) AS place
+                FROM {judged} j) j WHERE place = {int(labelled * TRAINING_SHARE) + 1}""")
+    judged = f"(SELECT * FROM {judged} j WHERE submit_s >= {start})"
+    if not engine.value(f"SELECT count(*) FROM {judged} j"):
+        reason = (
+            "No job submitted in the test period has completed or failed. Use an earlier --from."
+        )
+        return Backtest(too_little(scope, TITLE, reason))
+    first = engine.value(f"SELECT min(n) FROM {jobs} WHERE submit_s >= {start}")
+    replay = Replay(engine, jobs, first, plan, progress)
+    progress("Scoring the predictions")
+    evidence = _evidence(scope, replay, judged, start, plan)
+    said = engine.provide(pa.table({"n": replay.numbers, "probability": replay.probabilities}))
+    predictions = f"""
+        SELECT cluster, job_id, submitted_at, probability
+        FROM {judged} j JOIN {said} p USING (n) ORDER BY n"""
+    notes = _notes(scope, jobs, evidence) if plan.explains else []
+    result = present(TITLE, evidence, verdict(evidence.figures), notes)
+    return Backtest(result, evidence, replay, jobs, predictions)
+
+
+def is_filtered(scope: Scope) -> bool:
+    """Returns whether the selection holds fewer jobs than the model learns from."""
+    return scope.selection != Selection(
+        cluster=scope.selection.cluster, until=scope.selection.until
+    )
+
+
+def _judged(scope: Scope, jobs: str) -> str:
+    chosen = "TRUE"
+    if is_filtered(scope):
+        chosen = f"""EXISTS (SELECT 1 FROM {scope.jobs} c WHERE c.cluster = j.cluster
+            AND c.job_id = j.job_id AND c.submitted_at IS NOT DISTINCT FROM j.submitted_at)"""
+    return f"(SELECT * FROM {jobs} j WHERE label IS NOT NULL AND {chosen})"
+
+
+def _evidence(scope: Scope, replay: Replay, judged: str, start: int, plan: Plan) -> Evidence:
+    # Siblings fail together, and so do the jobs that one user submits within an hour.
+    rows = scope.engine.table(f"""
+        SELECT n, label, submit_s, coalesce(label * held_gpus * run_s / 3600, 0) AS lost,
+            min(n) OVER (PARTITION BY user_name,
+                CASE WHEN user_name IS NULL THEN family_id END, family_hour) AS kin
+        FROM (SELECT *, floor(min(submit_s) OVER (PARTITION BY cluster, family_id) / 3600)
+                AS family_hour FROM {judged} j) j
+        ORDER BY n""")
+    tested = Tested(*(rows[name].to_numpy() for name in ("label", "kin", "submit_s", "lost")))
+    kept = np.searchsorted(replay.numbers, rows["n"].to_numpy())
+    probabilities = {MODEL: replay.probabilities[kept]} | {
+        baseline_name(name): replay.baselines[kept, place].astype(float)
+        for place, name in enumerate(BASELINES)
+    }
+    settings = plan.settings
+    found = judge(
+        tested,
+        probabilities,
+        threshold=settings.risky_probability,
+        seed=settings.seed,
+        intervals=plan.explains,
+    )
+    figures = found.figures | {"test_from_at": start, "refits": replay.fits}
+    if not plan.explains:
+        return replace(found, figures=figures)
+    before, latest = replay.examples(start), replay.examples()
+    after = latest[latest.submit_s >= start]
+    moved = drift.drift(drift.profile(before.inputs, before.weights), after.inputs, after.weights)
+    figures |= {"psi_score": moved[0]["psi_score"] if moved else None}
+    return Evidence(figures, found.tables | _workings(replay) | {"drift": moved})
+
+
+def _workings(replay: Replay) -> dict[str, list[dict[str, object]]]:
+    topics = np.array([feature.topic for feature in FEATURES.values()])
+    by_topic = {
+        words: float(np.abs(replay.explained[:, topics == topic].sum(axis=1)).mean())
+        for topic, words in TOPICS.items()
+    }
+    by_feature = dict(zip(FEATURES, np.abs(replay.explained).mean(axis=0).tolist(), strict=True))
+
+    def ranked(column: str, sizes: dict[str, float]) -> list[dict[str, object]]:
+        order = sorted(sizes, key=lambda name: -sizes[name])
+        return [{column: name, "shap_score": sizes[name]} for name in order if sizes[name] > 0]
+
+    weights = zip(("intercept", *BLEND_PARTS), replay.blend.tolist(), strict=True)
+    return {
+        "importance": ranked("topic", by_topic),
+        "features": ranked("feature", by_feature),
+        "blend": [{"part": part, "weight": weight} for part, weight in weights],
+        "parameters": [{"name": k, "value": str(v)} for k, v in replay.parameters.items()],
+    }
+
+
+def _notes(scope: Scope, jobs: str, evidence: Evidence) -> list[str]:
+    figures = evidence.figures
+    notes = [
+        "Each prediction used only the request and the jobs that had ended before its submission. "
+        f"The test period had {count(figures['refits'], 'refit')}. A timeout counts as a failure; "
+        "cancelled, preempted and unfinished jobs are not judged.",
+        "Intervals resample a family, or one user's submissions of an hour, as a whole. Precision "
+        f"and recall are at a probability of {figures['threshold_probability']:g}.",
+    ]
+    if 0 < figures["test_failures"] < _FEW_FAILURES:
+        few = count(figures["test_failures"], "failure")
+        notes.append(f"The test period holds only {few}, too few to trust these figures.")
+    if is_filtered(scope):
+        notes.append("The model learnt from all the clusters' jobs, and is judged on the selected.")
+    gaps = scope.engine.row(f"""
+        SELECT count(*) - count(end_s) AS endless, count(*) AS dated, count(user_name) AS named,
+            (SELECT count(label) FROM {submissions(scope, with_undated=True)} s) AS labelled
+        FROM {jobs} WHERE label IS NOT NULL""")
+    if undated := gaps["labelled"] - gaps["dated"]:
+        notes.append(f"Left out for lack of a submit or start time: {count(undated, 'job')}.")
+    if gaps["endless"]:
+        notes.append(
+            f"Judged but not learnt from, for lack of an end time: {count(gaps['endless'], 'job')}"
+            ". If those are mostly failures, the probabilities are too low."
+        )
+    if not gaps["named"]:
+        notes.append(
+            "No job names its user, so all count as one user's. sacct's User field, or PAI's job "
+            "table, would supply the strongest signal."
+        )
+    return notes

@@ -1,0 +1,95 @@
+"""Whether the saved model can still be trusted: its age, its drift, and its record since."""
+
+from typing import Any
+
+import numpy as np
+
+from nodewise.domain.progress import Progress, silent
+from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count, duration
+from nodewise.risk import evidence
+from nodewise.risk.jobs import drift
+from nodewise.risk.jobs.features import BASELINES, baseline_name, input_columns, with_history
+from nodewise.risk.jobs.history import numbered
+from nodewise.risk.jobs.logistic import sigmoid
+from nodewise.risk.jobs.predictor import NAMES, burst_weights, matrix
+from nodewise.risk.jobs.presenting import present, verdict
+from nodewise.risk.jobs.replay import THINNED
+from nodewise.risk.jobs.saved import TITLE, SavedModel
+from nodewise.risk.jobs.scoring import Evidence
+from nodewise.risk.jobs.submissions import latest_submissions
+
+_HISTORY_JOBS = 200_000
+_CHECKED_JOBS = 50_000
+_UNCHECKED: dict[str, Any] = {
+    "new_jobs": 0,
+    "psi_score": None,
+    "recent_jobs": 0,
+    "recent_roc_auc": None,
+    "recent_baseline_roc_auc": None,
+    "recent_brier_score": None,
+    "recent_calibration_error": None,
+}
+
+
+def model_health(scope: Scope, model: SavedModel | None, progress: Progress = silent) -> Result:
+    """Returns the saved model's evidence, with what the jobs submitted since say about it."""
+    if model is None:
+        figures = {"trained": False, "age_s": None, "roc_auc": None, **_UNCHECKED}
+        return Result(TITLE, ["No model is trained. Run `nodewise train`."], figures)
+    age_s = max(scope.now.timestamp() - model.data_end_s, 0) if scope.now else 0
+    since, moved = _since_training(scope, model, progress) if age_s else (_UNCHECKED, [])
+    figures = {"trained": True, **model.evidence.figures, "age_s": age_s, **since}
+    summary = [
+        f"Model {figures['model_id']} was fitted on {count(figures['training_jobs'], 'job')}"
+        + (f", and lacks the last {duration(age_s)} of data." if age_s else ", and is up to date."),
+        *verdict(figures),
+    ]
+    if figures["recent_roc_auc"] is not None:
+        summary.append(
+            f"On {count(figures['recent_jobs'], 'job')} since training it scored "
+            f"{figures['recent_roc_auc']:.3f}, and that baseline "
+            f"{figures['recent_baseline_roc_auc']:.3f}."
+        )
+    notes = [f"Drift is measured once {drift.FEWEST_JOBS} jobs have been submitted since training."]
+    if moved:
+        summary.append(
+            f"The largest drift is in {moved[0]['input']}: PSI {since['psi_score']:.2f}."
+        )
+        notes = ["By the usual rule, a PSI under 0.1 is stable and one over 0.25 is a large shift."]
+    found = Evidence(figures, model.evidence.tables | {"drift": moved})
+    return present(TITLE, found, summary, notes)
+
+
+def _since_training(
+    scope: Scope, model: SavedModel, progress: Progress
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    engine = scope.engine
+    jobs = numbered(engine, latest_submissions(scope, _HISTORY_JOBS))
+    last = engine.value(f"SELECT count(*) FROM {jobs}")
+    wanted = f"submit_s > {model.data_end_s} AND n > {last - _CHECKED_JOBS}"
+    rows = engine.table(f"""
+        SELECT label, {THINNED} AS sampled, {input_columns()}
+        FROM {with_history(engine, jobs, wanted, progress)} j ORDER BY n""")
+    inputs, labels = matrix(rows), matrix(rows, ["label"])[:, 0]
+    sample = inputs[rows["sampled"].to_numpy(zero_copy_only=False)]
+    moved = drift.drift(model.profile, sample, burst_weights(sample[:, NAMES.index("burst")]))
+    ended = ~np.isnan(labels)
+    figures = _UNCHECKED | {
+        "new_jobs": len(labels),
+        "psi_score": moved[0]["psi_score"] if moved else None,
+        "recent_jobs": int(ended.sum()),
+    }
+    if ended.sum() < drift.FEWEST_JOBS:
+        return figures, moved
+    labels, probabilities = labels[ended], sigmoid(model.predictor.score(inputs[ended]))
+    rivals = {baseline_name(column): column for column in BASELINES}
+    rival = rivals.get(model.evidence.figures["baseline_name"], "baseline_50")
+    return {
+        **figures,
+        "recent_roc_auc": evidence.roc_auc(labels, probabilities),
+        "recent_baseline_roc_auc": evidence.roc_auc(labels, rows[rival].to_numpy()[ended]),
+        "recent_brier_score": evidence.brier(labels, probabilities),
+        "recent_calibration_error": evidence.calibration_error(labels, probabilities),
+    }, moved

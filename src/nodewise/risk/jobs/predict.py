@@ -1,0 +1,209 @@
+"""The risk of one job: how likely it is to fail, how, at what cost, and why."""
+
+from collections import Counter
+from typing import Any
+
+from nodewise.domain.chart import Chart
+from nodewise.domain.result import Result, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count, display, number, percent, unit_of
+from nodewise.risk.jobs.history import DAY_S, GROUPS
+from nodewise.risk.jobs.logistic import sigmoid
+from nodewise.risk.jobs.predictor import Predictor, matrix
+from nodewise.risk.jobs.reasons import Facts, reasons
+from nodewise.risk.jobs.saved import SavedModel
+from nodewise.risk.jobs.sbatch import Request
+from nodewise.risk.jobs.serving import Candidate, known_at_submission, known_job, new_job
+from nodewise.risk.jobs.submissions import submissions
+
+TITLE = "Risk of failure"
+_WAYS = {
+    "FAILED": "an error exit",
+    "TIMEOUT": "reaching its time limit",
+    "OUT_OF_MEMORY": "running out of memory",
+    "NODE_FAIL": "a node failure",
+    "BOOT_FAIL": "a node that does not boot",
+    "DEADLINE": "missing its deadline",
+    "INTERRUPTED": "an interruption",
+}
+_BORROWED = {
+    "partition_name": "partition",
+    "time_limit_s": "time limit",
+    "cpus": "cores",
+    "mem_bytes": "RAM",
+}
+_REQUEST = ("cluster", "user_name", "job_name", "gpus", "node_count", *_BORROWED)
+_LATEST_OUTCOMES = 1000
+# A wider group's failures count as this many of the narrower group's.
+_WIDER_WEIGHT = 3
+_REASONS_SHOWN = 6
+_OLD_DAYS = 30
+
+
+def predict(
+    scope: Scope, model: SavedModel | None, job: Request | str, user: str | None = None
+) -> Result:
+    """Returns the risk of a request by `user`, or of the job with that id."""
+    now = scope.now
+    usable = f"SELECT 1 AS found FROM {submissions(scope)} s WHERE label IS NOT NULL LIMIT 1"
+    if now is None or not scope.engine.rows(usable):
+        advice = "No finished jobs are loaded to learn from. Load some with `nodewise ingest FILE`."
+        return Result(TITLE, summary=[advice], figures={"failure_probability": None})
+    now_s = int(now.timestamp()) + 1
+    is_id = isinstance(job, str)
+    candidate = (
+        known_job(scope, job, now_s) if isinstance(job, str) else new_job(scope, job, user, now_s)
+    )
+    row, jobs = known_at_submission(scope, candidate)
+    (facts,), inputs = row.to_pylist(), matrix(row)
+    predictor = model.predictor if model else Predictor()
+    score, shap = predictor.score(inputs), predictor.contributions(inputs)[0]
+    probability = float(sigmoid(score)[0])
+    ways, hours = _how_it_would_fail(scope, jobs, facts["submit_s"], candidate.limit_s)
+    gpus = facts["gpus"] * candidate.tasks
+    evidence = model.evidence.figures if model else {}
+    figures = {
+        "failure_probability": probability,
+        "baseline_probability": facts["baseline_50"],
+        "likeliest_failure": ways[0]["state"] if ways else None,
+        "at_stake_gpu_hours": None if hours["whole"] is None else gpus * hours["whole"],
+        "expected_lost_gpu_hours": None if not ways else gpus * hours["failed"] * probability,
+        "log_odds_score": float(score[0]),
+        "usual_log_odds_score": float(shap[-1]),
+        **{key: evidence.get(key) for key in ("roc_auc", "baseline_roc_auc", "model_id")},
+        "job_id": facts["job_id"] if is_id else None,
+        "tasks": candidate.tasks,
+        **{name: candidate.values.get(name) for name in _REQUEST},
+    }
+    why = reasons(facts, shap[:-1])
+    ways = [way | {"probability": way["failures_share"] * probability} for way in ways]
+    tables = {
+        "reasons": Table.of(
+            "Why",
+            _with_rest(why),
+            ("reason", "effect", "shap_score", "topic"),
+            shown=("reason", "effect", "shap_score"),
+        ),
+        "ways": Table.of("How it may fail", ways, ("state", "failures_share", "probability")),
+    }
+    return Result(
+        TITLE,
+        summary=_summary(figures, why),
+        figures=figures,
+        tables=tables,
+        charts=[Chart("What moves this job's risk", "bar", "reasons", "shap_score", "topic")],
+        notes=_notes(scope, model, job, candidate, facts),
+        labels={"shap_score": "Log-odds", "failures_share": "Share of like failures"},
+    )
+
+
+def _with_rest(why: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Keeps the strongest reasons and adds up the others, so that the rows still sum."""
+    if len(why) <= _REASONS_SHOWN + 1:
+        return why
+    rest = sum(row["shap_score"] for row in why[_REASONS_SHOWN:])
+    effect = "raises" if rest > 0 else "lowers"
+    other = {"reason": "Everything else.", "effect": effect, "shap_score": rest, "topic": "other"}
+    return [*why[:_REASONS_SHOWN], other]
+
+
+def _how_it_would_fail(
+    scope: Scope, jobs: str, submit_s: int, limit: float | None
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Returns the shares of each way to fail, and the hours of a whole and of a failed run."""
+    closeness = " + ".join(
+        f"CASE WHEN {key} = (SELECT {key} FROM {jobs} WHERE asked) THEN 1 ELSE 0 END"
+        for key in (GROUPS["user"].key, GROUPS["same"].key)
+    )
+    run_s = "coalesce(run_s, 0)" if limit is None else f"least(coalesce(run_s, 0), {limit})"
+    rows = scope.engine.rows(f"""
+        SELECT closeness, state, count(*) AS jobs, sum({run_s}) / 3600 AS hours
+        FROM (SELECT state, run_s, closeness,
+                row_number() OVER (PARTITION BY closeness ORDER BY end_s DESC, n) AS place
+              FROM (SELECT *, {closeness} AS closeness FROM {jobs}
+                    WHERE label IS NOT NULL AND end_s < {submit_s}) j) j
+        WHERE place <= {_LATEST_OUTCOMES} GROUP BY closeness, state ORDER BY closeness, state""")
+    shares: dict[str, float] = {}
+    hours: dict[str, Any] = {"whole": None, "failed": 0.0}
+    for level in range(3):
+        own = [row for row in rows if row["closeness"] == level]
+        failed = [row for row in own if row["state"] != "COMPLETED"]
+        for done in (row for row in own if row["state"] == "COMPLETED"):
+            hours["whole"] = done["hours"] / done["jobs"]
+        if failed:
+            wider = _WIDER_WEIGHT if shares else 0
+            tally = Counter({row["state"]: row["jobs"] for row in failed})
+            total = tally.total() + wider
+            shares = {s: (tally[s] + wider * shares.get(s, 0)) / total for s in [*shares, *tally]}
+            hours["failed"] = (
+                sum(row["hours"] for row in failed) + wider * hours["failed"]
+            ) / total
+    if limit is not None:
+        hours["whole"] = limit / 3600
+    ranked = sorted(shares, key=lambda state: -shares[state])
+    return [{"state": state, "failures_share": shares[state]} for state in ranked], hours
+
+
+def _summary(figures: dict[str, Any], why: list[dict[str, Any]]) -> list[str]:
+    subject = f"Job {figures['job_id']}" if figures["job_id"] else "This job"
+    if figures["tasks"] > 1:
+        subject = f"Each of these {count(figures['tasks'], 'task')}"
+    way = figures["likeliest_failure"]
+    sentences = [
+        f"{subject} has a {percent(figures['failure_probability'])} chance of failing"
+        + (f", most likely by {_WAYS[way]}." if way else ".")
+    ]
+    if at_stake := figures["at_stake_gpu_hours"]:
+        lost = figures["expected_lost_gpu_hours"]
+        expected = "" if lost is None else f"; expect to lose {number(lost)}"
+        sentences.append(f"It puts {count(at_stake, 'GPU-hour')} at stake{expected}.")
+    return sentences + [row["reason"] for row in why[:1]]
+
+
+def _notes(
+    scope: Scope, model: SavedModel | None, job: Request | str, candidate: Candidate, facts: Facts
+) -> list[str]:
+    notes = [_trust(model)]
+    if model and (days := (facts["submit_s"] - model.data_end_s) // DAY_S) >= _OLD_DAYS:
+        notes.append(f"The model has not seen the last {days} days. Run `nodewise train`.")
+    if model and facts["cluster"] not in model.clusters:
+        notes.append(f"The model was not trained on cluster {facts['cluster']}.")
+    if facts["user_seen"]:
+        simple = percent(facts["baseline_50"])
+        notes.append(f"For comparison, {simple} of this user's latest jobs (up to 50) failed.")
+    else:
+        notes.append(
+            f"No job by {facts['user_name'] or 'this user'} has completed or failed here, so the "
+            "answer rests on other people's. Name another user with --user."
+        )
+    if candidate.borrowed:
+        taken = ", ".join(
+            f"{_BORROWED[name]} {display(candidate.values[name], unit_of(name), '', scope.zone)}"
+            for name in candidate.borrowed
+        )
+        notes.append(f"Not stated, so taken from the most similar earlier job: {taken}.")
+    if candidate.has_started:
+        notes.append(
+            "This job is no longer queued. This is its risk from the history at its submission, "
+            "by a model that may have learnt from it."
+        )
+    if isinstance(job, Request) and job.unknown_options:
+        notes.append(f"Ignored in the script: {' '.join(job.unknown_options)}.")
+    if facts["gpus"] and candidate.limit_s is None:
+        notes.append("With no time limit, the hours at stake are those of similar completed jobs.")
+    return notes
+
+
+def _trust(model: SavedModel | None) -> str:
+    if model is None:
+        return (
+            "No model is trained, so this is an average of past failure rates, neither calibrated "
+            "nor backtested. Run `nodewise train`."
+        )
+    figures = model.evidence.figures
+    if figures["roc_auc"] is None:
+        return "The model is untested: the jobs of its backtest all ended the same way."
+    return (
+        f"In its backtest here the model scored ROC-AUC {figures['roc_auc']:.3f}, against "
+        f"{figures['baseline_roc_auc']:.3f} for the best baseline ({figures['baseline_name']})."
+    )

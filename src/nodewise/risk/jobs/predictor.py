@@ -1,0 +1,176 @@
+"""The model at submission: rates, trees that correct them, and a blend that calibrates both."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nodewise.risk.evidence import Array
+from nodewise.risk.jobs.features import FEATURES
+from nodewise.risk.jobs.logistic import fit_logistic, linear, log_loss
+from nodewise.risk.jobs.trees import DEFAULT_PARAMETERS, Parameters, Trees, candidates
+
+NAMES = list(FEATURES)
+_RISING = [feature.is_rate for feature in FEATURES.values()]
+_RATES = [place for place, is_rate in enumerate(_RISING) if is_rate]
+_EVEN_RATES = np.array([0.0] + [1 / len(_RATES)] * len(_RATES))
+_RATES_PULL = 30.0
+
+_BLENDED_RATES = {f"user's rate, last {n}": NAMES.index(f"user_rate_{n}") for n in (1, 10, 50, 300)}
+BLEND_PARTS = ("rates corrected by trees", "all rates", *_BLENDED_RATES)
+_USUAL_BLEND = np.array([0.0, 0.75, 0.1, 0.0, 0.05, 0.05, 0.05])
+_BLEND_PULL = 50.0
+
+# A burst of submissions repeats one experiment, so its jobs count for less.
+_BURST_DISCOUNT = 0.75
+_BLEND_BURST_DISCOUNT = 0.5
+# Of a longer burst, fits take only every so many jobs, weighted up to match.
+WHOLE_BURST = 32
+
+_FEWEST_FOR_TREES = 200
+_FEWEST_OF_EACH = 10
+_FEWEST_TO_SEARCH = 1000
+_MOST_TO_SEARCH = 15_000
+# Other hyperparameters must cut the loss by this share in each fold, or the gain may be luck.
+_CLEAR_GAIN = 0.005
+
+
+def matrix(rows: pa.Table, names: Any = NAMES) -> Array:
+    """Returns those columns side by side, with NaN for null."""
+    values = np.empty((rows.num_rows, len(names)), np.float32)
+    for place, name in enumerate(names):
+        values[:, place] = rows[name].cast(pa.float32(), safe=False).to_numpy()
+    return values
+
+
+def burst_weights(burst: Array, discount: float = _BURST_DISCOUNT) -> Array:
+    """Returns the weights of jobs that the thinning of bursts has kept."""
+    return np.asarray(np.ceil(burst / WHOLE_BURST) / burst.astype(float) ** discount)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Jobs with known outcomes, in the order of their submission."""
+
+    inputs: Array
+    labels: Array
+    submit_s: Array
+    end_s: Array
+
+    @classmethod
+    def of(cls, rows: pa.Table) -> "Examples":
+        """Returns rows with the features, `label`, `submit_s` and `end_s` as examples."""
+        rest = (rows[name].to_numpy().astype(float) for name in ("label", "submit_s", "end_s"))
+        return cls(matrix(rows), *rest)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Any) -> "Examples":
+        return Examples(self.inputs[rows], self.labels[rows], self.submit_s[rows], self.end_s[rows])
+
+    @property
+    def weights(self) -> Array:
+        """What each counts for in a fit."""
+        return burst_weights(self.inputs[:, NAMES.index("burst")])
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Turns features into the log-odds of failure. Unfitted, it averages the rates.
+
+    Attributes:
+        rates: An intercept, then the weight of each rate among the features.
+        trees: Their correction, if there were enough jobs to fit one.
+        blend: An intercept, then the weight of each of `BLEND_PARTS`.
+        means: The mean of each feature that is a rate: explanations start from there.
+    """
+
+    rates: Array = field(default_factory=lambda: _EVEN_RATES)
+    trees: Trees | None = None
+    blend: Array = field(default_factory=lambda: _USUAL_BLEND)
+    means: Array = field(default_factory=lambda: np.full(len(_RATES), np.log(1 / 4)))
+
+    @classmethod
+    def fit(
+        cls, examples: Examples, parameters: Parameters, seed: int, threads: int
+    ) -> "Predictor":
+        """Fits the rates, then the trees. The blend needs other jobs: see `fit_blend`."""
+        if not len(examples):
+            return cls()
+        labels, weights, columns = examples.labels, examples.weights, examples.inputs[:, _RATES]
+        rates = fit_logistic(columns, labels, weights, _EVEN_RATES, _RATES_PULL)
+        trees = None
+        rarer = min(labels.sum(), len(labels) - labels.sum())
+        if len(labels) >= _FEWEST_FOR_TREES and rarer >= _FEWEST_OF_EACH:
+            trees = Trees.fit(
+                examples.inputs, labels, parameters, weights=weights,
+                start=linear(columns, rates), rising=_RISING, seed=seed, threads=threads,
+            )  # fmt: skip
+        return cls(rates, trees, means=np.average(columns, axis=0, weights=weights))
+
+    def parts(self, inputs: Array, threads: int = 1) -> Array:
+        """Returns the log-odds that each of `BLEND_PARTS` gives."""
+        rates = linear(inputs[:, _RATES], self.rates)
+        corrected = rates + self.trees.score(inputs, threads) if self.trees else rates
+        return np.column_stack([corrected, rates, inputs[:, list(_BLENDED_RATES.values())]])
+
+    def score(self, inputs: Array) -> Array:
+        """Returns the log-odds of failure."""
+        return linear(self.parts(inputs), self.blend)
+
+    def contributions(self, inputs: Array) -> Array:
+        """Returns SHAP values that sum to `score`: one for each feature, then the usual score."""
+        intercept, corrected, plain, *blended = self.blend
+        slopes, means = np.zeros(len(NAMES)), np.zeros(len(NAMES))
+        slopes[_RATES], means[_RATES] = (corrected + plain) * self.rates[1:], self.means
+        slopes[list(_BLENDED_RATES.values())] += blended
+        values = np.zeros((len(inputs), len(NAMES) + 1))
+        values[:, _RATES] = ((inputs - means) * slopes)[:, _RATES]
+        values[:, -1] = intercept + (corrected + plain) * self.rates[0] + (slopes * means).sum()
+        return values + corrected * self.trees.contributions(inputs) if self.trees else values
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns it as plain values."""
+        arrays = {name: getattr(self, name).tolist() for name in ("rates", "blend", "means")}
+        return {**arrays, "trees": self.trees and self.trees.text}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Predictor":
+        """Returns the predictor that `as_json` described."""
+        trees = Trees(saved["trees"]) if saved["trees"] else None
+        return cls(
+            np.array(saved["rates"]), trees, *(np.array(saved[n]) for n in ("blend", "means"))
+        )
+
+
+def fit_blend(parts: Array, labels: Array, burst: Array) -> Array:
+    """Returns the blend that best fits what the parts said of jobs that were new to them."""
+    weights = burst_weights(burst, _BLEND_BURST_DISCOUNT)
+    return fit_logistic(parts, labels, weights, _USUAL_BLEND, _BLEND_PULL)
+
+
+def search(examples: Examples, trials: int, seed: int) -> Parameters:
+    """Returns the hyperparameters that did best on the last two fifths, each fitted on its past."""
+    if not trials or len(examples) < _FEWEST_TO_SEARCH:
+        return DEFAULT_PARAMETERS
+    recent = examples[-_MOST_TO_SEARCH:]
+    fifth = len(recent) // 5
+    folds = [recent[start : start + fifth] for start in (3 * fifth, 4 * fifth)]
+
+    def loss(parameters: Parameters, fold: Examples) -> float:
+        fitted = Predictor.fit(recent[recent.end_s < fold.submit_s[0]], parameters, seed, 1)
+        return log_loss(fold.labels, fitted.parts(fold.inputs)[:, 0], fold.weights)
+
+    best, *others = candidates(trials, seed)
+    to_beat = [loss(best, fold) for fold in folds]
+    for parameters in others:
+        losses = []
+        for fold, bar in zip(folds, to_beat, strict=True):
+            if (found := loss(parameters, fold)) > bar * (1 - _CLEAR_GAIN):
+                break
+            losses.append(found)
+        else:
+            best, to_beat = parameters, losses
+    return best

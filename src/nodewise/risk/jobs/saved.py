@@ -1,0 +1,103 @@
+"""The trained model as a JSON document: fitting it, and reading it back."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from nodewise.domain.errors import WorkspaceError
+from nodewise.domain.progress import Progress
+from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count
+from nodewise.risk.jobs import drift
+from nodewise.risk.jobs.backtest import backtest
+from nodewise.risk.jobs.predictor import NAMES, Predictor
+from nodewise.risk.jobs.presenting import present, verdict
+from nodewise.risk.jobs.scoring import Evidence
+
+# Raise it when a feature changes its meaning or the document its shape.
+MODEL_FORMAT = 1
+TITLE = "The job model"
+_RETRAIN = "Run `nodewise train` to replace it."
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A trained model.
+
+    Attributes:
+        predictor: Scores jobs.
+        evidence: Its backtest. The figures also give its data range and version.
+        profile: How its inputs were distributed.
+        clusters: The clusters that it learnt from.
+    """
+
+    predictor: Predictor
+    evidence: Evidence
+    profile: drift.Profile
+    clusters: list[str]
+
+    @property
+    def data_end_s(self) -> int:
+        """The last moment that it knows of."""
+        return int(self.evidence.figures["data_until_at"])
+
+    def as_document(self) -> dict[str, Any]:
+        """Returns it as plain values, with a checksum."""
+        body = {
+            "features": NAMES,
+            "predictor": self.predictor.as_json(),
+            "evidence": asdict(self.evidence),
+            "profile": self.profile,
+            "clusters": self.clusters,
+        }
+        return {"format": MODEL_FORMAT, "checksum": _checksum(body), "model": body}
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> "SavedModel":
+        """Returns the model that `as_document` described.
+
+        Raises:
+            WorkspaceError: It is damaged, or from a release with other features.
+        """
+        body: Any = document.get("model")
+        # LightGBM can crash on a damaged text, so nothing reaches it unchecked.
+        if document.get("checksum") != _checksum(body) or not isinstance(body, dict):
+            raise WorkspaceError(f"The saved job model is damaged. {_RETRAIN}")
+        if document.get("format") != MODEL_FORMAT or body.get("features") != NAMES:
+            raise WorkspaceError(f"The job model was saved by another release. {_RETRAIN}")
+        predictor, evidence = Predictor.from_json(body["predictor"]), Evidence(**body["evidence"])
+        return cls(predictor, evidence, body["profile"], body["clusters"])
+
+
+def train(scope: Scope, threads: int, progress: Progress) -> tuple[Result, SavedModel | None]:
+    """Backtests the model, then fits it on all that is known. With too few jobs there is none."""
+    tested = backtest(scope, None, threads, progress)
+    if not (tested.replay and tested.evidence):
+        return replace(tested.result, title=TITLE, notes=["No model was saved."]), None
+    progress("Fitting the model")
+    examples = tested.replay.examples()
+    predictor = tested.replay.final(examples)
+    span = scope.engine.row(f"""
+        SELECT min(submit_s) AS data_from_at, max(coalesce(end_s, submit_s)) AS data_until_at
+        FROM {tested.jobs}""")
+    figures = {
+        **tested.evidence.figures,
+        **span,
+        "training_jobs": len(examples),
+        "trained_at": int(datetime.now(UTC).timestamp()),
+        "model_id": _checksum(predictor.as_json())[:12],
+        "nodewise_version": version("nodewise"),
+    }
+    evidence = replace(tested.evidence, figures=figures)
+    profile = drift.profile(examples.inputs, examples.weights)
+    summary = [f"Saved a model fitted on {count(len(examples), 'job')}.", *verdict(figures)]
+    result = present(TITLE, evidence, summary, tested.result.notes)
+    return result, SavedModel(predictor, evidence, profile, scope.clusters)
+
+
+def _checksum(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
