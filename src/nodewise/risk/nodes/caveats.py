@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
 from nodewise.domain.units import count
 from nodewise.risk.nodes.arrays import DAY, WEEK
@@ -24,11 +23,6 @@ def why_no_nodes(scope: Scope) -> str:
     if scope.selection.cluster and not scope.clusters:
         return "No cluster has that name. `nodewise status` shows what is loaded."
     return f"No nodes are known. Load jobs with their NodeList, or {EVENTS_SOURCE}."
-
-
-def no_nodes(scope: Scope, title: str) -> Result:
-    """Returns the answer for a workspace that names no node."""
-    return Result(title, summary=[why_no_nodes(scope)], figures={"nodes": 0})
 
 
 def coverage_notes(healths: Sequence[Health]) -> list[str]:

@@ -12,6 +12,7 @@ from nodewise.risk.nodes.arrays import DAY, WEEK, Flags, Floats, grouped, totals
 from nodewise.risk.nodes.excess import Excess, compare
 from nodewise.risk.nodes.fleet import Fleet, cluster_scopes, find_fleet
 from nodewise.risk.nodes.forecast import Forecaster, fit_forecaster
+from nodewise.risk.nodes.inventory import Machine, machines
 from nodewise.risk.nodes.signals import MEMORY_ERRORS, OVERHEATING, History, Signal, read_history
 from nodewise.risk.nodes.trials import Trials, read_trials, window_start
 
@@ -46,6 +47,11 @@ class Health:
         seen = fleet.known(fleet.now_s) | (not fleet.is_replay)
         retired = ~fleet.listed & (fleet.last_s < window_start(fleet)) & self.excess.jobs.any()
         return np.asarray(seen & ~retired)
+
+    @cached_property
+    def machines(self) -> list[Machine]:
+        """What each node has, and whether it is up."""
+        return machines(self.fleet, self.history.outages)
 
     @cached_property
     def has_events(self) -> bool:

@@ -11,7 +11,7 @@ from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.risk.nodes.arrays import Flags
 from nodewise.risk.nodes.fleet import Fleet, before, moment
-from nodewise.risk.nodes.health import Health
+from nodewise.risk.nodes.faults import Outages
 from nodewise.risk.nodes.trials import window_start
 
 _UNUSABLE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|MAINT|RESPOND|INVAL|FUTURE|REBOOT|\*")
@@ -32,9 +32,11 @@ class Machine:
     gpu_model: str | None = None
     gpus: float | None = None
     gpu_mem_bytes: int | None = None
+    gpu_shards: int | None = None
     cpus: float | None = None
     mem_bytes: int | None = None
     partitions: list[str] | None = None
+    features: list[str] | None = None
     weight: int | None = None
     gpus_allocated: float | None = None
     cpus_allocated: float | None = None
@@ -44,9 +46,9 @@ class Machine:
     unusable: str | None = None
 
 
-def machines(health: Health) -> list[Machine]:
+def machines(fleet: Fleet, outages: Outages) -> list[Machine]:
     """Returns the fleet's nodes in the order of their numbers."""
-    fleet, scope = health.fleet, health.fleet.scope
+    scope = fleet.scope
     listed = {
         row["node"]: row
         for row in scope.engine.rows(f"""
@@ -62,7 +64,7 @@ def machines(health: Health) -> list[Machine]:
                   FROM {recent_jobs(fleet)} j) j
             GROUP BY node""")
     }
-    outages, down_since = health.history.outages, np.full(len(fleet), -np.inf)
+    down_since = np.full(len(fleet), -np.inf)
     going_on = outages.end_s > fleet.now_s
     np.maximum.at(down_since, outages.node[going_on], outages.start_s[going_on])
     return [
@@ -79,9 +81,8 @@ def recent_jobs(fleet: Fleet) -> str:
             AND coalesce(observed_at >= {start}, TRUE) AND {before(scope, "started_at")})"""
 
 
-def selected(health: Health, described: list[Machine], selection: Selection) -> Flags:
-    """Returns the present nodes that pass the filters. A user selects the nodes they ran on."""
-    fleet = health.fleet
+def selected(fleet: Fleet, described: list[Machine], selection: Selection) -> Flags:
+    """Returns the nodes that pass the filters. A user selects the nodes that they ran on."""
     names = set(selection.node or fleet.names)
     for column, wanted in (("user_name", selection.user), ("account", selection.account)):
         if wanted:
@@ -92,7 +93,7 @@ def selected(health: Health, described: list[Machine], selection: Selection) -> 
         name in names and in_partition(machine, selection) and has_model(machine, selection)
         for name, machine in zip(fleet.names, described, strict=True)
     ]
-    return health.present & np.array(passes, dtype=bool)
+    return np.array(passes, dtype=bool)
 
 
 def in_partition(machine: Machine, selection: Selection) -> bool:

@@ -12,7 +12,7 @@ from nodewise.domain.text import printable
 from nodewise.domain.units import Unit, count, percent
 from nodewise.risk.nodes.arrays import DAY
 from nodewise.risk.nodes.health import CRITICAL, SUSPICIOUS, UNPROVEN, WATCH, Health
-from nodewise.risk.nodes.inventory import Machine, machines, selected
+from nodewise.risk.nodes.inventory import Machine, selected
 from nodewise.risk.nodes.signals import SIGNALS
 
 COLUMNS = (
@@ -47,12 +47,19 @@ class Judged:
     row: Row
 
 
-def judged(healths: Sequence[Health], selection: Selection, run_s: float = DAY) -> list[Judged]:
+def judged(
+    healths: Sequence[Health],
+    selection: Selection,
+    run_s: float = DAY,
+    *,
+    with_absent: bool = False,
+) -> list[Judged]:
     """Returns the selected nodes, worst first: by band, then by the risk to a job of `run_s`."""
     nodes = []
     for health in healths:
-        described, loss = machines(health), health.job_loss(run_s)
-        for number in np.flatnonzero(selected(health, described, selection)).tolist():
+        described, loss = health.machines, health.job_loss(run_s)
+        wanted = selected(health.fleet, described, selection) & (health.present | with_absent)
+        for number in np.flatnonzero(wanted).tolist():
             row = _row(health, number, described[number], loss[number])
             nodes.append(Judged(health, number, described[number], row))
     return sorted(nodes, key=lambda node: (urgency(node.row), -node.row["job_loss_probability"]))

@@ -1,0 +1,240 @@
+"""Replays the fault forecast week by week, beside two counts of past faults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import betaincinv
+
+from nodewise.domain.chart import Chart
+from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count, percent
+from nodewise.risk.evidence import Ranking, bootstrap, brier, captured_share
+from nodewise.risk.nodes.arrays import WEEK, Floats, floats, grouped, ints, totals
+from nodewise.risk.nodes.caveats import EVENTS_SOURCE, INVENTORY_SOURCE, why_no_nodes
+from nodewise.risk.nodes.fleet import Fleet, cluster_scopes, find_fleet, moment
+from nodewise.risk.nodes.forecast import fit_forecaster
+from nodewise.risk.nodes.inventory import machines, selected
+from nodewise.risk.nodes.signals import read_history
+
+TEST_SHARE = 0.3
+_TITLE = "Backtest of the fault forecast"
+_METHODS = {"probability": "forecast", "decayed": "decaying count", "counted": "count of faults"}
+_CALIBRATION_EDGES = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
+_FEW_FAULTS = 30
+_DRAWS = 500
+_COLUMNS = pa.schema(
+    [
+        ("node", pa.string()),
+        ("as_of", pa.timestamp("us", "UTC")),
+        ("probability", pa.float64()),
+        ("cluster", pa.string()),
+        ("unit", pa.int64()),
+        ("decayed", pa.float64()),
+        ("counted", pa.float64()),
+        ("base_rate", pa.float64()),
+        ("struck", pa.float64()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """A backtest's result, and each prediction behind it."""
+
+    result: Result
+    predictions: Table
+
+
+def backtest_nodes(scope: Scope, test_from: datetime | str | None) -> Backtest:
+    """Forecasts each node for each whole week of the test period, from what was known before."""
+    fleets = [fleet for part in cluster_scopes(scope) if len(fleet := find_fleet(part))]
+    start_s = None if test_from is None else scope.time(test_from).timestamp()
+    weeks, numbered = [_COLUMNS.empty_table()], 0
+    for fleet in fleets:
+        weeks += _replay(fleet, start_s, scope, numbered)
+        numbered += len(fleet)
+    data = pa.concat_tables(weeks)
+    columns = ["node", "as_of", "probability", *["cluster"] * (len(fleets) > 1)]
+    predictions = Table("Predictions", data.select(columns))
+    if not fleets:
+        return Backtest(Result(_TITLE, [why_no_nodes(scope)], {"predictions": 0}), predictions)
+    if not len(data):
+        advice = (
+            "There is no whole week to test on. Choose an earlier --from, or load a longer "
+            f"history of faults from {EVENTS_SOURCE}."
+        )
+        return Backtest(Result(_TITLE, [advice], {"predictions": 0}), predictions)
+    return Backtest(_judge(data, fleets), predictions)
+
+
+def _replay(fleet: Fleet, start_s: float | None, scope: Scope, numbered: int) -> list[pa.Table]:
+    history, nodes = read_history(fleet), len(fleet)
+    if fleet.first_event_s == np.inf and not len(history.faults.node):
+        return []
+    if start_s is None:
+        start_s = float(int(fleet.now_s - TEST_SHARE * (fleet.now_s - fleet.origin_s)))
+    forecaster, names = fit_forecaster(history), np.array(fleet.names, dtype=object)
+    wanted = selected(fleet, machines(fleet, history.outages), scope.selection)
+    weeks, struck_before, weeks_before = [], 0.0, 0.0
+    first = -int(max(start_s - fleet.origin_s, 0) // WEEK)
+    skipped = int(max(fleet.origin_s - start_s, 0) // WEEK)
+    for week in range(first + skipped, int((fleet.now_s - start_s) // WEEK)):
+        at_s = start_s + week * WEEK
+        kept = fleet.known(at_s) & wanted
+        struck = history.faults.struck(at_s, at_s + WEEK, nodes)[kept]
+        if week >= 0:
+            columns = [
+                names[kept],
+                [moment(at_s)] * len(struck),
+                forecaster.probabilities(at_s)[kept],
+                [fleet.cluster] * len(struck),
+                numbered + np.flatnonzero(kept),
+                history.decayed_faults(at_s, 30)[kept],
+                history.faults.count(-np.inf, at_s, nodes)[kept],
+                np.full(len(struck), (struck_before + 0.5) / (weeks_before + 25)),
+                struck.astype(np.float64),
+            ]
+            weeks.append(pa.table(columns, schema=_COLUMNS))
+        struck_before, weeks_before = struck_before + struck.sum(), weeks_before + len(struck)
+    return weeks
+
+
+def _judge(data: pa.Table, fleets: Sequence[Fleet]) -> Result:
+    struck, chance = floats(data, "struck"), floats(data, "probability")
+    methods, gain = _methods(data)
+    model, baseline = methods[0], methods[1]
+    weeks = _weeks(data)
+    figures = {
+        "predictions": len(data),
+        "nodes": len(np.unique(ints(data, "unit"))),
+        "weeks": len(weeks),
+        "faulty_node_weeks": int(struck.sum()),
+        **{key: model[key] for key in ("roc_auc", "roc_auc_low", "roc_auc_high", "pr_auc")},
+        "baseline_roc_auc": baseline["roc_auc"],
+        **gain,
+        "predicted_rate": chance.mean(),
+        "observed_rate": struck.mean(),
+        "brier_score": brier(struck, chance),
+        "base_rate_brier_score": brier(struck, floats(data, "base_rate")),
+        "test_from_at": weeks[0]["as_of_at"],
+    }
+    notes = [
+        "Each forecast uses only what was known at the start of its week. Intervals (95%) come "
+        "from resampling nodes. The decaying count weights a fault by exp(-age / 30 days)."
+    ]
+    if struck.sum() < _FEW_FAULTS:
+        notes.append(f"With under {_FEW_FAULTS} faults to predict, these scores say little.")
+    if any(not fleet.listed.any() and fleet.first_job_s == np.inf for fleet in fleets):
+        notes.append(f"A node is known only from its first event on. Load {INVENTORY_SOURCE}.")
+    return Result(
+        _TITLE,
+        summary=_summary(figures),
+        figures=figures,
+        tables={
+            "methods": Table.of("The forecast and its baselines", methods),
+            "calibration": Table.of("Calibration", _calibration(struck, chance)),
+            "weeks": Table.of("Week by week", weeks, detail=True),
+        },
+        charts=_CHARTS,
+        notes=notes,
+        labels=_LABELS,
+    )
+
+
+def _methods(data: pa.Table) -> tuple[list[Row], Row]:
+    """Returns each method's scores, and the forecast's gain over the decaying count."""
+    struck = floats(data, "struck")
+    rankings = {name: Ranking(struck, floats(data, name)) for name in _METHODS}
+
+    def gain(weights: Floats | None = None) -> float | None:
+        ours, theirs = (rankings[name].roc_auc(weights) for name in ("probability", "decayed"))
+        return None if ours is None or theirs is None else ours - theirs
+
+    statistics = {name: ranking.roc_auc for name, ranking in rankings.items()}
+    intervals = bootstrap({**statistics, "gain": gain}, ints(data, "unit"), draws=_DRAWS)
+    rows = [
+        {
+            "method": title,
+            "roc_auc": rankings[name].roc_auc(),
+            "roc_auc_low": intervals[name][0],
+            "roc_auc_high": intervals[name][1],
+            "pr_auc": rankings[name].pr_auc(),
+            "top_tenth_share": captured_share(floats(data, name), struck),
+        }
+        for name, title in _METHODS.items()
+    ]
+    keys = ("gain_roc_auc", "gain_roc_auc_low", "gain_roc_auc_high")
+    return rows, dict(zip(keys, (gain(), *intervals["gain"]), strict=True))
+
+
+def _calibration(struck: Floats, chance: Floats) -> list[Row]:
+    band = grouped(np.digitize(chance, _CALIBRATION_EDGES))
+    sizes, hits, predicted = np.bincount(band), totals(band, struck), totals(band, chance)
+    return [
+        {
+            "predicted_rate": total / size,
+            "observed_rate": hit / size,
+            "observed_rate_low": betaincinv(hit + 0.5, size - hit + 0.5, 0.025) if hit else 0.0,
+            "observed_rate_high": betaincinv(hit + 0.5, size - hit + 0.5, 0.975),
+            "node_weeks": size,
+        }
+        for size, hit, total in zip(sizes, hits, predicted, strict=True)
+    ]
+
+
+def _weeks(data: pa.Table) -> list[Row]:
+    sums = data.group_by("as_of").aggregate([("probability", "sum"), ("struck", "sum")])
+    return [
+        {
+            "as_of_at": row["as_of"],
+            "predicted_faulty_nodes": row["probability_sum"],
+            "observed_faulty_nodes": int(row["struck_sum"]),
+        }
+        for row in sums.sort_by("as_of").to_pylist()
+    ]
+
+
+def _summary(figures: Row) -> list[str]:
+    tested = f"Over {count(figures['weeks'], 'week')} and {count(figures['nodes'], 'node')}"
+    calibrated = (
+        f"It expected a fault in {percent(figures['predicted_rate'])} of node-weeks, and "
+        f"{percent(figures['observed_rate'])} had one."
+    )
+    if figures["roc_auc"] is None:
+        return [f"{tested}, outcomes did not differ, so the ranking cannot be scored.", calibrated]
+    interval = ""
+    if figures["roc_auc_low"] is not None:
+        interval = f" ({figures['roc_auc_low']:.2f} to {figures['roc_auc_high']:.2f})"
+    return [
+        f"{tested}, the forecast ranks at ROC-AUC {figures['roc_auc']:.3f}{interval}, against "
+        f"{figures['baseline_roc_auc']:.3f} for a decaying count of past faults.",
+        calibrated,
+    ]
+
+
+_LABELS = {
+    "roc_auc_low": "From",
+    "roc_auc_high": "To",
+    "observed_rate_low": "From",
+    "observed_rate_high": "To",
+    "top_tenth_share": "Faults in the riskiest 10%",
+    "as_of_at": "Week from",
+}
+_CHARTS = (
+    Chart(
+        "How well each method ranks", "interval", "methods", x="roc_auc", y="method",
+        low="roc_auc_low", high="roc_auc_high", reference=0.5,
+    ),
+    Chart(
+        "Calibration", "scatter", "calibration", x="predicted_rate", y="observed_rate",
+        low="observed_rate_low", high="observed_rate_high", reference="diagonal",
+    ),
+    Chart(
+        "Nodes with a fault each week", "line", "weeks", x="as_of_at", y="faulty_nodes",
+        series=("observed_faulty_nodes", "predicted_faulty_nodes"),
+    ),
+)  # fmt: skip

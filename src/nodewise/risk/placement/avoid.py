@@ -1,0 +1,116 @@
+"""Turns the nodes to avoid into what Slurm takes: an exclude list, weights, the plug-in's file."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from math import floor
+from statistics import median_low
+
+from nodewise.domain.settings.node_risk import Placement
+from nodewise.risk.nodes.health import CRITICAL, WATCH
+from nodewise.risk.nodes.inventory import Machine
+from nodewise.risk.nodes.rows import Judged, scontrol_update
+
+# Any other character would change the meaning of a host list.
+_HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
+_NUMBERED = re.compile(r"(.*?[^0-9])([0-9]{1,6})")
+_MOST_STAND_INS = 256
+
+
+def host_list(names: Iterable[str]) -> str:
+    """Returns names in Slurm's short form, with their padding: `gpu[01-03,07]`."""
+    numbers: dict[tuple[str, int], list[int]] = {}
+    for name in sorted(set(names)):
+        found = _NUMBERED.fullmatch(name)
+        prefix, digits = found.groups() if found else (name, "")
+        numbers.setdefault((prefix, len(digits)), []).append(int(digits or 0))
+    parts = []
+    for (prefix, width), each in numbers.items():
+        runs = [[n for _, n in run] for _, run in groupby(enumerate(each), lambda p: p[1] - p[0])]
+        ranges = ",".join(
+            "-".join(f"{n:0{width}}" for n in sorted({run[0], run[-1]})) for run in runs
+        )
+        parts.append(prefix + ("" if not width else ranges if len(each) == 1 else f"[{ranges}]"))
+    return ",".join(parts)
+
+
+def suspects(worst_first: Sequence[Judged]) -> list[Judged]:
+    """Returns the nodes that are worth avoiding and have names that Slurm can read."""
+    return [
+        node
+        for node in worst_first
+        if node.row["band"] in (CRITICAL, WATCH) and _HOST_NAME.fullmatch(node.row["node"])
+    ]
+
+
+def to_exclude(worst_first: Sequence[Judged], needed: int, settings: Placement) -> list[Judged]:
+    """Returns the worst of one cluster's fitting nodes, leaving enough of them for the job."""
+    most = min(_allowance(len(worst_first), settings), len(worst_first) - needed)
+    return suspects(worst_first)[: max(most, 0)]
+
+
+def weight_lines(worst_first: Sequence[Judged], settings: Placement) -> list[str]:
+    """Returns lines that make Slurm fill one cluster's bad nodes after their equals.
+
+    They add to the weight of the sound nodes of the same model, so running them twice is harmless.
+    """
+    sound: dict[str | None, list[int]] = {}
+    for node in worst_first:
+        if node.row["band"] not in (CRITICAL, WATCH):
+            sound.setdefault(node.machine.gpu_model, []).append(node.machine.weight or 1)
+    added = {CRITICAL: settings.critical_weight, WATCH: settings.watch_weight}
+    names: dict[int, list[str]] = {}
+    for node in suspects(worst_first):
+        usual = median_low(sound.get(node.machine.gpu_model, [1]))
+        weight = max(usual + added[node.row["band"]], node.machine.weight or 1)
+        names.setdefault(weight, []).append(node.row["node"])
+    return [
+        scontrol_update(worst_first[0], f"Weight={weight}", names=host_list(each))
+        for weight, each in names.items()
+    ]
+
+
+def exclude_file(
+    excluded: Sequence[Judged], fitting: Sequence[Judged], as_of_s: float, settings: Placement
+) -> tuple[str, list[str]]:
+    """Returns the text that examples/job_submit.lua reads, and the nodes that it lists.
+
+    Each line has a node and its stand-ins: nodes that could run anything that it can. With those
+    the plug-in can tell that a job stays possible. No partition loses more than the set share.
+    """
+    sizes = Counter(name for node in fitting for name in node.machine.partitions or ())
+    room = {name: _allowance(size, settings) for name, size in sizes.items()}
+    avoided = {node.row["node"] for node in excluded}
+    spare = [
+        node
+        for node in fitting[::-1]
+        if node.row["node"] not in avoided and _HOST_NAME.fullmatch(node.row["node"])
+    ]
+    lines = {}
+    for node in excluded:
+        partitions = node.machine.partitions or ()
+        others = [each.row["node"] for each in spare if _stands_in(each.machine, node.machine)]
+        if others and all(room[name] > 0 for name in partitions):
+            room |= {name: room[name] - 1 for name in partitions}
+            lines[node.row["node"]] = host_list(others[:_MOST_STAND_INS])
+    text = [
+        "# Written by nodewise for job_submit.lua: a node to avoid, then its stand-ins.",
+        f"as_of {int(as_of_s)}",
+        *(f"avoid {name} {others}" for name, others in lines.items()),
+    ]
+    return "\n".join(text) + "\n", list(lines)
+
+
+def _allowance(nodes: int, settings: Placement) -> int:
+    return floor(nodes * settings.max_exclude_share + 1e-9)
+
+
+def _stands_in(other: Machine, node: Machine) -> bool:
+    same = ("gpu_model", "gpus", "gpu_mem_bytes", "gpu_shards", "cpus")
+    return (
+        all(getattr(other, field) == getattr(node, field) for field in same)
+        and (other.mem_bytes or 0) >= (node.mem_bytes or 0)
+        and {*(other.partitions or ())} >= {*(node.partitions or ())}
+        and {*(other.features or ())} >= {*(node.features or ())}
+    )

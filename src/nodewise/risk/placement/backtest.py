@@ -1,0 +1,233 @@
+"""Ranks nodes on the past, and judges the ranking by the jobs that ran afterwards."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+
+import numpy as np
+from scipy.stats import rankdata
+
+from nodewise.domain.chart import Chart
+from nodewise.domain.progress import Progress, silent
+from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import literal
+from nodewise.domain.units import count, percent
+from nodewise.risk.evidence import bootstrap
+from nodewise.risk.nodes.arrays import Floats
+from nodewise.risk.nodes.backtest import TEST_SHARE, Backtest
+from nodewise.risk.nodes.caveats import why_no_nodes
+from nodewise.risk.nodes.excess import compare
+from nodewise.risk.nodes.fleet import Fleet, cluster_scopes, find_fleet, moment
+from nodewise.risk.nodes.health import assess_fleet
+from nodewise.risk.nodes.rows import LABELS, judged
+from nodewise.risk.nodes.trials import finished_jobs, read_trials
+
+_TITLE = "Backtest of placement"
+# A node's failure rate needs this many jobs, before and after, to mean anything.
+_FEWEST_JOBS = 5
+_FEWEST_NODES = 5
+_BEST_SHARE = 0.25
+_COLUMNS = (
+    "cluster", "node", "as_of", "band", "job_loss_probability", "past_failure_rate", "later_jobs",
+    "later_failure_rate", "later_failure_ratio", "later_observed_failures",
+    "later_expected_failures",
+)  # fmt: skip
+_METHODS = {"job_loss_probability": "nodewise", "past_failure_rate": "past failure rate"}
+
+
+def backtest_placement(
+    scope: Scope, test_from: datetime | str | None, progress: Progress = silent
+) -> Backtest:
+    """Compares the ranking that `place` gave at a moment with what happened on the nodes later."""
+    fleets = [fleet for part in cluster_scopes(scope) if len(fleet := find_fleet(part))]
+    start = None if test_from is None else scope.time(test_from)
+    rows = [row for fleet in fleets for row in _before_and_after(scope, fleet, start, progress)]
+    predictions = Table.of("Predictions", rows, _COLUMNS)
+    if len(rows) < _FEWEST_NODES:
+        advice = (
+            f"Too little data: fewer than {_FEWEST_NODES} nodes ran {_FEWEST_JOBS} finished jobs "
+            "both before and after the split. Move --from, or load more jobs with their NodeList."
+        )
+        summary = [advice if fleets else why_no_nodes(scope)]
+        return Backtest(Result(_TITLE, summary, {"nodes": len(rows)}), predictions)
+    return Backtest(_judge(rows, scope.settings.placement.max_exclude_share), predictions)
+
+
+def _before_and_after(
+    scope: Scope, fleet: Fleet, start: datetime | None, progress: Progress
+) -> list[Row]:
+    since = fleet.scope.window[0]
+    if start is None:
+        split_s = scope.engine.value(f"""
+            SELECT percentile_cont({1 - TEST_SHARE}) WITHIN GROUP (ORDER BY at_s)
+            FROM {finished_jobs(fleet)} j
+            WHERE at_s >= {literal(since.timestamp() if since else -1e18)}""")
+        start = None if split_s is None else moment(split_s)
+    if start is None or start.timestamp() >= fleet.now_s or (since and start <= since):
+        return []
+    past = find_fleet(fleet.scope.refine(until=start))
+    if not len(past):
+        return []
+    future = find_fleet(fleet.scope.refine(since=start))
+    later = compare(read_trials(future, progress), len(future))
+    numbers = {name: number for number, name in enumerate(future.names)}
+    rows = []
+    for node in judged([assess_fleet(past, progress)], scope.selection):
+        number = numbers[node.row["node"]]
+        if min(node.row["jobs"], later.jobs[number]) >= _FEWEST_JOBS:
+            after = {
+                "as_of": start,
+                "past_failure_rate": node.row["failure_rate"],
+                "later_jobs": int(later.jobs[number]),
+                "later_failure_rate": later.failed_jobs[number] / later.jobs[number],
+                "later_failure_ratio": later.ratio[number],
+                "later_observed_failures": later.observed[number],
+                "later_expected_failures": later.expected[number],
+            }
+            rows.append(node.row | after)
+    return rows
+
+
+@dataclass(frozen=True)
+class _Outcomes:
+    """What happened later on each node. Each method takes weights, for resampling the nodes."""
+
+    jobs: Floats
+    rate: Floats
+    observed: Floats
+    expected: Floats
+
+    def rate_on(self, taken: Floats) -> float | None:
+        total = taken @ self.jobs
+        return float(taken @ (self.jobs * self.rate) / total) if total else None
+
+    def ratio_on(self, taken: Floats) -> float | None:
+        total = taken @ self.expected
+        return float(taken @ self.observed / total) if total else None
+
+
+def _lowest(score: Floats, share: float, weights: Floats) -> Floats:
+    """Returns the weight of each node within the lowest-scoring share. Ties share evenly."""
+    level = np.unique(score, return_inverse=True)[1]
+    sizes = np.bincount(level, weights)
+    room = share * weights.sum() - (np.cumsum(sizes) - sizes)
+    return np.asarray(weights * np.clip(room / np.maximum(sizes, 1e-12), 0, 1)[level])
+
+
+def _correlation(first: Floats, second: Floats, weights: Floats) -> float | None:
+    (spread_1, together), (_, spread_2) = np.cov(first, second, aweights=weights, bias=True)
+    varied = min(spread_1, spread_2) > 1e-18
+    return float(together / np.sqrt(spread_1 * spread_2)) if varied else None
+
+
+def _lift(
+    measure: Callable[[Floats], float | None], score: Floats, rival: Floats, weights: Floats
+) -> float | None:
+    """Returns the share of failures that choosing by `score` spares, against choosing by `rival`."""
+    ours, theirs = (measure(_lowest(each, _BEST_SHARE, weights)) for each in (score, rival))
+    return 1 - ours / theirs if ours is not None and theirs else None
+
+
+def _judge(rows: list[Row], excluded_share: float) -> Result:
+    def column(key: str) -> Floats:
+        return np.array([row[key] for row in rows], dtype=np.float64)
+
+    later = _Outcomes(
+        *map(column, ("later_jobs", "later_failure_rate")),
+        *map(column, ("later_observed_failures", "later_expected_failures")),
+    )
+    scores = {title: column(key) for key, title in _METHODS.items()}
+    scores["random choice"] = np.zeros(len(rows))
+    ours, past, random = scores.values()
+    every, ratio = np.ones(len(rows)), column("later_failure_ratio")
+    statistics = {
+        "correlation": partial(_correlation, ours, later.rate),
+        "past_rate_correlation": partial(_correlation, past, later.rate),
+        "lift_over_random_share": partial(_lift, later.rate_on, ours, random),
+        "lift_over_past_rate_share": partial(_lift, later.rate_on, ours, past),
+        "adjusted_lift_over_random_share": partial(_lift, later.ratio_on, ours, random),
+        "adjusted_lift_over_past_rate_share": partial(_lift, later.ratio_on, ours, past),
+    }
+    figures: Row = {"nodes": len(rows), "later_jobs": int(later.jobs.sum())}
+    figures["test_from_at"] = min(row["as_of"] for row in rows)
+    for key, (low, high) in bootstrap(statistics, np.arange(len(rows)), draws=500).items():
+        figures |= {key: statistics[key](every), f"{key}_low": low, f"{key}_high": high}
+    methods = [
+        {
+            "method": title,
+            "correlation": _correlation(score, later.rate, every),
+            "rank_correlation": _correlation(rankdata(score), rankdata(later.rate), every),
+            "adjusted_correlation": _correlation(score, ratio, every),
+            "best_failure_rate": later.rate_on(_lowest(score, _BEST_SHARE, every)),
+            "kept_failure_rate": later.rate_on(_lowest(score, 1 - excluded_share, every)),
+            "best_failure_ratio": later.ratio_on(_lowest(score, _BEST_SHARE, every)),
+            "kept_failure_ratio": later.ratio_on(_lowest(score, 1 - excluded_share, every)),
+        }
+        for title, score in scores.items()
+    ]
+    lifts = [
+        {"against": against, "measure": measure}
+        | {f"lift_share{end}": figures[f"{prefix}lift_over_{key}_share{end}"] for end in _ENDS}
+        for prefix, measure in (("", "failure rate"), ("adjusted_", "failures over expected"))
+        for key, against in (("random", "random choice"), ("past_rate", "past failure rate"))
+    ]
+    return Result(
+        _TITLE,
+        summary=_summary(figures, methods),
+        figures=figures,
+        tables={
+            "methods": Table.of("Later jobs, by how the nodes were chosen", methods),
+            "lifts": Table.of("Failures spared by choosing the best quarter of the nodes", lifts),
+            "nodes": Table.of("Each node, before and after", rows, _COLUMNS, detail=True),
+        },
+        charts=_CHARTS,
+        notes=_notes(excluded_share),
+        labels=LABELS | _LABELS,
+    )
+
+
+def _summary(figures: Row, methods: list[Row]) -> list[str]:
+    ours, past, random = (percent(method["best_failure_rate"]) for method in methods)
+    sentences = [
+        f"On the best-ranked quarter of {count(figures['nodes'], 'node')}, {ours} of later jobs "
+        f"failed, against {random} on all of them and {past} on the best quarter by past rate."
+    ]
+    if figures["correlation"] is not None and figures["past_rate_correlation"] is not None:
+        sentences.append(
+            f"The risk score's correlation with later failure rates is {figures['correlation']:.2f}, "
+            f"and the past rate's {figures['past_rate_correlation']:.2f}."
+        )
+    return sentences
+
+
+def _notes(excluded_share: float) -> list[str]:
+    return [
+        "Users keep to their nodes, so a raw rate predicts itself without saying where a given job "
+        "is safer. The adjusted figures and the ratios compare failures with those expected of "
+        "the same jobs elsewhere.",
+        f"Kept nodes are those left after excluding the worst {percent(excluded_share)}. "
+        f"Intervals (95%) come from resampling the nodes that ran {_FEWEST_JOBS} jobs or more on "
+        "each side of the split.",
+        "Jobs are counted where they really ran: this observes, and does not move any job.",
+    ]
+
+
+_ENDS = ("", "_low", "_high")
+_LABELS = {
+    "best_failure_rate": "Failed on the best",
+    "kept_failure_rate": "Failed on the kept",
+    "best_failure_ratio": "Ratio on the best",
+    "kept_failure_ratio": "Ratio on the kept",
+    "lift_share": "Lift",
+    "lift_share_low": "From",
+    "lift_share_high": "To",
+}
+_CHARTS = (
+    Chart("Later failures on the best quarter", "bar", "methods", "best_failure_rate", "method"),
+    Chart(
+        "Risk then, and failures over expected later", "scatter", "nodes",
+        x="job_loss_probability", y="later_failure_ratio", color="band", log_x=True, reference=1,
+    ),
+)  # fmt: skip
