@@ -1,19 +1,27 @@
 """The tables that hold GPU telemetry over time, in short intervals instead of raw samples."""
 
-from nodewise.domain.tables import INTEGER, NUMBER, TEXT, TIME, Column, TableSchema
+from nodewise.domain.tables import INTEGER, NUMBER, TEXT, TEXTS, TIME, Column, TableSchema
+
+# Intervals begin at multiples of this, but for a job's first, which begins with the job.
+INTERVAL_S = 600
 
 _INTERVAL = (
     Column("started_at", TIME, "The start of the interval"),
     Column("interval_s", NUMBER, "Its length"),
-    Column("covered_s", NUMBER, "The seconds of it that samples cover"),
+    Column("gpus", NUMBER, "The GPUs that reported; for a job, those it held if they are more"),
+    Column("covered_s", NUMBER, "The seconds of it that samples cover, as a mean over those GPUs"),
     Column("gpu_util", NUMBER, "Mean GPU use over those seconds, 0 to 1"),
-    Column("gpu_util_peak", NUMBER, "The highest sample, 0 to 1"),
+    Column("gpu_util_peak", NUMBER, "Each GPU's highest sample, as a mean over the GPUs, 0 to 1"),
     Column("gpu_mem_peak_bytes", INTEGER, "Peak VRAM used, in total"),
     Column("gpu_mem_mean_bytes", INTEGER, "Mean VRAM used, in total"),
+    Column("gpu_mem_total_bytes", INTEGER, "The VRAM that the GPUs have, in total"),
     Column("gpu_energy_j", NUMBER, "Energy that the GPUs drew"),
+    Column("sampled_until", TIME, "The end of the time that samples cover"),
+    Column("busy_until", TIME, "When a GPU last worked in it; null if none did"),
 )
+_PARTS = Column("parts", TEXT, "What later samples are added to while it has gaps; not for queries")
 # An interval is read again while it fills, so the fuller record is the later one.
-_FULLER = "CAST(round(coalesce(covered_s, 0)) AS BIGINT)"
+_FULLER = "CAST(round(coalesce(covered_s, 0) * coalesce(gpus, 1)) AS BIGINT)"
 
 NODE_USAGE = TableSchema(
     name="node_usage",
@@ -21,14 +29,16 @@ NODE_USAGE = TableSchema(
         Column("cluster", TEXT, "The cluster's name"),
         Column("node", TEXT, "The node's name"),
         *_INTERVAL,
-        Column("gpus", NUMBER, "The GPUs that reported"),
         Column("gpu_temp_peak_c", NUMBER, "The hottest sample"),
         Column("remapped_rows", INTEGER, "Memory rows remapped for uncorrectable errors, to date"),
         Column("remap_failures", INTEGER, "GPUs on which a remapping has failed"),
+        Column("xids_held", TEXTS, "The codes that XID gauges showed, new or old, as `GPU:code`"),
+        _PARTS,
     ),
     key=("cluster", "node", "started_at"),
     progress=_FULLER,
     time="started_at",
+    last_load_wins=True,
 )
 
 JOB_USAGE = TableSchema(
@@ -38,8 +48,10 @@ JOB_USAGE = TableSchema(
         Column("job_id", TEXT, "The attempt's `job_id`"),
         Column("submitted_at", TIME, "The attempt's `submitted_at`"),
         *_INTERVAL,
+        _PARTS,
     ),
     key=("cluster", "job_id", "submitted_at", "started_at"),
     progress=_FULLER,
     time="started_at",
+    last_load_wins=True,
 )

@@ -1,0 +1,88 @@
+"""Reads what is new in the live sources."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from filelock import FileLock, Timeout
+
+from nodewise.domain.errors import InputError, NodewiseError, require_choice
+from nodewise.domain.progress import Progress
+from nodewise.domain.result import Result
+from nodewise.domain.settings.file import SETTINGS_FILE
+from nodewise.loading.sync.prometheus import sync_prometheus
+from nodewise.loading.sync.report import report
+from nodewise.loading.sync.slurm import sync_slurm
+from nodewise.loading.sync.visit import LIVE_MARK, Visit
+from nodewise.sources.live.commands import Commands
+from nodewise.store.folder import explaining_write_errors
+from nodewise.store.manifest import read_manifest
+from nodewise.store.storage import Store
+
+# Slurm comes first, so that samples find their jobs.
+_SOURCES = {"slurm": sync_slurm, "prometheus": sync_prometheus}
+
+
+def sync(
+    store: Store,
+    *,
+    source: str | None,
+    since: datetime | None,
+    cluster: str | None,
+    progress: Progress,
+) -> Result:
+    """Visits each source, whatever became of the one before, and reports on all of them.
+
+    Raises:
+        NodewiseError: No source is set up, another sync is running, or writing failed.
+    """
+    names, notes = _chosen(store, source)
+    visits = []
+    with _alone(store):
+        for name in names:
+            visit = Visit(store, name, datetime.now(UTC).replace(microsecond=0), progress)
+            with visit.step():
+                _SOURCES[name](visit, since, cluster)
+            visit.finish()
+            visits.append(visit)
+    return report(visits, notes, store.settings.site.timezone)
+
+
+def _chosen(store: Store, source: str | None) -> tuple[list[str], list[str]]:
+    """Returns the sources to visit, and notes on those that could be added."""
+    settings, path = store.settings, store.root / SETTINGS_FILE
+    missing = {}
+    # A Slurm that was read before and has gone from the PATH, as under cron, is a failure.
+    was_read = "slurm" in read_manifest(store.root).marks.get(LIVE_MARK, {})
+    if not settings.slurm.enabled:
+        missing["slurm"] = f"Slurm is turned off by slurm.enabled in {path}."
+    elif not (Commands(settings.slurm).installed or was_read):
+        missing["slurm"] = (
+            'Slurm\'s sacct is not on the PATH: run on a login node, or set prefix = ["ssh", '
+            f'"login1"] under [slurm] in {path}.'
+        )
+    if settings.prometheus.url is None:
+        missing["prometheus"] = f"For GPU telemetry, set url under [prometheus] in {path}."
+    wanted = [require_choice("source", source, _SOURCES)] if source else list(_SOURCES)
+    names = [name for name in wanted if name not in missing]
+    if not names:
+        raise InputError(f"There is nothing to sync. {' '.join(missing[n] for n in wanted)}")
+    quiet = () if settings.slurm.enabled else ("slurm",)
+    return names, [missing[name] for name in wanted if name in missing and name not in quiet]
+
+
+@contextmanager
+def _alone(store: Store) -> Iterator[None]:
+    """Keeps cron from piling a second sync on a slow one. The lock ends with its process."""
+    with explaining_write_errors(store.root):
+        lock = FileLock(store.folder.make("documents") / "sync.lock", mode=0o600)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise NodewiseError(
+                f"Another sync of {store.root} is running. Wait for it to end."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,103 @@
+"""Brings a workspace up to date with Prometheus, with one query for each stretch of time."""
+
+from datetime import UTC, datetime, timedelta
+
+from nodewise.domain.sql import literal
+from nodewise.domain.telemetry import INTERVAL_S
+from nodewise.domain.units import number
+from nodewise.loading.sync.visit import LIVE_MARK, PLACES_MARK, Visit, as_time
+from nodewise.sources.base import InputFile
+
+_INTERVAL = timedelta(seconds=INTERVAL_S)
+# Each query starts this much early, to learn the spacing of samples and the last XID. As much is
+# read again after a mark, for scrapes that were still on their way.
+_LEAD = timedelta(minutes=5)
+_FIRST_STRETCH = timedelta(hours=1)
+_LONGEST_STRETCH = timedelta(days=1)
+_SAMPLES_PER_QUERY = 2_000_000
+
+
+def sync_prometheus(visit: Visit, since: datetime | None, cluster: str | None) -> None:
+    """Reads the samples since the mark, and again those that came before their jobs did."""
+    settings = visit.store.settings.prometheus
+    slurm = visit.marks.get(PLACES_MARK, {}).get("slurm", {})
+    cluster = cluster or slurm.get("cluster") or visit.place.get("cluster")
+    jobs_to = _jobs_known_to(visit, cluster)
+    start = since or visit.now - timedelta(days=settings.history_days)
+    if mark := as_time(visit.place.get("next")):
+        matched = as_time(visit.place.get("matched")) or mark
+        resumed = min(matched if jobs_to and jobs_to > matched else mark, mark, visit.now) - _LEAD
+        start = min(resumed, since or resumed)
+    visit.place |= {"cluster": cluster, "next": (start + _LEAD).isoformat()}
+    visit.place.setdefault("matched", start.isoformat())
+    _read_from(visit, _floor(start), cluster, jobs_to)
+
+
+def _read_from(
+    visit: Visit, first: datetime, cluster: str | None, jobs_to: datetime | None
+) -> None:
+    from nodewise.sources.live.dcgm import add_answer, parse_answer
+    from nodewise.sources.live.prometheus import PrometheusClient, TooLargeError
+
+    settings = visit.store.settings.prometheus
+    client = PrometheusClient(settings)
+    start, stretch, longest = first, _FIRST_STRETCH, _LONGEST_STRETCH
+    samples = unlabelled = 0
+    while start < visit.now:
+        end = min(_floor(start + stretch), visit.now)
+        visit.progress(
+            f"Reading GPU samples of {start:%Y-%m-%d}", (start - first) / (visit.now - first)
+        )
+        try:
+            answer = parse_answer(client.samples(_ms(start - _LEAD), _ms(end)), settings)
+        except TooLargeError:
+            if end - start <= _INTERVAL:
+                raise
+            stretch = longest = max((end - start) / 2, _INTERVAL)
+            continue
+        visit.notes += [f"Prometheus warned: {client.scrubbed(text)}." for text in answer.warnings]
+        if len(answer.points):
+            with visit.load(cluster) as staging:
+                file = InputFile("Prometheus", staging.scratch / "answer", is_text=False)
+                staging.begin(file, visit.name)
+                add_answer(staging, file, answer, (_ms(start), _ms(end)))
+                _reach(visit, end, jobs_to)
+        else:
+            _reach(visit, end, jobs_to)
+        samples, unlabelled = samples + len(answer.points), max(unlabelled, answer.unlabelled)
+        growth = min(_SAMPLES_PER_QUERY / max(len(answer.points), 1), 4)
+        start, stretch = end, max(min(stretch * growth, longest), _INTERVAL)
+    if unlabelled:
+        visit.notes.append(
+            f"Left out {number(unlabelled)} series without the labels {settings.labels.node} and "
+            f"{settings.labels.gpu}. Give the exporter's names under [prometheus.labels]."
+        )
+    elif not samples:
+        visit.notes.append(
+            f"Prometheus has no GPU samples since {first:%Y-%m-%d %H:%M} UTC. Check that it "
+            "scrapes the DCGM exporter, and the settings prometheus.metrics and prometheus.match."
+        )
+
+
+def _reach(visit: Visit, end: datetime, jobs_to: datetime | None) -> None:
+    """`matched` trails the mark while jobs are known less far, as when Slurm is down."""
+    visit.reach(end)
+    matched = datetime.fromisoformat(visit.place["matched"])
+    visit.place["matched"] = min(end, max(matched, jobs_to or matched)).isoformat()
+
+
+def _jobs_known_to(visit: Visit, cluster: str | None) -> datetime | None:
+    if slurm := as_time(visit.marks.get(LIVE_MARK, {}).get("slurm", {}).get("read_to")):
+        return slurm
+    with visit.store.snapshot() as snapshot:
+        latest: datetime | None = snapshot.engine.value(f"""SELECT max(observed_at) FROM jobs
+            WHERE coalesce(cluster = {literal(cluster)}, TRUE)""")
+    return latest
+
+
+def _ms(moment: datetime) -> int:
+    return round(moment.timestamp() * 1000)
+
+
+def _floor(moment: datetime) -> datetime:
+    return datetime.fromtimestamp(moment.timestamp() // INTERVAL_S * INTERVAL_S, UTC)

@@ -1,0 +1,249 @@
+"""Brings a workspace up to date with Slurm: nodes, events, then jobs a day at a time."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from nodewise.domain import states
+from nodewise.domain.errors import InputError
+from nodewise.domain.jobs import JOBS
+from nodewise.domain.nodes import NODES
+from nodewise.domain.schemas import UNNAMED_CLUSTER
+from nodewise.domain.sql import is_in, literal
+from nodewise.domain.tables import TableSchema
+from nodewise.loading.staging import Staging
+from nodewise.loading.sync.visit import Visit, as_time
+from nodewise.sources.base import InputFile, Source
+from nodewise.sources.live.commands import Commands, DeniedError
+from nodewise.sources.live.gpu_indices import Holding, holdings
+from nodewise.sources.live.slurm import SlurmClient
+from nodewise.sources.slurm import events, nodes, sacct
+
+_DAY = timedelta(days=1)
+# sacct's -E leaves out its own second, and the clocks of two machines differ a little.
+_AHEAD = timedelta(minutes=1)
+_SAMPLE_JOBS = 100
+_OPEN = is_in("state", (*states.WAITING, *states.ACTIVE))
+# sacct -j takes an array's own id for its tasks that have not started.
+_ASKED_ID = "CASE WHEN contains(job_id, '_[') THEN family_id ELSE coalesce(job_id_raw, job_id) END"
+
+
+def sync_slurm(visit: Visit, since: datetime | None, cluster: str | None) -> None:
+    """Reads what is new. The controller and the accounting database may each be down alone."""
+    _Slurm(visit, since).sync(cluster)
+
+
+class _Slurm:
+    def __init__(self, visit: Visit, since: datetime | None) -> None:
+        self._visit = visit
+        self._since = since
+        self._settings = visit.store.settings.slurm
+        self._client = SlurmClient(Commands(self._settings))
+        self._overlap = timedelta(seconds=self._settings.overlap_s)
+        self._controller_is_up = False
+        self._cluster = ""
+
+    def sync(self, given: str | None) -> None:
+        visit = self._visit
+        with visit.step():
+            name = self._client.cluster_name()
+            self._controller_is_up = True
+        if self._controller_is_up and name != visit.place.get("name"):
+            visit.place, visit.health["read_to"] = {"name": name}, None
+        if "name" not in visit.place:
+            return
+        if given and given != visit.place.get("cluster"):
+            visit.place = {"name": visit.place["name"], "cluster": given}
+            visit.health["read_to"] = None
+        self._cluster = visit.place.get("cluster") or visit.place["name"]
+        if "next" not in visit.place:
+            self._join_stored_jobs(may_rename=given is None)
+        if self._controller_is_up:
+            with visit.step(), visit.load(self._cluster) as staging:
+                self._read_nodes(staging)
+        self._read_history()
+        self._read_events()
+        if self._controller_is_up:
+            self._check_privacy()
+
+    def _read(
+        self, staging: Staging, source: Source, name: str, save: Callable[[Path], None]
+    ) -> None:
+        path = staging.scratch / f"answer-{len(staging.files)}"
+        path.unlink(missing_ok=True)
+        save(path)
+        # A header alone is an empty answer.
+        if len((file := InputFile(name, path)).head_lines) > 1:
+            staging.begin(file, self._visit.name)
+            source.read([file], staging)
+
+    def _read_ids(self, staging: Staging, ids: Iterable[str], ended_after: datetime | None) -> None:
+        self._read(
+            staging, sacct.SOURCE, "sacct", partial(self._client.save_jobs, ids, ended_after)
+        )
+
+    def _join_stored_jobs(self, *, may_rename: bool) -> None:
+        """Finds a dump of this cluster that is stored under another name, so that none doubles.
+
+        It must happen before anything else is stored: a dump without a name takes the real one
+        only while that is new to the workspace.
+        """
+        visit = self._visit
+        with visit.load(self._cluster) as staging:
+            engine = staging.engine
+            stored = engine.column("SELECT DISTINCT cluster FROM jobs")
+            if stored and self._cluster not in stored:
+                latest = f"""SELECT {_ASKED_ID} FROM jobs QUALIFY row_number() OVER (
+                    PARTITION BY cluster ORDER BY observed_at DESC, job_id) <= {_SAMPLE_JOBS}"""
+                self._read_ids(staging, engine.column(latest), None)
+            same = self._holder_of(staging) if "jobs" in staging.incoming else None
+            if same != UNNAMED_CLUSTER:
+                # They were only asked for as evidence, and may be another cluster's ids.
+                staging.incoming.clear()
+            if may_rename and same not in (None, UNNAMED_CLUSTER):
+                visit.notes.append(f"Slurm's {self._cluster} is stored as {same}, and stays so.")
+                self._cluster = str(same)
+            visit.place["cluster"] = self._cluster
+            own = literal(same or self._cluster)
+            last = engine.value(f"SELECT max(observed_at) FROM jobs WHERE cluster = {own}")
+        if last and last < self._start(None):
+            visit.notes.append(
+                f"The jobs loaded before end on {last:%Y-%m-%d}, which leaves a gap. Fill it with "
+                f"`nodewise sync --since {last:%Y-%m-%d}`."
+            )
+
+    @staticmethod
+    def _holder_of(staging: Staging) -> str | None:
+        name: str | None = staging.engine.value(f"""
+            SELECT old.cluster FROM {staging.incoming["jobs"]} new JOIN jobs old USING (job_id)
+            WHERE coalesce(new.submitted_at = old.submitted_at, new.started_at = old.started_at,
+                    new.ended_at = old.ended_at, new.elapsed_s = nullif(old.elapsed_s, 0))
+                AND coalesce(new.user_name = old.user_name OR starts_with(old.user_name, 'user-'),
+                    TRUE)
+            GROUP BY ALL ORDER BY count(*) DESC, 1""")
+        return name
+
+    def _start(self, mark: datetime | None) -> datetime:
+        if mark is None:
+            return self._since or self._visit.now - timedelta(days=self._settings.history_days)
+        resumed = min(mark, self._visit.now) - self._overlap
+        return min(resumed, self._since or resumed)
+
+    def _read_nodes(self, staging: Staging) -> None:
+        self._read(staging, nodes.SOURCE, "scontrol show node", self._client.save_nodes)
+        self._observed_now(staging, NODES, "TRUE")
+
+    def _observed_now(self, staging: Staging, schema: TableSchema, which: str) -> None:
+        """Slurm's text does not say when it was written, but here that is known."""
+        if rows := staging.incoming.get(schema.name):
+            now = literal(self._visit.now)
+            staging.db.execute(f"""
+                UPDATE {rows} SET observed_at = greatest(observed_at, {now}) WHERE {which};
+                UPDATE {rows} SET _progress = {schema.progress} WHERE {which}""")
+
+    def _read_history(self) -> None:
+        visit = self._visit
+        mark = as_time(visit.place.get("next"))
+        # After an outage slurmdbd is still catching up, so the next sync reads that time again.
+        again = as_time(visit.place.get("again"))
+        start = first = self._start(min(mark, again) if mark and again else mark)
+        # A sync that fails now and is repeated without --since must still read that far back.
+        visit.place["next"] = (start + self._overlap).isoformat()
+        if mark and visit.health["error"]:
+            visit.place["again"] = mark.isoformat()
+        else:
+            visit.place.pop("again", None)
+        while start < visit.now:
+            end = min(start + _DAY, visit.now)
+            visit.progress(
+                f"Reading Slurm's jobs of {start:%Y-%m-%d}", (start - first) / (visit.now - first)
+            )
+            with visit.load(self._cluster) as staging:
+                self._read_period(staging, start, end)
+                visit.reach(end)
+            start = end
+
+    def _read_period(self, staging: Staging, start: datetime, end: datetime) -> None:
+        is_last = end == self._visit.now
+        # The controller is asked first, so that the database knows every job that it names.
+        queued, held = self._ask_controller() if is_last else (set(), [])
+        end += _AHEAD if is_last else timedelta()
+        self._read(staging, sacct.SOURCE, "sacct", partial(self._client.save_period, start, end))
+        wanted = queued | self._client.never_eligible_ids(start, end)
+        self._read_ids(staging, wanted - self._ids_read(staging), start)
+        if is_last:
+            self._read_left_open(staging)
+            self._observed_now(staging, JOBS, is_in("state", states.WAITING))
+            self._add_indices(staging, held)
+
+    def _ask_controller(self) -> tuple[set[str], list[Holding]]:
+        if self._controller_is_up:
+            with self._visit.step():
+                return self._client.queued_ids(), list(holdings(self._client.job_details()))
+        return set(), []
+
+    def _ids_read(self, staging: Staging) -> set[str]:
+        if "jobs" not in staging.incoming:
+            return set()
+        return set(
+            staging.engine.column(f"""SELECT unnest([job_id, job_id_raw, {_ASKED_ID}])
+                FROM {staging.incoming["jobs"]}""")
+        )
+
+    def _read_left_open(self, staging: Staging) -> None:
+        """Asks after the jobs that are stored as unfinished and that nothing has mentioned."""
+        read = self._ids_read(staging)
+        left = staging.engine.rows(f"""
+            SELECT {_ASKED_ID} AS id, coalesce(submitted_at, started_at) AS since FROM jobs
+            WHERE cluster = {literal(self._cluster)} AND {_OPEN}""")
+        if left := [row for row in left if row["id"] not in read]:
+            times = [row["since"] for row in left]
+            self._read_ids(staging, {row["id"] for row in left}, min(times) if all(times) else None)
+
+    @staticmethod
+    def _add_indices(staging: Staging, held: list[Holding]) -> None:
+        if held and "jobs" in staging.incoming:
+            given = staging.engine.provide(pa.Table.from_pylist([vars(job) for job in held]))
+            # A job that was resized has a later start in the database than in the controller.
+            staging.db.execute(f"""
+                UPDATE {staging.incoming["jobs"]} job SET gpu_indices = held.gpu_indices
+                FROM {given} held WHERE held.job_id_raw = job.job_id_raw
+                    AND (epoch(started_at) = started_s
+                        OR (epoch(started_at) > started_s AND {is_in("state", states.ACTIVE)}
+                            AND len(nodes) = len(string_split(held.gpu_indices, ';'))))""")
+
+    def _read_events(self) -> None:
+        visit = self._visit
+        start = self._start(as_time(visit.place.get("events")))
+        try:
+            with visit.load(self._cluster) as staging:
+                still_open = staging.engine.value(f"""SELECT min(started_at) FROM node_events
+                    WHERE cluster = {literal(self._cluster)} AND node IS NOT NULL
+                        AND ended_at IS NULL""")
+                save = partial(self._client.save_events, min(start, still_open or start))
+                self._read(staging, events.SOURCE, "sacctmgr show event", save)
+                visit.place["events"] = visit.now.isoformat()
+        except DeniedError:
+            visit.notes.append(
+                "Slurm's PrivateData hides node events from this user, so none were loaded. Sync "
+                "as a Slurm operator to get them."
+            )
+
+    def _check_privacy(self) -> None:
+        visit = self._visit
+        try:
+            hidden = self._client.hides_jobs()
+        except InputError as error:
+            visit.notes.append(f"Could not tell whether PrivateData hides any jobs: {error}")
+            return
+        visit.health.pop("warning", None)
+        if hidden:
+            visit.health["warning"] = (
+                "Slurm's PrivateData hides other users' jobs from this user, so the figures cover "
+                "only that user's jobs and those of accounts that it coordinates. Sync as a Slurm "
+                "operator, the first time with --since to read the past again."
+            )
+            visit.notes.insert(0, visit.health["warning"])

@@ -1,0 +1,113 @@
+"""One source's turn in a sync: its loads, its marks, and what went wrong."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from nodewise.domain.errors import InputError
+from nodewise.domain.progress import Progress
+from nodewise.loading.anonymise import anonymise_if_wanted
+from nodewise.loading.load import staging_for, store_staged
+from nodewise.loading.staging import Staging
+from nodewise.sources.base import ReadOptions
+from nodewise.store.manifest import read_manifest
+from nodewise.store.storage import Store
+
+# Each source's health, which `status` shows.
+LIVE_MARK = "live"
+# Where each source goes on from.
+PLACES_MARK = "live_places"
+_NEVER_READ = {"read_to": None, "succeeded_at": None, "failed_at": None, "error": None}
+
+
+class Visit:
+    """What a source's reading needs, and what came of it.
+
+    Attributes:
+        name: The source.
+        now: When the visit began, which is how far it reads.
+        health: The source's entry in the `live` mark.
+        place: Where it has got to. It is stored with every load, so a kill loses one at most.
+        counts: The figures of its loads, summed.
+        errors: What failed.
+        notes: What to tell the user.
+    """
+
+    def __init__(self, store: Store, name: str, now: datetime, progress: Progress) -> None:
+        self.store = store
+        self.name = name
+        self.now = now
+        self.progress = progress
+        self.marks = read_manifest(store.root).marks
+        self.health: dict[str, Any] = _NEVER_READ | self.marks.get(LIVE_MARK, {}).get(name, {})
+        self.place: dict[str, Any] = dict(self.marks.get(PLACES_MARK, {}).get(name, {}))
+        self.counts: Counter[str] = Counter()
+        self.errors: list[str] = []
+        self.notes: list[str] = []
+
+    @property
+    def read_to(self) -> datetime | None:
+        """The latest time that the source has been read to."""
+        return as_time(self.health["read_to"])
+
+    def reach(self, moment: datetime) -> None:
+        """Records that the source has been read up to `moment`, and goes on from there."""
+        self.place["next"] = moment.isoformat()
+        self.health["read_to"] = min(max(moment, self.read_to or moment), self.now).isoformat()
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """Records a source's failure instead of raising it."""
+        try:
+            yield
+        except InputError as error:
+            self.errors.append(str(error))
+
+    @contextmanager
+    def load(self, cluster: str | None) -> Iterator[Staging]:
+        """Yields an intake. If the block ends well, its rows are stored with the marks."""
+        before = dict(self.health), dict(self.place)
+        options = ReadOptions(ZoneInfo("UTC"), cluster=cluster)
+        try:
+            with staging_for(self.store, options, self.progress) as staging:
+                yield staging
+                self._store(staging, cluster)
+        except InputError:
+            self.health, self.place = before
+            raise
+
+    def finish(self) -> None:
+        """Stores how the visit went."""
+        outcome = "failed_at" if self.errors else "succeeded_at"
+        self.health |= {outcome: self.now.isoformat(), "error": " ".join(self.errors) or None}
+        with (
+            self.store.snapshot() as snapshot,
+            self.store.transaction(snapshot.engine, self.progress) as change,
+        ):
+            change.marks.update(self._marks())
+
+    def _store(self, staging: Staging, cluster: str | None) -> None:
+        if not staging.incoming and not any(tally.rejected for tally in staging.files.values()):
+            self.notes += [note for tally in staging.files.values() for note in tally.notes]
+            return
+        privacy = anonymise_if_wanted(self.store, staging)
+        result = store_staged(self.store, staging, cluster=cluster, marks=self._marks(), **privacy)
+        self.counts.update(result.figures)
+        self.notes += result.notes
+
+    def _marks(self) -> dict[str, Any]:
+        settings = self.store.settings
+        off = {"slurm": not settings.slurm.enabled, "prometheus": not settings.prometheus.url}
+        live = {name: it for name, it in self.marks.get(LIVE_MARK, {}).items() if not off.get(name)}
+        return {
+            LIVE_MARK: live | {self.name: dict(self.health)},
+            PLACES_MARK: self.marks.get(PLACES_MARK, {}) | {self.name: dict(self.place)},
+        }
+
+
+def as_time(text: str | None) -> datetime | None:
+    """Returns a time that a mark holds."""
+    return datetime.fromisoformat(text) if text else None

@@ -1,0 +1,29 @@
+"""Turns raw GPU samples, from any source, into intervals, job figures and XID events."""
+
+from nodewise.domain.sql import literal
+from nodewise.sources.base import InputFile, Intake
+from nodewise.sources.gpu.usage.batch import Batch
+from nodewise.sources.gpu.usage.jobs import add_job_usage
+from nodewise.sources.gpu.usage.nodes import add_node_usage
+from nodewise.sources.gpu.usage.spans import prepare_spans
+
+
+def add_samples(
+    intake: Intake, file: InputFile, samples: str, window_ms: tuple[int, int] | None = None
+) -> None:
+    """Hands the intake all that follows from some samples.
+
+    Args:
+        intake: Takes the rows, and knows the jobs and what was counted before.
+        file: What the rows and notes are credited to.
+        samples: A relation with the columns of `values.SAMPLE_TYPES`.
+        window_ms: Count only this time. Samples before it tell what each GPU was doing.
+    """
+    found = intake.db.execute(f"SELECT DISTINCT cluster FROM {samples} ORDER BY 1").fetchall()
+    for (cluster,) in found:
+        batch = Batch(intake, file, cluster or intake.options.cluster)
+        own = f"(FROM {samples} WHERE cluster IS NOT DISTINCT FROM {literal(cluster)})"
+        intake.progress("Working out GPU use")
+        if prepare_spans(batch, own, window_ms):
+            add_node_usage(batch)
+            add_job_usage(batch)

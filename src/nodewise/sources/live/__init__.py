@@ -1,0 +1,1 @@
+"""Calls to Slurm and Prometheus. Fetching is kept apart from parsing."""

@@ -1,0 +1,109 @@
+"""Reads Prometheus's answer about the DCGM exporter's metrics as GPU samples."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nodewise.domain.errors import InputError
+from nodewise.domain.settings.live import Prometheus
+from nodewise.domain.sql import lookup
+from nodewise.sources.base import InputFile, Intake
+from nodewise.sources.gpu.usage import add_samples
+from nodewise.sources.gpu.usage.batch import as_time
+from nodewise.sources.gpu.usage.values import (
+    MIB,
+    SAMPLE_TYPES,
+    impossible_reason,
+    is_impossible,
+    unless_blank,
+)
+from nodewise.sources.raw import provided
+
+_SCALES = {"util": 0.01, **dict.fromkeys(("mem_used", "mem_free", "mem_reserved"), float(MIB))}
+_LABELS = ("metric", "node", "gpu", "mig_instance", "mig_profile", "model", "job")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The samples of one query.
+
+    Attributes:
+        series: The labels of each series, and its number.
+        points: The `number` of its series, `at_s` and `raw` value of each sample.
+        unlabelled: How many series were left out because they name no node or no GPU.
+        warnings: What the server said of the answer, such as that it is partial.
+    """
+
+    series: pa.Table
+    points: pa.Table
+    unlabelled: int
+    warnings: list[str]
+
+
+def parse_answer(body: bytes, settings: Prometheus) -> Answer:
+    """Returns the samples in a range vector.
+
+    Raises:
+        InputError: It is something else.
+    """
+    try:
+        document = json.loads(body, object_hook=_compact)
+        found = [(_labels(s["metric"], settings), s["values"]) for s in document["data"]["result"]]
+        kept = [(labels, values) for labels, values in found if all(labels[:3])]
+        points = np.concatenate([np.empty((0, 2)), *(values for _, values in kept)])
+        lengths = np.array([len(values) for _, values in kept], dtype=np.int64)
+        numbers = np.arange(len(kept), dtype=np.int32)
+        series = {
+            name: pa.array([labels[place] for labels, _ in kept], pa.string())
+            for place, name in enumerate(_LABELS)
+        }
+        return Answer(
+            pa.table({"number": numbers, **series}),
+            pa.table(
+                {"number": numbers.repeat(lengths), "at_s": points[:, 0], "raw": points[:, 1]}
+            ),
+            len(found) - len(kept),
+            [str(warning) for warning in document.get("warnings") or ()],
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InputError(
+            f"{settings.url} did not answer as Prometheus does. Set prometheus.url to the "
+            "server, not to an exporter or a login page."
+        ) from None
+
+
+def _compact(item: dict[str, Any]) -> dict[str, Any]:
+    """Packs each series as soon as it is parsed, since Python's lists take ten times the room."""
+    if isinstance(item.get("values"), list):
+        item["values"] = np.array(item["values"], dtype=np.float64).reshape(-1, 2)
+    return item
+
+
+def _labels(given: dict[str, str], settings: Prometheus) -> tuple[str | None, ...]:
+    names = settings.labels
+    metric = next((ours for ours, name in settings.metrics if name == given["__name__"]), None)
+    node = given.get(names.node) or given.get("hostname") or given.get("instance")
+    others = (names.gpu, names.mig_instance, names.mig_profile, names.model, names.job)
+    return (metric, node, *(given.get(name) or None for name in others))
+
+
+def add_answer(intake: Intake, file: InputFile, answer: Answer, window_ms: tuple[int, int]) -> None:
+    """Hands over what follows from the samples, and rejects those that cannot be true."""
+    impossible = is_impossible("metric", "value")
+    with provided(intake, answer.series) as series, provided(intake, answer.points) as points:
+        scaled = f"""(
+            SELECT *, CAST(NULL AS VARCHAR) AS cluster, CAST(round(at_s * 1000) AS BIGINT) AS at_ms,
+                {unless_blank("raw")} * {lookup("metric", _SCALES, "1")} AS value
+            FROM {points} JOIN {series} USING (number) WHERE at_s BETWEEN 0 AND 4e9)"""
+        intake.reject(
+            file,
+            f"""SELECT {impossible_reason("metric", "format('{:g}', raw)")} AS _problem,
+                node || ' GPU ' || gpu || ' at ' || {as_time("at_ms")} AS _text FROM {scaled}
+            WHERE {impossible} AND at_ms >= {window_ms[0]} AND at_ms < {window_ms[1]}""",
+        )
+        samples = f"""(SELECT {", ".join(SAMPLE_TYPES)} FROM (
+            SELECT * REPLACE (CASE WHEN NOT {impossible} THEN value END AS value) FROM {scaled}))"""
+        add_samples(intake, file, samples, window_ms)
