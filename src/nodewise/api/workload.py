@@ -106,7 +106,7 @@ class WorkloadMethods(WorkspaceBase):
         test_from: datetime | str | None = None,
         by: str | None = None,
     ) -> Result:
-        """Returns what the advice would have saved on later jobs, and how many it would have killed.
+        """Returns what the advice would have saved on later jobs, and the share killed.
 
         Args:
             selection: The jobs to replay; all by default.

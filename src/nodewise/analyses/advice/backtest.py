@@ -74,14 +74,16 @@ def backtest(
         tables=dict(reversed(tables.items())) if by else tables,
         charts=[
             Chart("Share of advised jobs killed, against the setting", "interval", "limits",
-                  "kill_rate", "limit", low="kill_rate_low", high="kill_rate_high", reference=limit),
+                  "kill_rate", "limit", low="kill_rate_low", high="kill_rate_high",
+                  reference=limit),
             *(Chart(tables["breakdown"].title, "bar", "breakdown", key, GROUP_COLUMNS[by or "user"],
                     limit=15) for key in savings[:1]),
         ] if figures["advised_jobs"] else [],
         notes=[
-            "Each job's advice and margins rest only on jobs that had ended before its submission. "
+            "Each job gets fresh advice, from the jobs that had ended before its submission. Lines "
+            "that stay in a script while its work changes will kill more.",
             "A job counts as killed if it needed more than advised, even if it later failed or was "
-            "cancelled, and then saves nothing. Kills come in runs, so the intervals are too narrow.",
+            "cancelled, and saves nothing. Kills come in runs, so the intervals are too narrow.",
             effects.SAVINGS_NOTE,
             *effects.coverage_notes(figures),
         ],
@@ -110,11 +112,12 @@ def replayed(scope: Scope, start: datetime) -> str:
     known = (
         f"(SELECT s.*, {named} FROM (SELECT * FROM {tested}) s JOIN {levels} l ON on_day = {day})"
     )
+    applied = rules.applied(known, {resource: f"{resource}_level" for resource in CALIBRATED})
     return scope.engine.keep(f"""
         SELECT cluster AS advised_cluster, attempt_id, submitted_at AS advised_at,
             {", ".join(effects.ADVISED)},
             CASE WHEN {_BASELINE} < asked_time THEN {_BASELINE} END AS baseline_time
-        FROM {rules.applied(known, {resource: f"{resource}_level" for resource in CALIBRATED})} a""")
+        FROM {applied} a""")
 
 
 def _default_start(scope: Scope) -> datetime | None:

@@ -1,4 +1,4 @@
-"""What was known about each recurring kind of job, after each of its runs and at each submission."""
+"""What was known about each recurring kind of job, after each run and at each submission."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,6 +7,7 @@ from nodewise.analyses.failures.causes import MEMORY_KILL
 from nodewise.analyses.failures.rates import ENDED
 from nodewise.analyses.job_metrics import with_metrics
 from nodewise.analyses.recurring import SCRIPT
+from nodewise.domain.gpus import GIB
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import literal, seconds
 
@@ -56,7 +57,7 @@ class History:
         """
         # A running count stands in for an ASOF join. In a tie, the submission comes first.
         counts = f"""
-            SELECT attempt, phase, sum(ran) OVER so_far AS run,
+            SELECT kind_id, attempt, phase, sum(ran) OVER so_far AS run,
                 sum(1 - 2 * phase) OVER so_far - 1 AS unfinished
             FROM (SELECT kind_id, attempt, submit_s AS moment, 0 AS phase, 0 AS ran
                   FROM {self.attempts} a
@@ -68,7 +69,7 @@ class History:
             SELECT a.*, {_KNOWN}, unfinished,
                 {no_larger} AND coalesce(a.gpu_key = h.gpu_key, TRUE) AS same_request
             FROM ({counts}) c JOIN {self.attempts} a ON a.attempt = c.attempt AND phase = 0
-            JOIN {self.after_runs} h ON h.kind_id = a.kind_id AND h.run = c.run WHERE a.ran)"""
+            JOIN {self.after_runs} h ON h.kind_id = c.kind_id AND h.run = c.run WHERE a.ran)"""
 
     def latest(self) -> str:
         """Returns each kind's latest request and record, in the columns of `at_submission`."""
@@ -93,11 +94,12 @@ def history(scope: Scope, jobs: str, until: datetime | None = None) -> History:
     kinds = scope.engine.keep(f"""
         SELECT row_number() OVER (ORDER BY cluster, user_name, script) AS kind_id,
             cluster, user_name, script, max(nullif(job_name, '')) AS job_name
-        FROM {batch} j GROUP BY cluster, user_name, script HAVING count(*) >= {settings.min_runs}""")
+        FROM {batch} j GROUP BY cluster, user_name, script
+        HAVING count(*) >= {settings.min_runs}""")
     vram = "CAST(NULL AS DOUBLE)"
     if scope.engine.value(f"SELECT count(gpu_mem_peak_bytes) FROM {jobs} j"):
         batch = with_metrics(scope, batch)
-        vram = "CASE WHEN gpus = floor(gpus) THEN allocated_vram_gib / nullif(gpus, 0) END * 1073741824"
+        vram = f"CASE WHEN gpus = floor(gpus) THEN allocated_vram_gib / nullif(gpus, 0) END * {GIB}"
     attempts = scope.engine.keep(f"""
         SELECT row_number() OVER () AS attempt, kind_id, j.cluster, {ATTEMPT} AS attempt_id,
             submitted_at, {seconds("submitted_at")} AS submit_s,
@@ -117,11 +119,12 @@ def history(scope: Scope, jobs: str, until: datetime | None = None) -> History:
         for hit, name in (("hit_time", "timeouts"), ("hit_mem", "memory_kills"))
     )
     in_order = "PARTITION BY kind_id ORDER BY done_s, submit_s, attempt_id"
+    remembered = max(settings.history_runs, settings.min_runs)
     # Not kept: it is as long as the attempts, and each caller reads it once.
     after_runs = f"""(
         SELECT kind_id, row_number() OVER ({in_order}) AS run, count(*) OVER past AS runs,
             {", ".join(_REQUEST)}, held_vram AS asked_vram, {record}, {stops}
         FROM {attempts} a WHERE ran
-        WINDOW past AS ({in_order} ROWS {max(settings.history_runs, settings.min_runs) - 1} PRECEDING),
+        WINDOW past AS ({in_order} ROWS {remembered - 1} PRECEDING),
             recent AS ({in_order} ROWS {settings.min_runs - 1} PRECEDING))"""
     return History(kinds, attempts, after_runs)

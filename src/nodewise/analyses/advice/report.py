@@ -12,11 +12,12 @@ from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
 from nodewise.domain.selection import BREAKDOWNS
-from nodewise.domain.text import printable
 from nodewise.domain.units import count, duration, number, percent
 
 TITLE = "What to request"
 _SCRIPTS_PRINTED = 5
+# One user has few kinds of job, and wants the lines for all of them.
+_OWN_SCRIPTS_PRINTED = 50
 _LIMITS = {"time": "time", "mem": "memory", "vram": "GPU model"}
 # The table's columns, and the columns of a kind that they come from.
 _COLUMNS = {
@@ -33,7 +34,7 @@ _LABELS = {
     **effects.LABELS,
     "kind": "Job", "advised_time_limit_s": "Time", "advised_mem_per_node_bytes": "RAM per node",
     "advised_cpus": "Cores", "advised_gpu_model": "GPU", "advised_jobs": "Advised",
-    "change": "Change", "user_and_kind": "Job",
+    "user_and_kind": "Job",
 }  # fmt: skip
 
 
@@ -57,7 +58,8 @@ def advice(scope: Scope, by: str | None = None) -> Result:
     figures |= {"recurring_kinds": len(kinds), "advised_kinds": len(advised)}
     for resource, level in found.levels.items():
         figures[f"{resource}_margin"] = None if level is None else LEVELS[level].margin
-    columns = [*_COLUMNS, *_ADDED, "change", "user_and_kind", "jobs", *effects.SAVINGS]
+    printed = _OWN_SCRIPTS_PRINTED if scope.selection.user else _SCRIPTS_PRINTED
+    columns = [*_COLUMNS, *_ADDED, "user_and_kind", "jobs", *effects.SAVINGS]
     group = GROUP_COLUMNS[by or "user"]
     groups = _savings(scope, found, scope.slices(by or "user"), "grp", group)
     if by != "month":
@@ -65,7 +67,7 @@ def advice(scope: Scope, by: str | None = None) -> Result:
     tables = {
         "advice": Table.of(
             "Kinds of job, by saving", advised, columns,
-            shown=("user_name", "kind", "change", "jobs", *savings),
+            shown=("user_name", "kind", "jobs", *savings),
         ),
         "breakdown": Table.of(
             f"Savings by {(by or 'user').replace('gpu-', 'GPU ')}", groups,
@@ -88,10 +90,10 @@ def advice(scope: Scope, by: str | None = None) -> Result:
             for key in savings
         ],
         commands={
-            f"{place}. {printable(kind['user_and_kind'])}: {kind['reason']}": kind["sbatch"]
-            for place, kind in enumerate(advised[:_SCRIPTS_PRINTED], 1)
+            f"{place}. {kind['user_and_kind']}: {kind['reason']}": kind["sbatch"]
+            for place, kind in enumerate(advised[:printed], 1)
         },
-        notes=_notes(found, figures, advised),
+        notes=_notes(found, figures, advised, printed),
         labels=_LABELS,
     )  # fmt: skip
 
@@ -125,7 +127,6 @@ def _described(found: Current, kind: Row, savings: Row) -> Row:
         "advised_time_limit_s": kind["advised_time"] or kind["raised_time"],
         "advised_mem_per_node_bytes": kind["advised_mem"] or kind["raised_mem"],
         "sbatch": "\n".join(lines),
-        "change": " ".join(line.removeprefix("#SBATCH ") for line in lines),
         "reason": found.reason(kind),
     }
 
@@ -154,7 +155,7 @@ def _summary(scope: Scope, figures: Row) -> list[str]:
     ]
 
 
-def _notes(found: Current, figures: Row, advised: list[Row]) -> list[str]:
+def _notes(found: Current, figures: Row, advised: list[Row], printed: int) -> list[str]:
     notes = effects.coverage_notes(figures)
     if share := ratio(figures["recurring_jobs"], figures["jobs"]):
         notes.append(
@@ -163,8 +164,8 @@ def _notes(found: Current, figures: Row, advised: list[Row]) -> list[str]:
         )
     if withheld := [_LIMITS[name] for name, level in found.levels.items() if level is None]:
         notes.append(
-            f"Advice on {' and '.join(withheld)} is withheld: on this site's recent jobs, no margin "
-            f"kept the kills safely under {percent(found.rules.settings.max_kill_rate)}."
+            f"Advice on {' and '.join(withheld)} is withheld: on this site's recent jobs, no "
+            f"margin kept the kills under {percent(found.rules.settings.max_kill_rate)}."
         )
     if not advised:
         return notes
@@ -172,7 +173,7 @@ def _notes(found: Current, figures: Row, advised: list[Row]) -> list[str]:
         notes.append("A larger request after a kill is untested, and must fit the partition.")
     if any(kind["advised_gpu_model"] for kind in advised):
         notes.append("A smaller GPU is assumed to take up to twice as long over its busy time.")
-    if len(advised) > _SCRIPTS_PRINTED:
+    if len(advised) > printed:
         notes.append("The column sbatch has every kind's lines. Use --user, or --output csv.")
     return [
         *notes,

@@ -32,7 +32,7 @@ STARTING_LEVEL = 3
 # The limits that kill a job. Too few cores only slow it.
 CALIBRATED = ("time", "mem", "vram")
 
-_TIME_STEP_S = 900
+TIME_STEP_S = 900
 _CORE_MARGIN = 2
 # A cut of less than a tenth is not worth an edit.
 _WORTHWHILE = 0.9
@@ -95,9 +95,9 @@ class Rules:
 
     def _time(self, margin: str, floor: str, slowdown: str) -> str:
         wanted = (
-            f"greatest(most_time * {slowdown} * {margin} + {_TIME_STEP_S}, asked_time * {floor})"
+            f"greatest(most_time * {slowdown} * {margin} + {TIME_STEP_S}, asked_time * {floor})"
         )
-        amount = f"ceil({wanted} / {_TIME_STEP_S}) * {_TIME_STEP_S}"
+        amount = f"ceil({wanted} / {TIME_STEP_S}) * {TIME_STEP_S}"
         return self._cut("time", amount, "timeouts = 0")
 
     def _mem(self, margin: str, floor: str) -> str:
@@ -119,7 +119,8 @@ class Rules:
         )
         return f"""CASE WHEN {self.settled} AND timeouts = 0
             AND least(measured_vram, measured_gpu) >= {self.settings.min_runs}
-            AND most_gpu <= {literal(self.settings.busy_gpu_share)} AND gpus = floor(gpus / hosts) * hosts
+            AND most_gpu <= {literal(self.settings.busy_gpu_share)}
+            AND gpus = floor(gpus / hosts) * hosts
             AND coalesce(most_time * (1 + most_gpu) <= asked_time * {_WORTHWHILE}, TRUE)
             THEN CASE {choices} END END"""
 

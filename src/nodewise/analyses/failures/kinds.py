@@ -8,6 +8,7 @@ from nodewise.domain.units import duration, percent
 
 # Each kind's name, and the prefix of its keys.
 KINDS = {"ML": "ml_", "generic": "generic_"}
+FEWEST_TO_COMPARE = 10
 _ORDER = (*KINDS, "unknown")
 
 
@@ -63,10 +64,15 @@ def in_kind_order(rows: list[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: _ORDER.index(row["kind"]))
 
 
+def comparable(kinds: dict[str, Row]) -> bool:
+    """Returns whether there are enough jobs of both kinds to compare them."""
+    return all(kinds.get(kind, {}).get("ended_jobs", 0) >= FEWEST_TO_COMPARE for kind in KINDS)
+
+
 def comparison(kinds: dict[str, Row]) -> tuple[dict[str, float | None], list[str]]:
     """Returns figures and sentences that set ML against generic jobs, if there are both."""
     keys = ("ml_failure_ratio", "ml_failure_ratio_low", "ml_failure_ratio_high")
-    if not KINDS.keys() <= kinds.keys():
+    if not comparable(kinds):
         return dict.fromkeys(keys), []
     ml, generic = kinds["ML"], kinds["generic"]
     rates = f"{percent(ml['failure_rate'])} against {percent(generic['failure_rate'])}"

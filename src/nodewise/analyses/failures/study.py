@@ -9,7 +9,15 @@ from nodewise.analyses.failures.bursts import Burst, bursts
 from nodewise.analyses.failures.causes import causes
 from nodewise.analyses.failures.charts import DISTRIBUTIONS, charts
 from nodewise.analyses.failures.distributions import cumulative, end_states
-from nodewise.analyses.failures.kinds import KINDS, comparison, in_kind_order, outcomes, with_kind
+from nodewise.analyses.failures.kinds import (
+    FEWEST_TO_COMPARE,
+    KINDS,
+    comparable,
+    comparison,
+    in_kind_order,
+    outcomes,
+    with_kind,
+)
 from nodewise.analyses.failures.rates import DENOMINATOR_NOTE, ENDED, FAILED, failure_rate
 from nodewise.analyses.failures.retries import RetryLoop, retry_loops
 from nodewise.analyses.failures.timing import timing_tables
@@ -27,7 +35,7 @@ _FIGURES_BY_KIND = (
     "failed_mean_core_hours",
 )  # fmt: skip
 _LABELS = {
-    "ended_jobs": "Ended", "failed_jobs": "Failed jobs", "failure_rate_low": "95% from",
+    "ended_jobs": "Ended jobs", "failed_jobs": "Failed jobs", "failure_rate_low": "95% from",
     "failure_rate_high": "95% to", "jobs_share": "Share of jobs", "hours_share": "Share of hours",
     "run_time_share": "Share of run time", "early_failure_share": "Failed early",
     "elapsed_s": "Run time", "median_elapsed_s": "Median run", "mean_elapsed_s": "Mean run",
@@ -83,7 +91,7 @@ def failures(scope: Scope, by: str | None = None) -> Result:
     }  # fmt: skip
     if by:
         tables = {"breakdown": tables.pop("breakdown"), **tables}
-    split = kinds.keys() == KINDS.keys()
+    split = comparable(kinds) and "unknown" not in kinds
     return Result(
         TITLE,
         summary=[_lead(figures), *sentences, *_findings(scope, figures, tables["causes"], hours)],
@@ -153,8 +161,8 @@ def _findings(scope: Scope, figures: Row, ranked: Table, hours: str) -> list[str
 
 def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> list[str]:
     notes = ["An ML job held a GPU or ran on a node that the inventory lists with GPUs."]
-    if not KINDS.keys() <= kinds.keys():
-        notes[0] += " The selection lacks ML or generic jobs, so the two are not compared."
+    if not comparable(kinds):
+        notes[0] += f" Without {FEWEST_TO_COMPARE} jobs of each kind, no comparison is made."
     untimed = figures["failed_jobs"] - figures["timed_failed_jobs"]
     unfinished = figures["jobs"] - figures["ended_jobs"]
     unknown = kinds.get("unknown", {}).get("ended_jobs", 0)

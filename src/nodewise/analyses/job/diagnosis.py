@@ -1,11 +1,15 @@
 """Why an attempt probably failed, and what to request next time."""
 
+import math
 from datetime import timedelta
 
 from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.current import current
+from nodewise.analyses.advice.history import AMOUNTS
+from nodewise.analyses.advice.rules import TIME_STEP_S
 from nodewise.analyses.failures.bursts import bursts
 from nodewise.analyses.failures.causes import MEANINGS
+from nodewise.domain.gpus import GIB
 from nodewise.domain.result import Row
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
@@ -13,6 +17,7 @@ from nodewise.domain.sql import is_in, literal
 from nodewise.domain.units import count, duration, percent
 
 _NEARLY_FULL = 0.95
+_SINGLE_RUN_MARGIN = 2
 # Slurm takes some minutes to notice a dead node.
 _EVENT_SLACK = timedelta(minutes=15)
 _BURST_CONTEXT = timedelta(days=14)
@@ -59,7 +64,7 @@ def _surroundings(scope: Scope, attempt: Row) -> list[str]:
 
 
 def next_request(scope: Scope, attempts: str, latest: Row) -> tuple[list[str], str]:
-    """Returns the `#SBATCH` lines for the job's next run, and a sentence on where they come from."""
+    """Returns the `#SBATCH` lines for the job's next run, and a sentence on their basis."""
     stopped = scope.engine.row(f"""
         SELECT max(CASE WHEN state = 'TIMEOUT' THEN coalesce(time_limit_s, elapsed_s) END) AS time,
             max(CASE WHEN hit_mem THEN greatest(asked_mem, used_mem) END) AS mem,
@@ -79,9 +84,44 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> tuple[list[str], s
     found = current(scope, attempts)
     kinds = scope.engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY runs DESC, kind_id LIMIT 1")
     if not kinds:
-        least = count(scope.settings.advice.min_runs, "run")
-        return [], f"No advice on its request: this kind of job has had fewer than {least}."
+        return _from_its_own_use(scope, attempts)
     if lines := found.lines(kinds[0]):
         runs = count(kinds[0]["runs"], "run")
         return lines, f"The lines rest on the latest {runs} of this kind of job, not on this one."
     return [], f"No advice on its request: {found.reason(kinds[0])}."
+
+
+def _from_its_own_use(scope: Scope, attempts: str) -> tuple[list[str], str]:
+    """For a job that has seldom run, suggests twice what its completed runs needed."""
+    site = scope.select(Selection(cluster=scope.selection.cluster, until=scope.window[1]))
+    amounts = ", ".join(
+        f"max(CASE WHEN state = 'COMPLETED' THEN {side}_{key} END) AS {side}_{key}"
+        for side in ("asked", "used")
+        for key in ("mem", "cores", "time")
+    )
+    own = scope.engine.row(f"SELECT {amounts}, max(hosts) AS hosts FROM {attempts} j")
+    kind = scope.engine.row(f"""
+        SELECT count(CASE WHEN hit_time OR hit_mem THEN 1 END) AS stops, {amounts}
+        FROM (SELECT *, {AMOUNTS} FROM {site.jobs} j) j
+        JOIN (SELECT DISTINCT cluster, user_name, script FROM {attempts} a) a
+            USING (cluster, user_name, script)""")
+    if kind["stops"]:
+        return [], "No advice on its request: another run of this job ran into a limit."
+    lines = []
+    for key, step, line in (
+        ("mem", GIB, sbatch.memory_line),
+        ("cores", 1, sbatch.cores_line),
+        ("time", TIME_STEP_S, sbatch.time_line),
+    ):
+        if own[f"used_{key}"] is None or (key == "cores" and own["hosts"] > 1):
+            continue
+        most = max(own[f"used_{key}"], kind[f"used_{key}"] or 0)
+        wanted = step * (math.floor(_SINGLE_RUN_MARGIN * most / step) + 1)
+        if wanted < (own[f"asked_{key}"] or 0):
+            lines.append(line(wanted))
+    if not lines:
+        return [], "No advice on its request: this kind of job has completed too few runs."
+    return lines, (
+        "This job has run too seldom for tested advice. The lines are a first guess, at twice "
+        "what it has used, and hold only for the same input."
+    )

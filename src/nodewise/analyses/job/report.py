@@ -180,8 +180,9 @@ def _notes(scope: Scope, found: Found, figures: Row) -> list[str]:
             for cluster, moment in found.others[:5]
         )
         notes.append(
-            f"This is the latest job with that id. It also names {count(len(found.others), 'other')}"
-            f" ({others}): choose with --cluster, --since or --until."
+            "This is the latest job with that id. It also names "
+            f"{count(len(found.others), 'other')} ({others}): choose with --cluster, --since or "
+            "--until."
         )
     if figures["tasks"] > 1:
         notes.append(
@@ -200,5 +201,5 @@ def _notes(scope: Scope, found: Found, figures: Row) -> list[str]:
     ):
         notes.append(f"Unmeasured: {', '.join(gaps)}.")
     if figures["allocated_vram_inferred"]:
-        notes.append("Its GPU comes in several sizes; the smallest that holds its use is assumed.")
+        notes.append("Its GPU comes in several sizes; the smallest that fits is assumed.")
     return notes

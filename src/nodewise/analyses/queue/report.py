@@ -106,8 +106,8 @@ def _shape(scope: Scope) -> Row:
 def _summary(figures: Row, partitions: Table) -> list[str]:
     if not figures["waits_known_jobs"]:
         return [
-            f"The waits of these {count(figures['jobs'], 'job')} are unknown: the data lacks submit "
-            "or start times, or they never differ. Load a dump with the columns Submit and Start."
+            f"The waits of these {count(figures['jobs'], 'job')} are unknown: the data lacks "
+            "submit or start times, or they never differ. Load a dump with Submit and Start."
         ]
     sentence = (
         f"Of {count(figures['waits_known_jobs'], 'job')} that started, half waited "

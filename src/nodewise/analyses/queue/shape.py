@@ -67,7 +67,8 @@ def spread_table(scope: Scope, jobs: str, spread: Spread) -> Table:
             sum(core_hours) AS core_hours
         FROM (SELECT {spread.value} AS class, gpu_hours, core_hours FROM {jobs} j
               WHERE {spread.jobs}) j
-        GROUP BY class ORDER BY {"" if spread.column == "gpus" else "jobs DESC, "}class NULLS LAST""")
+        GROUP BY class
+        ORDER BY {"" if spread.column == "gpus" else "jobs DESC, "}class NULLS LAST""")
     if spread.order:
         rows.sort(key=lambda row: spread.order.index(row[spread.column]))
     total = sum(row["jobs"] for row in rows)

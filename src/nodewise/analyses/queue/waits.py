@@ -15,7 +15,7 @@ def with_waits(scope: Scope, jobs: str) -> str:
     # A source that only ever has start equal to submit did not record the queue.
     recorded = scope.engine.column(f"""
         SELECT DISTINCT cluster FROM jobs WHERE {scope.in_cluster}
-            AND (started_at > submitted_at OR (eligible_at IS NOT NULL AND started_at IS NOT NULL))""")
+            AND (started_at > submitted_at OR started_at >= eligible_at)""")
     stated = "NOT coalesce(array_contains(assumed, 'submitted_at'), FALSE)"
     return f"""(SELECT *, CASE WHEN {is_in("cluster", recorded)} AND {stated} THEN {WAIT} END
         AS wait_s FROM {jobs} j)"""
@@ -26,7 +26,8 @@ def waits(scope: Scope, jobs: str, group: str | None = None, name: str = "") -> 
     pending = is_in("state", states.WAITING)
     return scope.engine.rows(f"""
         SELECT {f"{group} AS {name}," if group else ""} count(*) AS jobs,
-            count(wait_s) AS waits_known_jobs, count(CASE WHEN {pending} THEN 1 END) AS pending_jobs,
+            count(wait_s) AS waits_known_jobs,
+            count(CASE WHEN {pending} THEN 1 END) AS pending_jobs,
             percentile_cont(0.5) WITHIN GROUP (ORDER BY wait_s) AS median_wait_s,
             percentile_cont(0.9) WITHIN GROUP (ORDER BY wait_s) AS p90_wait_s,
             avg(wait_s) AS mean_wait_s, max(wait_s) AS max_wait_s, sum(wait_s) / 3600 AS wait_hours
