@@ -34,6 +34,11 @@ class OwnedGpu:
     gpu_gib: float
     in_inventory: bool
 
+    @property
+    def largest_gib(self) -> float:
+        """The most memory that it may have, as some models come in two sizes."""
+        return self.gpu_gib if self.in_inventory else max(identify(self.gpu_model).sizes_gib)
+
 
 def owned_gpus(scope: Scope) -> list[OwnedGpu]:
     """Returns the kinds of GPU in the selected clusters, smallest first.

@@ -208,6 +208,6 @@ def _summary(figures: Row, currency: str) -> list[str]:
     return [
         f"{figures['hoarding_jobs']:,} of {jobs} held a larger share of RAM or cores than of GPUs.",
         f"That stranded {number(hours)} GPU-hours, worth "
-        f"{money(figures['stranded_cost'], currency)}; no other job took up "
-        f"{percent(min(1.0, round(ratio(empty, hours) or 0, 6)))} of them.",
+        f"{money(figures['stranded_cost'], currency)}; "
+        f"{percent(min(1.0, round(ratio(empty, hours) or 0, 6)))} of them stayed unallocated.",
     ]

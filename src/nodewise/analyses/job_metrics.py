@@ -78,7 +78,8 @@ def with_metrics(scope: Scope, jobs: str | None = None) -> str:
     rated = f"""
         SELECT *, allocated_vram_gib * hours AS vram_gib_hours,
             CASE WHEN allocated_vram_gib IS NOT NULL THEN telemetry_gib IS NULL
-                AND coalesce(low_gib < high_gib, FALSE) AND NOT {told}
+                AND ((coalesce(low_gib < high_gib, FALSE) AND NOT {told})
+                     OR coalesce(array_contains(assumed, 'gpus_by_model'), FALSE))
                 END AS allocated_vram_inferred,
             used_vram_gib / nullif(allocated_vram_gib, 0) AS allocated_vram_efficiency,
             used_vram_gib / nullif(requested_vram_gib, 0) AS requested_vram_efficiency,

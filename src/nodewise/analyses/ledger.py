@@ -25,6 +25,11 @@ class Resource:
     mean_use: str
     most_use: str
 
+    @property
+    def heading(self) -> str:
+        """The noun at the start of a title."""
+        return self.noun[0].upper() + self.noun[1:]
+
 
 # Not least(), which would turn an unknown into 1.
 _CPU_RATIO = "cpu_used_s / nullif(cpus * elapsed_s, 0)"

@@ -27,8 +27,8 @@ def with_smaller_gpu(scope: Scope, metrics: str) -> str:
     fits = " ".join(
         f"""WHEN cluster = {literal(gpu.cluster)}
             AND used_vram_gib * {margin} <= gpus * {literal(gpu.gpu_gib)}
-            AND gpus * {literal(gpu.gpu_gib / _CLEARLY_SMALLER)} < allocated_vram_gib
-            AND NOT coalesce({is_in("gpu_key", _same_model(scope, gpu))}, FALSE) THEN {place}"""
+            AND gpus * {literal(gpu.largest_gib / _CLEARLY_SMALLER)} < allocated_vram_gib
+            THEN {place}"""
         for place, gpu in enumerate(owned)
     )
     prices = scope.settings.prices
@@ -52,11 +52,3 @@ def with_smaller_gpu(scope: Scope, metrics: str) -> str:
 def gpu_name(gpu: OwnedGpu) -> str:
     """Returns a model with its size, as `a100 (40 GiB)`."""
     return f"{gpu.gpu_model} ({gpu.gpu_gib:.0f} GiB)"
-
-
-def _same_model(scope: Scope, gpu: OwnedGpu) -> list[str]:
-    """Returns the models that `gpu` cannot stand in for, as its own size is only a guess."""
-    model = identify(gpu.gpu_model)
-    if gpu.in_inventory or len(model.sizes_gib) == 1:
-        return []
-    return [key for key in scope.gpu_keys if identify(key).name == model.name]

@@ -1,5 +1,7 @@
 """For questions about nodes, on which every job counts, whoever ran it."""
 
+from datetime import datetime
+
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import literal, lookup
 
@@ -15,6 +17,14 @@ def on_whole_nodes(scope: Scope) -> Scope:
     if not (is_about_people(scope) or chosen.partition or chosen.gpu_model or chosen.node):
         return scope
     return scope.refine(user=None, account=None, partition=None, gpu_model=None, node=None)
+
+
+def first_full_record(scope: Scope) -> datetime | None:
+    """Returns when the first job ended. A dump holds only the longest jobs from before then."""
+    moment: datetime | None = scope.engine.value(
+        f"SELECT min(coalesce(ended_at, observed_at)) FROM jobs WHERE {scope.in_cluster}"
+    )
+    return moment
 
 
 def node_price(scope: Scope) -> str:

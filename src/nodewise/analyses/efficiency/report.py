@@ -75,9 +75,7 @@ def _sums(scope: Scope) -> str:
     use = "CASE WHEN gpus > 0 THEN gpu_use ELSE cpu_use END"
     sums = {"jobs": "count(*)", "gpu_hours": "sum(gpu_hours)", "core_hours": "sum(core_hours)"}
     for name, (_, value, weight, _) in _RESOURCES.items():
-        # The time asked for is the weight that makes the mean "time used over time asked for".
-        mean_weight = f"{weight} / nullif({value}, 0)" if name == "time" else weight
-        sums[f"{name}_efficiency"] = weighted_mean(value, mean_weight)
+        sums[f"{name}_efficiency"] = weighted_mean(value, weight)
         sums[f"{name}_coverage"] = (
             f"{sum_where(f'({value}) IS NOT NULL', weight)} / nullif(sum({weight}), 0)"
         )
@@ -95,7 +93,10 @@ def _sums(scope: Scope) -> str:
 
 def _breakdown(ranked: RankedJobs, by: str, figures: Row, *, detail: bool) -> Result:
     scope, group, noun = ranked.scope, GROUP_COLUMNS[by], group_noun(by)
-    hours = "gpu_hours" if figures["gpu_hours"] else "core_hours"
+    mostly_gpus = scope.engine.value(
+        f"SELECT sum(CASE WHEN gpus > 0 THEN cost ELSE -cost END) > 0 FROM {ranked.relation} j"
+    )
+    hours = "gpu_hours" if mostly_gpus else "core_hours"
     order = f"low_use_cost DESC NULLS LAST, {hours} DESC NULLS LAST"
     known = [f"{name}_efficiency" for name in _RESOURCES]
     known = [key for key in known if figures[key] is not None]
@@ -166,7 +167,7 @@ def _summary(figures: Row) -> str:
         if figures[f"{name}_efficiency"] is not None
     ]
     if not used:
-        return f"How much of their allocations these {jobs} used is unknown."
+        return f"How much of their allocations {jobs} used is unknown."
     *first, last = used
     return f"{jobs} used {', '.join(first)}{' and ' if first else ''}{last}."
 
@@ -177,10 +178,10 @@ def _coverage_notes(figures: Row) -> list[str]:
         if coverage := figures[f"{name}_coverage"]:
             covered.append(f"{words} {percent(coverage)}")
         elif name != "gpu" or figures["gpu_hours"]:
-            missing.append(f"{words} ({source})")
+            missing.append(f"{words}, which needs {source}")
     notes = [f"Share of the hours with measured use: {', '.join(covered)}."] if covered else []
     if missing:
-        notes.append(f"Use is unknown, for want of its source, for {', '.join(missing)}.")
+        notes.append(f"Use is unknown for {'; '.join(missing)}.")
     if peak_only := figures["gpu_peak_only_share"]:
         notes.append(
             f"For {percent(peak_only)} of the GPU-hours only a peak is known. It stands for their "

@@ -32,7 +32,7 @@ def rule_tables(findings: list[Findings], *, in_full: bool) -> Result:
             offenders.append(who | {"counted_hours": user.hours, "job_ids": ids})
             jobs += [who | job for job in user.worst_jobs]
     ruled = () if in_full else ("rule",)
-    applicable = [found for found in findings if found.jobs]
+    applicable = sorted((f for f in findings if f.jobs), key=lambda found: not found.checked_jobs)
     tables = {
         "offenders": Table.of(
             "Users over a rule's threshold", offenders, _OFFENDER_COLUMNS, detail=not in_full,
@@ -108,8 +108,6 @@ def _one_rule(found: Findings) -> list[str]:
 
 
 def _unchecked_notes(findings: list[Findings]) -> list[str]:
-    lacking: dict[str, list[str]] = {}
-    for found in findings:
-        if not found.checked_jobs:
-            lacking.setdefault(found.rule.needs, []).append(found.rule.key)
-    return [f"To check {', '.join(keys)}, load {needs}." for needs, keys in lacking.items()]
+    lacking = sum(not found.checked_jobs for found in findings)
+    note = f"{count(lacking, 'rule')} could not be checked; --rule NAME says what each needs."
+    return [note] if lacking else []

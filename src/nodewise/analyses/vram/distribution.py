@@ -57,6 +57,8 @@ def hours_below(ranked: RankedJobs) -> Result:
     table = Table.of(title, [row | share for row, share in zip(rows, shares, strict=True)],
                      detail=True)  # fmt: skip
     series = tuple(key for key in measures if "gpu_hours" in key and shares[0][key] is not None)
+    if len(series) > 1 and all(abs(s[series[0]] - s[series[1]]) < 1e-9 for s in table.rows):
+        series = series[:1]
     return Result(
         "",
         tables={"hours_below": table},

@@ -116,11 +116,12 @@ def _used_none(ranked: RankedJobs, by: str) -> Result:
         "vram_gib_hours DESC NULLS LAST, gpu_hours DESC",
         ("gpus", "gpu_hours", "vram_gib_hours", "cost"),
     )
+    sized = not table.data["no_vram_gib_hours"].null_count
+    amount = "no_vram_gib_hours" if sized else "no_vram_gpu_hours"
     return Result(
         "",
         tables={"no_vram": table, "no_vram_jobs": jobs},
-        charts=[Chart(table.title, "bar", "no_vram", "no_vram_gpu_hours", group,
-                      limit=chart_rows(by))],
+        charts=[Chart(table.title, "bar", "no_vram", amount, group, limit=chart_rows(by))],
     )  # fmt: skip
 
 
@@ -165,7 +166,7 @@ def _summary(figures: Row) -> list[str]:
     jobs = count(figures["jobs"], "GPU job")
     if not figures["measured_jobs"]:
         return [
-            f"The VRAM use of these {jobs} is unknown. It comes from Prometheus, Jobstats, or "
+            f"The VRAM use of {jobs} is unknown. It comes from Prometheus, Jobstats, or "
             "gres/gpumem in sacct's TRESUsageInTot."
         ]
     sentences = []
@@ -183,7 +184,7 @@ def _summary(figures: Row) -> list[str]:
             f"{count(figures['fitting_jobs'], 'job')} would have fitted a smaller GPU, which would "
             f"free {number(figures['freed_gpu_hours'])} hours on larger ones."
         )
-    return sentences or [f"The VRAM that these {jobs} held is unknown."]
+    return sentences or [f"The VRAM that {jobs} held is unknown."]
 
 
 def _coverage_notes(figures: Row) -> list[str]:

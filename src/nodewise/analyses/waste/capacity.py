@@ -23,6 +23,8 @@ _SUMS = ", ".join(["count(*) AS nodes", *(f"sum({name}) AS {name}" for name in _
 _GRACE_S = 86400
 # With more of the hours than this on unnamed nodes, no node can be called unallocated.
 _MOST_UNPLACED = 0.05
+# Hardly a cluster is as empty as this; its records are more likely to be partial.
+_SAMPLE_LIKE = 0.1
 
 
 def capacity(scope: Scope, lead: Resource | None, by: str | None) -> Result:
@@ -72,7 +74,12 @@ def capacity(scope: Scope, lead: Resource | None, by: str | None) -> Result:
         tables={"capacity": grouped, "node_capacity": each},
         charts=[Chart(grouped.title, "bar", "capacity", hours, group, series=parts, limit=20)],
         notes=_notes(scope, placed, totals, lead),
-        headline=[f"down_{hours}", f"unallocated_{hours}"],
+        headline=[
+            f"{part}_{measure}"
+            for measure in (hours, "cost")
+            for part in ("down", "unallocated")
+            if totals[f"{part}_{hours}"] is not None
+        ],
     )
 
 
@@ -211,6 +218,11 @@ def _notes(scope: Scope, placed: str, totals: Row, lead: Resource) -> list[str]:
         notes.append(
             f"Capacity leaves out {number(outside['hours'])} {lead.noun} of jobs on "
             f"{where if outside['nodes'] else 'unnamed nodes'}."
+        )
+    if totals["allocated_share"] is not None and totals["allocated_share"] < _SAMPLE_LIKE:
+        notes.append(
+            f"Jobs held only {percent(totals['allocated_share'])} of the capacity. If they are a "
+            "sample, or cover less time than the inventory, capacity unallocated is overstated."
         )
     over = ratio(totals[f"overallocated_{hours}"], totals[f"capacity_{hours}"])
     if over and over >= 0.001:

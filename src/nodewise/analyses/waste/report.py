@@ -1,6 +1,7 @@
 """The whole answer: the ledger, energy, the trend, capacity and underused nodes."""
 
 import math
+from dataclasses import replace
 
 from nodewise.analyses.caveats import price_notes
 from nodewise.analyses.compose import combined
@@ -36,15 +37,20 @@ def waste(scope: Scope, by: str | None = None, gpu_price: float | None = None) -
         assumed = Result("", notes=price_notes(scope, nodes=True) if unused.tables else [])
         return combined(ledger, unused, assumed, priced if unused.tables else Result(""))
     lead = leading_resource(ledger.figures)
-    return combined(
+    parts = (
         ledger,
-        _energy(ledger, lead),
         trend(scope, lead),
         change(scope, lead),
         capacity(scope, lead, by),
-        underused_nodes(scope) if ledger.figures["gpu_hours"] else Result(""),
+        underused_nodes(scope, ledger.figures),
+        _energy(ledger, lead),
         priced,
     )
+    # A headline is shown in two columns, and each part has a half for each.
+    halves = [(part.headline, len(part.headline) // 2) for part in parts]
+    left = [key for keys, half in halves for key in keys[:half]]
+    right = [key for keys, half in halves for key in keys[half:]]
+    return replace(combined(*parts), headline=[*left, *right])
 
 
 def at_gpu_price(scope: Scope, price: float) -> Scope:

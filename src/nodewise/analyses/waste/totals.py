@@ -55,7 +55,7 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
     for row in cells:
         row["hours_share"] = ratio(row[hours], figures[hours])
     shown = ("jobs", hours, "hours_share", *(f"{use}_{hours}" for use in USES), "cost")
-    ledger = Table.of(f"{lead.noun} by outcome and use", cells, shown=("outcome", *shown))
+    ledger = Table.of(f"{lead.heading} by outcome and use", cells, shown=("outcome", *shown))
     breakdown = Table(
         f"Waste by {group_noun(grouping)}",
         scope.engine.table(_breakdown(scope, grouping)),
@@ -75,7 +75,7 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
         ],
         notes=[*_coverage_notes(scope, figures, lead), *price_notes(scope, nodes=prices_nodes)],
         headline=[*(f"{line}_{hours}" for line in LINES), *(f"{line}_cost" for line in LINES)],
-        labels={"hours_share": "Share", **{f"{use}_{hours}": use.capitalize() for use in USES}},
+        labels={"hours_share": "Share"},
         units={"share_of_waste": "percent"},
     )  # fmt: skip
 

@@ -6,6 +6,7 @@ from typing import Any
 from nodewise.analyses.compose import ratio
 from nodewise.analyses.ledger import LINES, Resource, with_ledger
 from nodewise.analyses.waste.totals import AMOUNTS, SUMS
+from nodewise.analyses.whole_nodes import first_full_record
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
@@ -16,7 +17,7 @@ COMPARED = ("gpu_hours", "core_hours", "cost", "wasted_gpu_hours", "wasted_core_
             "wasted_cost")  # fmt: skip
 _DAY = timedelta(days=1)
 # Without a window, the longest of these that fits the data twice is compared.
-_USUAL_SPANS = (30 * _DAY, 7 * _DAY, _DAY)
+_USUAL_SPANS = (30 * _DAY, 7 * _DAY)
 # The share of a period that the data may miss, as it rarely starts on the stroke of midnight.
 _SLACK = 0.1
 
@@ -62,7 +63,7 @@ def trend(scope: Scope, lead: Resource) -> Result:
         "",
         tables={"trend": Table.of(f"Waste per {period}", rows, shown=shown, detail=True)},
         charts=[
-            Chart(f"{lead.noun.capitalize().replace('Gpu', 'GPU')} per {period}", "column",
+            Chart(f"{lead.heading} per {period}", "column",
                   "trend", along, hours, series=series),
             Chart(f"Wasted share of the cost per {period}", "line", "trend", along,
                   "wasted_cost_share"),
@@ -74,15 +75,12 @@ def trend(scope: Scope, lead: Resource) -> Result:
 def change(scope: Scope, lead: Resource) -> Result:
     """Returns the window against the equally long one before it.
 
-    Without a start, the window is the last 30 days, or 7 or 1 where the data is too short.
+    Without a start, the window is the last 30 days, or 7 where the data is too short.
     """
     figures: dict[str, Any] = {
         key: None for name in COMPARED for key in (f"previous_{name}", f"{name}_change_share")
     }
-    data_start = scope.engine.value(
-        f"SELECT min(coalesce(started_at, submitted_at, ended_at)) FROM jobs "
-        f"WHERE {scope.in_cluster}"
-    )
+    data_start = first_full_record(scope)
     if not data_start or not (bounds := _periods_to_compare(scope, data_start)):
         return Result("", figures=figures)
     before, since, until = bounds
@@ -125,7 +123,7 @@ def _periods_to_compare(
         until = scope.now or until
         span = next((span for span in _USUAL_SPANS if until - data_start >= 2 * span), None)
         return None if span is None else (until - 2 * span, until - span, until)
-    if since <= data_start or since >= until:
+    if since >= until:
         return None
     start, end = since.astimezone(scope.zone), until.astimezone(scope.zone)
     if all(moment.day == 1 and moment.time() == time() for moment in (start, end)):

@@ -1,6 +1,8 @@
 """Nodes whose GPUs were allocated and hardly used, and whether each can be reclaimed."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from nodewise.analyses.event_kinds import is_fault
 from nodewise.analyses.ledger import GPUS, with_ledger
@@ -21,17 +23,22 @@ _OUT_OF_SERVICE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|NOT_RESP|INVAL|\*")
 _CHANCE = 0.05
 
 
-def underused_nodes(scope: Scope) -> Result:
+def underused_nodes(scope: Scope, ledger: Mapping[str, Any]) -> Result:
     """Returns the underused nodes, ranked by the cost of their idle GPU-hours.
 
     A node is judged on all its jobs, so a selection of users or accounts has none.
+
+    Args:
+        scope: The selection.
+        ledger: Its ledger's figures.
     """
     keys = ("judged_nodes", "underused_nodes", "reclaimable_nodes", "underused_idle_gpu_hours",
             "underused_saving_cost")  # fmt: skip
     limits = scope.settings.waste
-    if is_about_people(scope):
+    if is_about_people(scope) or not ledger["gpu_hours"]:
         return Result("", figures=dict.fromkeys(keys))
-    nodes = scope.engine.rows(_per_node(scope))
+    any_measured = ledger["unmeasured_gpu_hours"] < ledger["gpu_hours"] * (1 - 1e-12)
+    nodes = scope.engine.rows(_per_node(scope)) if any_measured else []
     judged = [node for node in nodes if node["measured_jobs"] >= limits.underused_min_jobs]
     if not judged:
         note = (
@@ -39,7 +46,7 @@ def underused_nodes(scope: Scope) -> Result:
             "none can be called underused."
         )
         return Result("", figures=dict.fromkeys(keys) | {"judged_nodes": 0}, notes=[note])
-    low = [node for node in judged if node["gpu_util"] < limits.underused_share]
+    low = [node for node in judged if round(node["gpu_util"], 12) < limits.underused_share]
     for node in low:
         doubts = _doubts(node)
         node["verdict"], node["reason"] = INVESTIGATE if doubts else SAFE, "; ".join(doubts)
