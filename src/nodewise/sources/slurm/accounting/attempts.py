@@ -51,7 +51,8 @@ def attempts_query(parts: Parts) -> str:
         "cpus": ("CASE WHEN ran THEN held_cpus END", "cpus_requested"),
         "mem_bytes": (
             "held_mem",
-            f"""CASE WHEN ran THEN coalesce({_req_mem("coalesce(held_cpus, asked_cpus)")}, asked_mem)
+            f"""CASE WHEN ran
+                THEN coalesce({_req_mem("coalesce(held_cpus, asked_cpus)")}, asked_mem)
                 ELSE mem_requested_bytes END""",
         ),
         "gpus": (
@@ -81,16 +82,18 @@ def attempts_query(parts: Parts) -> str:
         name: f"coalesce({measured.get(name, 'NULL')}, {known}) IS NULL AND {name} IS NOT NULL"
         for name, (known, _) in amounts.items()
     }
+    from_jobstats = {name: f"({value}) IS NOT NULL" for name, value in measured.items()}
     assumed["interactive"] += " AND interactive"
     assumed["mem_peak_bytes"] = "mem_is_bound AND mem > 0 AND js_mem_peak_bytes IS NULL"
     return f"""
         SELECT {_AS_PARSED}, hosts AS nodes, mix AS gpus_by_model, cpus_requested,
-            {_whole("mem_requested_bytes")} AS mem_requested_bytes, asked_model AS gpu_model_requested,
+            {_whole("mem_requested_bytes")} AS mem_requested_bytes,
+            asked_model AS gpu_model_requested,
             CASE WHEN asked_gpus = 0 AND (is_untracked OR held_gpus > 0) THEN NULL
                 ELSE coalesce(asked_gpus, asked_shards * shard_size) END AS gpus_requested,
             {", ".join(f"{_whole(n) if _is_whole(n) else n} AS {n}" for n in values)},
             {_names(assumed)} AS assumed,
-            {_names({name: f"({value}) IS NOT NULL" for name, value in measured.items()})} AS measured,
+            {_names(from_jobstats)} AS measured,
             coalesce(_problem, hosts_problem) AS _problem
         FROM (SELECT *, {", ".join(f"{sql} AS {name}" for name, sql in values.items())}
             FROM ({_joined(parts)}))"""
@@ -98,13 +101,15 @@ def attempts_query(parts: Parts) -> str:
 
 def _joined(parts: Parts) -> str:
     return f"""
-        SELECT job.* EXCLUDE (cpu_s, energy_j), job.cpu_s AS own_cpu_s, job.energy_j AS own_energy_j,
+        SELECT job.* EXCLUDE (cpu_s, energy_j),
+            job.cpu_s AS own_cpu_s, job.energy_j AS own_energy_j,
             step.* EXCLUDE (_row, energy_j), step.energy_j AS step_energy_j, hosts, hosts_problem,
             COLUMNS(stats.* EXCLUDE (_row)) AS 'js_\\0', shard_size, NOT never_started AS ran,
             job._row IN ({parts.untracked}) AS is_untracked,
             coalesce(held_nodes, len(hosts), asked_nodes) AS nodes,
             coalesce(asked_cpus, CASE WHEN never_started THEN held_cpus END) AS cpus_requested,
-            coalesce(asked_mem, {_req_mem("coalesce(asked_cpus, held_cpus)")}) AS mem_requested_bytes
+            coalesce(asked_mem, {_req_mem("coalesce(asked_cpus, held_cpus)")})
+                AS mem_requested_bytes
         FROM {parts.jobs} job
         LEFT JOIN {parts.hosts} ON host_list = node_list
         LEFT JOIN {parts.usage} step ON step._row = job._row

@@ -94,7 +94,8 @@ def settle_repeated_hour(intake: Intake, table: str) -> None:
                 unnest([first_started_at, started_at]) starts(start),
                 unnest([first_ended_at, ended_at]) ends(finish)
             QUALIFY row_number() OVER (PARTITION BY _row ORDER BY
-                coalesce(finish < start, FALSE), coalesce(coalesce(start, finish) < submitted, FALSE),
+                coalesce(finish < start, FALSE),
+                coalesce(coalesce(start, finish) < submitted, FALSE),
                 coalesce({spare} < -60, FALSE), abs({spare}), start, finish) = 1) best
         WHERE {table}._row = best._row;
         DROP TABLE sacct_repeated""")

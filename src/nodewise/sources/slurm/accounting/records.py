@@ -138,7 +138,8 @@ class Records:
 
     def _note_damaged_summaries(self) -> None:
         damaged, line = self._row(f"""
-            SELECT count(*), min(_line) FROM {_JOBSTATS} JOIN {_JOBS} USING (_row) WHERE is_damaged""")
+            SELECT count(*), min(_line) FROM {_JOBSTATS} JOIN {_JOBS} USING (_row)
+            WHERE is_damaged""")
         if damaged:
             self.note(
                 f"The Jobstats summary of {count(damaged, 'job')} is damaged or unpacks to over "

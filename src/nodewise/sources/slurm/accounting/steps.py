@@ -10,8 +10,9 @@ from nodewise.sources.slurm.accounting.job_rows import cpu_s, elapsed_s, energy_
 TIME_COLUMNS = ["Start", "End"]
 COUNTER_COLUMNS = ("MaxRSS", "TRESUsageInTot", "TRESUsageInMax", "MaxDiskRead", "MaxDiskWrite")
 JOB_ONLY_COLUMNS = frozenset({
-    "Account", "AdminComment", "AllocTRES", "Constraints", "Eligible", "ExitCode", "JobName", "NCPUS",
-    "NNodes", "NodeList", "Partition", "QOS", "ReqTRES", "State", "Submit", "SubmitLine", "User",
+    "Account", "AdminComment", "AllocTRES", "Constraints", "Eligible", "ExitCode", "JobName",
+    "NCPUS", "NNodes", "NodeList", "Partition", "QOS", "ReqTRES", "State", "Submit", "SubmitLine",
+    "User",
 })  # fmt: skip
 _PEAKS = ("mem", "gpu_mem", "gpu_percent")
 # Slurm's "no value" is nearly 2^64, which it prints as 16E.
@@ -125,7 +126,8 @@ def usage_query(owned: str) -> str:
             GROUP BY owner
         ), alone AS (
             SELECT owner, count(step) > 0 AS has_steps, bool_or(step = 'batch') AS has_batch,
-                bool_or(step = 'interactive') AS has_terminal, bool_or(mem_is_bound) AS mem_is_bound,
+                bool_or(step = 'interactive') AS has_terminal,
+                bool_or(mem_is_bound) AS mem_is_bound,
                 sum(cpu_s) AS cpu_s, sum(read_bytes) AS read_bytes, sum(write_bytes) AS write_bytes,
                 max(energy_j) AS energy_j, {", ".join(f"max({n}) AS {n}" for n in _PEAKS)}
             FROM once GROUP BY owner

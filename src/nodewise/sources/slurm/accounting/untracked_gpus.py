@@ -11,7 +11,7 @@ _GPU_PARTITION = "regexp_matches(partition_name, '(?i)gpu') AND NOT partition_na
 # A partition's name is weak evidence, so it takes a few jobs.
 _FEWEST_BY_NAME = 3
 _SHORTEST_GAP = timedelta(hours=12)
-_CHANCE = 0.05
+_CHANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class _Evidence:
             return False
         # Jobs without GPUs may run on GPU nodes, so the run of them must be too long for chance.
         usual_share = (self.since_without_gpus + 0.5) / (self.since + 1)
-        return self.before > 1 and usual_share**self.before < _CHANCE
+        is_unusual = not self.since_without_gpus or usual_share**self.before < _CHANCE
+        return self.before > 1 and is_unusual
 
 
 def untracked_rows(intake: Intake, file: InputFile, jobs: str, hosts: str) -> str:

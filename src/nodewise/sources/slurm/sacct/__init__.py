@@ -9,7 +9,7 @@ from nodewise.sources.slurm.sacct.delimited import read_delimited
 from nodewise.sources.slurm.sacct.doubts import Doubts
 from nodewise.sources.slurm.sacct.fixed_width import read_fixed_width
 from nodewise.sources.slurm.sacct.layout import Layout, find_opening, unknown_columns
-from nodewise.sources.slurm.sacct.sections import sections
+from nodewise.sources.slurm.sacct.sections import read_sections
 
 # What stays unknown without any of these columns.
 _NEEDS = {
@@ -30,7 +30,7 @@ def _read(files: Sequence[InputFile], intake: Intake) -> None:
         if opening is None:
             raise InputError(_why_unreadable(file, intake.options))
         records, doubts = Records(intake, file), Doubts()
-        for section in sections(file, opening, intake):
+        for section in read_sections(file, opening, intake):
             read = read_fixed_width if section.layout.spans else read_delimited
             read(section, records, doubts)
         records.finish()

@@ -77,6 +77,8 @@ def _extend(
                 still_open = _better(still_open, _dearer(alone, split + _EMPTY_EDGE * (not part)))
         if is_id and part.endswith("]"):
             still_open = None
+        elif is_id and still_open and best:
+            best = _dearer(best, _UNUSUAL)
         if best:
             extended[index + 1] = (best[0], (*best[1], index + 1), (*best[2], index + 1))
     return extended

@@ -102,13 +102,13 @@ ID_COLUMNS = ("JobID", "JobIDRaw")
 # No other kind of job table has these.
 TELLTALES = frozenset({"JobIDRaw", "AllocTRES", "ReqTRES", "MaxRSS", "TotalCPU", *_USAGE})
 
-XDMOD = tuple(
-    "JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,"
-    "Elapsed,ExitCode,State,NNodes,NCPUS,ReqCPUS,ReqMem,ReqTRES,AllocTRES,Timelimit,NodeList,"
-    "JobName".split(",")
-)
+XDMOD = (
+    "JobID", "JobIDRaw", "Cluster", "Partition", "QOS", "Account", "Group", "GID", "User", "UID",
+    "Submit", "Eligible", "Start", "End", "Elapsed", "ExitCode", "State", "NNodes", "NCPUS",
+    "ReqCPUS", "ReqMem", "ReqTRES", "AllocTRES", "Timelimit", "NodeList", "JobName",
+)  # fmt: skip
 DEFAULT = ("JobID", "JobName", "Partition", "Account", "AllocCPUS", "State", "ExitCode")
-# The layouts that are recognised without a header. XDMoD added QOS in version 10.
+# The layouts that are recognised without a header. Older XDMoD files have no QOS.
 USUAL_LAYOUTS = (XDMOD, tuple(name for name in XDMOD if name != "QOS"), DEFAULT)
 
 

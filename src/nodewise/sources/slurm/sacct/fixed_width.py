@@ -57,7 +57,7 @@ def _records(section: Section) -> Iterator[tuple[int, str, list[str] | None]]:
 
 
 def _cells(record: bytes, layout: Layout) -> list[str] | None:
-    """sacct counts a width in bytes. A name that was re-encoded since has moved what follows it."""
+    """Widths are in bytes, so a name that was re-encoded has moved what follows it."""
     width = layout.spans[-1][1]
     if layout.is_padded and len(record) < width:
         return None

@@ -126,7 +126,7 @@ def _split_header(line: str, delimiter: str, mapping: dict[str, str]) -> Layout:
     return Layout(
         _unique([columns.column_named(label, mapping) for label in labels]),
         delimiter,
-        is_padded=any(label != label.strip() for label in labels[:-1] + [labels[-1].rstrip()]),
+        is_padded=any(label != label.strip() for label in (*labels[:-1], labels[-1].rstrip())),
         is_quoted=any(label.strip().startswith('"') for label in labels),
     )
 
@@ -217,6 +217,7 @@ def _aligned(names: tuple[str, ...], lines: Sequence[str]) -> Layout | None:
     rows = [line for line in rows if len(line) == width]
     if not _known(Layout(names)) or width > _LONGEST_HEADER:
         return None
+    rows = [re.sub("None assigned|CANCELLED by ", lambda m: "x" * len(m[0]), row) for row in rows]
     ink = "".join(" " if set(chars) == {" "} else "x" for chars in zip(*rows, strict=True))
     runs = list(re.finditer("x+", ink))
     if len(runs) != len(names):

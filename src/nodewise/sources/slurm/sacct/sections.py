@@ -23,7 +23,7 @@ class Section:
     first_line: int
 
 
-def sections(file: InputFile, opening: Opening, intake: Intake) -> Iterator[Section]:
+def read_sections(file: InputFile, opening: Opening, intake: Intake) -> Iterator[Section]:
     """Yields the file's records in order, and reports progress."""
     layout, line, carried = opening.layout, opening.skipped_lines + 1, b""
     size = max(file.path.stat().st_size, 1)
