@@ -172,8 +172,8 @@ class _Slurm:
         queued, held = self._ask_controller() if is_last else (set(), [])
         end += _AHEAD if is_last else timedelta()
         self._read(staging, sacct.SOURCE, "sacct", partial(self._client.save_period, start, end))
-        wanted = queued | self._client.never_eligible_ids(start, end)
-        self._read_ids(staging, wanted - self._ids_read(staging), start)
+        missed = self._client.never_eligible_ids(start, end) | (queued - self._open_ids(staging))
+        self._read_ids(staging, missed, start)
         if is_last:
             self._read_left_open(staging)
             self._observed_now(staging, JOBS, is_in("state", states.WAITING))
@@ -185,21 +185,24 @@ class _Slurm:
                 return self._client.queued_ids(), list(holdings(self._client.job_details()))
         return set(), []
 
-    def _ids_read(self, staging: Staging) -> set[str]:
+    @staticmethod
+    def _open_ids(staging: Staging) -> set[str]:
+        """A job that was requeued and is held has been read only as its earlier attempt."""
         if "jobs" not in staging.incoming:
             return set()
-        return set(
-            staging.engine.column(f"""SELECT unnest([job_id, job_id_raw, {_ASKED_ID}])
-                FROM {staging.incoming["jobs"]}""")
-        )
+        rows = staging.incoming["jobs"]
+        return set(staging.engine.column(f"SELECT {_ASKED_ID} FROM {rows} WHERE {_OPEN}"))
 
     def _read_left_open(self, staging: Staging) -> None:
         """Asks after the jobs that are stored as unfinished and that nothing has mentioned."""
-        read = self._ids_read(staging)
-        left = staging.engine.rows(f"""
-            SELECT {_ASKED_ID} AS id, coalesce(submitted_at, started_at) AS since FROM jobs
-            WHERE cluster = {literal(self._cluster)} AND {_OPEN}""")
-        if left := [row for row in left if row["id"] not in read]:
+        stored = f"(FROM jobs WHERE cluster = {literal(self._cluster)} AND {_OPEN}) old"
+        if "jobs" in staging.incoming:
+            stored += f""" ANTI JOIN {staging.incoming["jobs"]} new ON new.job_id = old.job_id
+                AND coalesce(new.submitted_at = old.submitted_at, TRUE)"""
+        left = staging.engine.rows(
+            f"SELECT {_ASKED_ID} AS id, coalesce(submitted_at, started_at) AS since FROM {stored}"
+        )
+        if left:
             times = [row["since"] for row in left]
             self._read_ids(staging, {row["id"] for row in left}, min(times) if all(times) else None)
 

@@ -13,7 +13,7 @@ from nodewise.sources.live.commands import Commands
 FIELDS = (
     "JobID", "JobIDRaw", "User", "Account", "Partition", "QOS", "State", "ExitCode", "Submit",
     "Eligible", "Start", "End", "Elapsed", "Timelimit", "NNodes", "NCPUS", "NTasks", "NodeList",
-    "ReqCPUS", "ReqMem", "ReqTRES", "AllocTRES", "TotalCPU", "MaxRSS", "AveRSS",
+    "ReqCPUS", "ReqNodes", "ReqMem", "ReqTRES", "AllocTRES", "TotalCPU", "MaxRSS", "AveRSS",
     "TRESUsageInTot", "TRESUsageInMax", "TRESUsageOutTot", "ConsumedEnergyRaw", "Constraints",
     "AdminComment", "JobName", "SubmitLine",
 )  # fmt: skip

@@ -1,0 +1,223 @@
+"""What sync does when things go wrong, against a stand-in for Slurm."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from support.prometheus import free_port
+from support.records import load
+from support.slurm import wait_until
+
+from nodewise.domain.errors import InputError, NodewiseError
+from nodewise.domain.settings.live import Slurm
+from nodewise.sources.live.commands import Commands
+from nodewise.sources.live.gpu_indices import holdings
+
+HOUR = 3600
+
+
+def record(job_id, hours_ago, *, running=False):
+    start = int(time.time() - hours_ago * HOUR)
+    ending = {"State": "RUNNING"} if running else {"State": "COMPLETED", "End": start + 600}
+    return {
+        **dict.fromkeys(("JobID", "JobIDRaw"), str(job_id)),
+        **dict.fromkeys(("Submit", "Eligible", "Start"), start),
+        **{"User": "alice", "JobName": "caf\udce9", "Elapsed": "00:10:00", "NodeList": "gpu01"},
+        **{"AllocTRES": "cpu=1,gres/gpu=1", **ending},
+    }
+
+
+class FakeSlurm:
+    def __init__(self, folder, new_workspace):
+        self.folder, self._new_workspace = folder, new_workspace
+        self.set()
+
+    def set(self, *jobs, faults=None):
+        (self.folder / "state.json").write_text(json.dumps({"jobs": jobs, "faults": faults or {}}))
+
+    def workspace(self, days=0.5, more="retries = 0"):
+        script = Path(__file__).with_name("fake_slurm.py")
+        prefix = json.dumps([sys.executable, "-IS", str(script), str(self.folder)])
+        return self._new_workspace(f"[slurm]\nprefix = {prefix}\nhistory_days = {days}\n{more}")
+
+    def periods(self):
+        """The periods asked for since the last look."""
+        log = self.folder / "calls.jsonl"
+        calls = [json.loads(line) for line in log.read_text().splitlines()]
+        log.unlink()
+        return [
+            [datetime.fromisoformat(f"{words[words.index(flag) + 1]}Z") for flag in ("-S", "-E")]
+            for words in calls
+            if "-E" in words and "-D" in words
+        ]
+
+
+@pytest.fixture
+def slurm(tmp_path, new_workspace):
+    return FakeSlurm(tmp_path, new_workspace)
+
+
+def stored(workspace, columns="job_id, state"):
+    return [
+        tuple(row.values()) for row in workspace.sql(f"SELECT {columns} FROM jobs ORDER BY 1").rows
+    ]
+
+
+def health(workspace):
+    return json.loads((workspace.path / "manifest.json").read_text())["marks"]["live"]
+
+
+def start_sync(workspace, *options):
+    command = [sys.executable, "-m", "nodewise", "--workspace", workspace.path, "sync", *options]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def hanging(slurm):
+    mark = slurm.folder / "hanging"
+    wait_until(lambda: mark.exists() and mark.read_text(), "the command to hang")
+    return int(mark.read_text())
+
+
+def test_it_reads_a_day_at_a_time_and_resumes_after_a_kill(slurm):
+    jobs = [record(1, 60), record(2, 2)]
+    slurm.set(*jobs, faults={"^squeue": "hang"})
+    workspace = slurm.workspace(days=3)
+    with start_sync(workspace) as process:
+        command = hanging(slurm)
+        with pytest.raises(NodewiseError, match="Another sync"):
+            workspace.sync()
+        process.kill()
+        os.kill(command, signal.SIGKILL)
+    first = slurm.periods()
+    assert [end - start for start, end in first] == [timedelta(days=1)] * 2
+    assert stored(workspace) == [("1", "COMPLETED")]
+
+    slurm.set(*jobs)
+    workspace.sync()
+    second = slurm.periods()
+    assert second[0][0] == first[0][1] - timedelta(hours=1)
+    assert all(one[1] == other[0] for one, other in pairwise(second))
+    assert stored(workspace, "job_id, job_name") == [("1", "caf\ufffd"), ("2", "caf\ufffd")]
+
+
+def test_it_misses_no_job_that_is_recorded_late(slurm):
+    workspace = slurm.workspace()
+    old = record(1, 100)
+    began = datetime.fromtimestamp(old["Submit"], UTC)
+    dumped = {"job_id": "1", "state": "RUNNING", "submitted_at": began, "started_at": began}
+    load(workspace, cluster="ours", jobs=[dumped])
+    slurm.set(old)
+    notes = " ".join(workspace.sync().notes)
+    assert "north is stored as ours" in notes
+    assert "leaves a gap" in notes
+    slurm.set(old, record(2, 0.5))
+    workspace.sync()
+    expected = [("1", "COMPLETED", "ours"), ("2", "COMPLETED", "ours")]
+    assert stored(workspace, "job_id, state, cluster") == expected
+
+
+def test_an_old_dump_is_not_doubled_and_stays_anonymous(slurm, tmp_path):
+    workspace, old = slurm.workspace(), record(1, 100)
+    dump = f"JobID|User|State|Start|End\n1|alice|COMPLETED|{old['Start']}|{old['End']}\n"
+    (tmp_path / "dump.txt").write_text(dump)
+    workspace.ingest(tmp_path / "dump.txt", anonymise=True)
+    slurm.set(old, record(2, 1))
+    workspace.sync()
+    assert stored(workspace, "job_id, cluster") == [("1", "north"), ("2", "north")]
+    ((user,),) = set(stored(workspace, "user_name"))
+    assert user.startswith("user-")
+
+
+def test_a_source_that_is_down_fails_alone(slurm, run):
+    url = f"http://127.0.0.1:{free_port()}"
+    workspace = slurm.workspace(more=f'retries = 0\n[prometheus]\nurl = "{url}"\nretries = 0')
+    slurm.set(record(1, 1))
+    done = run(workspace, "sync")
+    assert (done.exit_code, stored(workspace)) == (1, [("1", "COMPLETED")])
+    assert f"Error: Cannot reach Prometheus at {url}" in done.stderr
+    assert "Slurm gave 1 new job, 1 new node." in done.stdout
+    assert [bool(health(workspace)[name]["read_to"]) for name in ("slurm", "prometheus")] == [1, 0]
+    assert "Cannot reach Prometheus" in run(workspace, "status", "-o", "json").stdout
+
+    # With the controller down, the accounting database still answers.
+    slurm.set(record(2, 0.5), faults={"^scontrol": "down"})
+    done = run(workspace, "sync", "--source", "slurm")
+    assert (done.exit_code, len(stored(workspace))) == (1, 2)
+    assert "scontrol failed (error: Connection refused)" in health(workspace)["slurm"]["error"]
+    slurm.set()
+    assert run(workspace, "sync", "--source", "slurm").exit_code == 0
+    assert health(workspace)["slurm"]["error"] is None
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_every_outlasts_failures_and_stops_cleanly(slurm, stop):
+    slurm.set(faults={"": "down"})
+    with start_sync(slurm.workspace(), "--every", "1s") as process:
+        for _ in range(2):
+            assert "Slurm failed." in process.stdout.readline()
+        slurm.set(faults={"": "hang"})
+        command = hanging(slurm)
+        process.send_signal(stop)
+        errors = process.communicate()[1]
+    assert (process.returncode, Path(f"/proc/{command}").exists()) == (0, False)
+    assert errors.endswith("Stopped. The next sync goes on from here.\n")
+
+
+def commands(slurm, **settings):
+    script = Path(__file__).with_name("fake_slurm.py")
+    return Commands(Slurm(prefix=[sys.executable, str(script), str(slurm.folder)], **settings))
+
+
+def test_a_command_is_tried_again_and_timed_out(slurm):
+    slurm.set(faults={"config": "once", "squeue": "hang"})
+    assert "north" in commands(slurm, retries=1).text("scontrol", "show", "config")
+    with pytest.raises(InputError, match=r"squeue did not answer within 0.2 s.*slurm.timeout_s"):
+        commands(slurm, retries=0, timeout_s=0.2).text("squeue")
+
+
+def test_words_and_the_time_format_survive_ssh(tmp_path):
+    ssh = tmp_path / "ssh"
+    ssh.write_text('#!/bin/sh\nshift\nexec env -i PATH="$PATH" sh -c "$*"\n')
+    ssh.chmod(0o755)
+    through = Commands(Slurm(prefix=[str(ssh), "login1"]))
+    words = ["a b", "\x1f;\x1f", "$HOME", "it's", "1_[2-3]"]
+    assert through.text("printf", "%s\n", *words).split("\n")[:-1] == words
+    assert shlex.split(through.text("printenv", "SLURM_TIME_FORMAT")) == ["%s"]
+
+
+def test_with_nothing_set_up_it_says_how(workspace, run, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    done = run(workspace, "sync")
+    assert (done.exit_code, workspace.path.exists()) == (1, False)
+    assert "under [slurm]" in done.stderr
+    assert "under [prometheus]" in done.stderr
+
+
+@pytest.mark.parametrize("wrong", [("--every", "5"), ("--since", "soon"), ("--since", "2999-01")])
+def test_wrong_calls(slurm, run, wrong):
+    assert run(slurm.workspace(), "sync", *wrong).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("Nodes=g[08-09] CPU_IDs=0 Mem=1 GRES=gpu:a100:3(IDX:0-1,3)", ["g08:0,1,3;g09:0,1,3"]),
+        ("Nodes=g1 CPU_IDs=0-3 Mem=1 GRES=gpu:a100:1(IDX:2),gpu:v100:1(IDX:0)", ["g1:0,2"]),
+        ("Nodes=g1 CPU_IDs=0 Mem=1 GRES_IDX=gpu(IDX:1)", ["g1:1"]),
+        ("Nodes=g1 CPU_IDs=0 Mem=1 GRES=shard:2(0/8,2/8)", ["g1:1"]),
+        ("Nodes=g1 CPU_IDs=0 Mem=1 GRES=nic:1(IDX:0),gpu:0(IDX:N/A)", []),
+    ],
+)
+def test_gpu_indices(line, expected):
+    text = f"JobId=7 JobName=x\nJobId=9\n   StartTime=100 EndTime=200\n     {line}\n   \n\n"
+    found = list(holdings(text))
+    assert [job.gpu_indices for job in found] == expected
+    assert all((job.job_id_raw, job.started_s) == ("7", 100) for job in found)
