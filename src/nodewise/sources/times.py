@@ -14,6 +14,7 @@ from nodewise.sources.base import InputFile, Intake
 
 DATE_ORDERS = ("dmy", "mdy")
 
+_UTC = ("UTC", "Etc/UTC")
 _NO_TIME = ("", "none", "unknown", "null", "nat", "nan", "n/a", "na", "-", "\\n", "0", "0.0")
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?"
 _ISO_WITH_OFFSET = _ISO + r"(Z|[+-]\d\d(:?\d\d)?)"
@@ -42,11 +43,14 @@ class TimeReader:
         zone: The zone of times that have no offset.
         date_order: `dmy` or `mdy`. Without it, a date such as 03/04/2025 is unreadable.
         spellings: Those to expect, of `plain`, `offset`, `epoch`, `serial` and `other`.
+        has_repeated_hours: False if no time falls in an hour that occurs twice as clocks go back.
     """
 
     zone: ZoneInfo
     date_order: str | None = None
     spellings: frozenset[str] = frozenset({"plain", "offset", "epoch", "other"})
+
+    has_repeated_hours: bool = True
 
     def parse(self, text: str, *, earlier: bool = False) -> str:
         """Returns SQL for `text` as a TIMESTAMPTZ: null if it is absent or unreadable.
@@ -55,6 +59,7 @@ class TimeReader:
             text: An expression for the text, best a plain column.
             earlier: Take the first of a time that occurs twice as clocks go back, not the last.
         """
+        earlier = earlier and self.has_repeated_hours
         number = f"TRY_CAST(replace({text}, ',', '.') AS DOUBLE)"
         serial = f"TRY(TIMESTAMP '1899-12-30' + to_seconds(round({number} * 86400)))"
         values = {
@@ -148,7 +153,10 @@ def time_reader(
         found.discard("serial")
     if "other" in found and order is None:
         order = _date_order(intake, file, texts)
-    return TimeReader(zone, order, frozenset(found - {None}))
+    repeats = zone.key not in _UTC and bool(
+        found & {"other", "serial"} or ("plain" in found and _any_repeats(intake, texts))
+    )
+    return TimeReader(zone, order, frozenset(found - {None}), repeats)
 
 
 def is_absent(text: str) -> str:
@@ -165,7 +173,7 @@ def time_problem(name: str, text: str, parsed: str) -> str:
 
 def in_zone(wall_clock: str, zone: ZoneInfo, *, earlier: bool = False) -> str:
     """Returns SQL for the instant at which clocks in `zone` show the TIMESTAMP `wall_clock`."""
-    if zone.key in ("UTC", "Etc/UTC"):
+    if zone.key in _UTC:
         return f"make_timestamptz(epoch_us({wall_clock}))"
     name = literal(zone.key)
     if not earlier:
@@ -202,6 +210,17 @@ def _from_epoch(number: str) -> str:
     scale = f"""CASE WHEN {number} < 1e11 THEN 1e6 WHEN {number} < 1e14 THEN 1e3
         WHEN {number} < 1e17 THEN 1 WHEN {number} < 1e20 THEN 1e-3 END"""
     return f"make_timestamptz(TRY_CAST(round({number} * {scale}) AS BIGINT))"
+
+
+def _any_repeats(intake: Intake, texts: str) -> bool:
+    """Whether a plain time is in a repeated hour. Clocks change at whole or half hours."""
+    zone = intake.options.timezone
+    ((repeats,),) = intake.db.execute(f"""
+        SELECT bool_or({in_zone("clock", zone)} <> {in_zone("clock", zone, earlier=True)})
+        FROM (SELECT DISTINCT TRY_CAST(start || '0:00' AS TIMESTAMP) AS clock
+            FROM (SELECT DISTINCT t[:15] AS start FROM ({texts}))
+            WHERE regexp_matches(start, '^\\d{{4}}-'))""").fetchall()
+    return bool(repeats)
 
 
 def _date_order(intake: Intake, file: InputFile, texts: str) -> str | None:

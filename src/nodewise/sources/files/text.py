@@ -62,8 +62,8 @@ def clean_text(
             text = text.replace("\r", "\n") if cr_ends_line else text
             text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
             text = _COLOUR.sub("", text) if coloured else text
-            # A crash leaves runs of NUL in a log.
-            yield (re.sub("\0\0+", "", text).replace("\0", "\ufffd")).encode()
+            # NUL is padding, or what a crash leaves in a log.
+            yield text.replace("\0", "").encode()
 
     return scratch.write(chunks(), unpacked=False), had_strays
 
@@ -110,7 +110,8 @@ def _whole_lines(
                 held = []
             held.append(text[end:])
             _check_line(name, sum(map(len, held)), limited)
-    yield "".join([*held, decoder.decode(b"", final=True)]).removesuffix("\r")
+    last = "".join([*held, decoder.decode(b"", final=True)])
+    yield last + "\n" if last.endswith("\r") else last
 
 
 def _check_line(name: str, length: int, limited: bool) -> None:

@@ -58,6 +58,10 @@ def explain_unrecognised(file: InputFile, options: ReadOptions) -> InputError | 
     if layout.kind == "delimited" and len(found) < 2:
         return None
     lacks = "state or started_at" if "job_id" in found else "job_id"
+    if vocabulary is not jobs.VOCABULARY and "node" not in vocabulary.found_in(
+        layout.names, options
+    ):
+        lacks = "node"
     return InputError(
         f"{file.name} has the columns {_listed(list(layout.names))}, and none is recognised as "
         f"{lacks}: say which it is with --map THEIRS={lacks.split()[0]}, or name the --format."

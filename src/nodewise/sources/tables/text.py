@@ -195,7 +195,7 @@ def _as_text(column: str, kind: pa.DataType) -> str:
         return f"CAST(to_json({column}) AS VARCHAR)"
     if pa.types.is_duration(kind):
         return f"epoch({column}) || ' s'"
-    return f"nullif(CAST({column} AS VARCHAR), '')"
+    return f"nullif(replace(CAST({column} AS VARCHAR), chr(0), ''), '')"
 
 
 def _load_json(
@@ -203,7 +203,10 @@ def _load_json(
 ) -> tuple[str, ...]:
     raw = f"{name}_json"
     intake.db.execute(f"CREATE TEMP TABLE {raw} (_line BIGINT, object VARCHAR)")
-    checked = "_line, CASE WHEN starts_with(text, '{') AND json_valid(text) THEN text END"
+    # Stored text holds no NUL.
+    checked = r"""_line, CASE WHEN NOT starts_with(text, '{') OR NOT json_valid(text) THEN NULL
+        WHEN contains(text, '\u0000') THEN regexp_replace(text, '(\\\\)|\\u0000', '\1', 'g')
+        ELSE text END"""
     _insert(raw, checked, json_batches(stream, layout, file.name), stream, file, intake)
     keys = intake.db.execute(
         f"SELECT DISTINCT unnest(json_keys(object)) FROM {raw} LIMIT {MAX_COLUMNS + 1}"

@@ -34,6 +34,7 @@ _FLAGS = {
 # Lower-case "na", "nan" and "none" can be somebody's name, or a partition's.
 _NO_TEXT = ("\\N", "NULL", "(null)", "N/A", "n/a", "#N/A", "NA", "<NA>", "NaN", "None", "-")
 _FREE_TEXT = ("job_name", "reason")
+_FOLLOWS = {"started_at": "submitted_at", "ended_at": "started_at"}
 _PROTECTED = r"^''(''*(\s*[=+@-]|[\t\r]))"
 _MAX_NAMES_IN_NOTE = 12
 _numbers = itertools.count()
@@ -148,6 +149,8 @@ class TypedTable:
         name = expand_distinct(self.intake.db, f"SELECT {listed} FROM {self.table.relation}")
         self._joins.append(f"LEFT JOIN {name} ON {listed} = {name}.host_list")
         self.problems.append("hosts_problem")
+        if column == "node":
+            self.complain(column, rf"regexp_matches({text}, '\w\s+\w|[^ -~]')", "is not a node")
         return "hosts"
 
     def read(self, column: str) -> None:
@@ -163,14 +166,19 @@ class TypedTable:
     def read_rest(self) -> None:
         """Sets the value of every column that has none yet."""
         rest = [column for column in self.texts if column not in self.values]
-        times = [column for column in rest if self._vocabulary.kind(column) == "time"]
+        ours = self._vocabulary.schema.types
+        times = [name for name in ours if name in rest and self._vocabulary.kind(name) == "time"]
         texts = [self.texts[column] for column in times]
         reader = time_reader(self.intake, self.file, self.table.relation, texts)
         for column, text in zip(times, texts, strict=True):
             in_utc = self.meanings[column].unit == "utc"
             own = replace(reader, zone=ZoneInfo("UTC")) if in_utc else reader
-            # Of a time that occurs twice, a start takes the first, so that no end precedes it.
-            self.values[column] = own.parse(text, earlier=column != "ended_at")
+            value = own.parse(text, earlier=True)
+            before = self.values.get(_FOLLOWS.get(column, ""))
+            if before and own.has_repeated_hours:
+                # A time that occurs twice as clocks go back is the first, unless that is too soon.
+                value = f"CASE WHEN {value} < {before} THEN {own.parse(text)} ELSE {value} END"
+            self.values[column] = value
             self.problems.append(time_problem(self._names[column], text, column))
         for column in rest:
             if column not in times:
@@ -193,7 +201,12 @@ class TypedTable:
         if self.table.layout.kind == "delimited":
             text = rf"""CASE WHEN starts_with({text}, '''')
                 THEN regexp_replace({text}, '{_PROTECTED}', '\1') ELSE {text} END"""
-        if self.is_export or column in _FREE_TEXT:
+        if self.is_export:
+            return text
+        # macOS and web pages spell the same name with other code points.
+        text = f"""CASE WHEN strlen({text}) = length({text}) THEN {text}
+            ELSE replace(nfc_normalize({text}), '\u00a0', ' ') END"""
+        if column in _FREE_TEXT:
             return text
         return f"CASE WHEN {is_in(self.texts[column], _NO_TEXT)} THEN NULL ELSE {text} END"
 
