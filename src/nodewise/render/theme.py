@@ -14,7 +14,8 @@ MEANINGS = {
     "timed out": "#e69f00", "timeout": "#e69f00", "idle": "#e69f00", "watch": "#e69f00",
     "possibly lost": "#e69f00", "cancelled": "#8c6bb1", "running": "#2f7ed8",
     "headroom": "#56b4e9", "other": GREY, "unmeasured": GREY, "unknown": GREY,
-    "too little data": GREY,
+    "too little data": GREY, "remaining": "#009e73", "unallocated": GREY, "down": "#d55e00",
+    "safe to reclaim": "#009e73", "investigate first": "#e69f00",
 }  # fmt: skip
 
 

@@ -1,0 +1,157 @@
+"""Writes the manual's reference pages from the code. Run it with `make reference`."""
+
+import ast
+import inspect
+import itertools
+import json
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from pydantic import BaseModel
+
+import nodewise
+from nodewise.cli import cli
+from nodewise.cli.options import selection_options, view_options, workspace_option
+from nodewise.domain.schemas import SCHEMAS
+from nodewise.domain.settings import Settings
+from nodewise.domain.tables import PROVENANCE
+
+FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
+BANNER = "<!-- Written by `make reference` from the code. Edit the code, not this page. -->\n\n"
+
+
+def pages() -> dict[str, str]:
+    """Returns the text of each page by its file name."""
+    writers = {"settings": _settings, "tables": _tables, "commands": _commands, "python": _python}
+    return {
+        f"{name}.md": BANNER + "\n".join(write()).strip() + "\n" for name, write in writers.items()
+    }
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> Iterator[str]:
+    yield f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}"
+    for row in rows:
+        cells = (" ".join(cell.split()).replace("|", r"\|") for cell in row)
+        yield f"| {' | '.join(cells)} |"
+    yield ""
+
+
+def _settings() -> Iterator[str]:
+    yield "# Settings\n"
+    yield "Settings are in `nodewise.toml`, inside the workspace. Every one is optional.\n"
+    yield from _section(Settings(), "")
+
+
+def _section(values: BaseModel, name: str) -> Iterator[str]:
+    model, meanings = type(values), _field_docstrings(type(values))
+    inner = {key: value for key, value in values if isinstance(value, BaseModel)}
+    rows = [
+        [f"`{key}`", _default(f"{name}.{key}", value), meanings.get(key, "")]
+        for key, value in values
+        if key not in inner
+    ]
+    if rows:
+        yield f"## `[{name}]`\n\n{inspect.getdoc(model)}\n"
+        yield from _table(["Key", "Default", "Meaning"], rows)
+    for key, value in inner.items():
+        yield from _section(value, f"{name}.{key}".lstrip("."))
+
+
+def _default(key: str, value: object) -> str:
+    if key == "site.timezone":
+        return "the machine's"
+    return "" if value in (None, [], {}, "") else f"`{json.dumps(value, default=str)}`"
+
+
+def _field_docstrings(model: type[BaseModel]) -> dict[str, str]:
+    found = {}
+    for owner in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        body = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0].body
+        for field, after in itertools.pairwise(body):
+            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
+                found[field.target.id] = after.value.value
+    return found
+
+
+def _tables() -> Iterator[str]:
+    yield "# Tables\n"
+    yield "`nodewise sql` reads these. Values are in base units and UTC, and null means unknown."
+    yield "The view `job_metrics` holds the [per-job figures](../efficiency.md).\n"
+    for name, schema in SCHEMAS.items():
+        yield f"## `{name}`\n"
+        rows = [[f"`{c.name}`", c.type, c.meaning] for c in schema.values]
+        yield from _table(["Column", "Type", "Meaning"], rows)
+    yield "## In every table\n"
+    rows = [[f"`{c.name}`", c.type, c.meaning] for c in PROVENANCE]
+    yield from _table(["Column", "Type", "Meaning"], rows)
+
+
+def _commands() -> Iterator[str]:
+    shared = click.command()(selection_options(view_options(workspace_option(lambda: None))))
+    yield "# Commands\n"
+    yield "Results go to standard output, progress and warnings to standard error. The exit status"
+    yield 'is 0 for success (also "no data for this"), 1 for a refusal and 2 for a wrong call.\n'
+    yield "## Shared options\n\nEach command that shows a result takes these.\n"
+    yield from _table(["Option", "Meaning"], _options(shared))
+    for name, command in _leaves(cli, "nodewise"):
+        usage = " ".join(command.collect_usage_pieces(click.Context(command))[1:])
+        yield f"## `{f'{name} {usage}'.strip()}`\n"
+        for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
+            is_example = paragraph.startswith("\b\n")
+            yield f"```console\n{paragraph[2:]}\n```\n" if is_example else f"{paragraph}\n"
+        if own := [row for row in _options(command) if row not in _options(shared)]:
+            yield from _table(["Option", "Meaning"], own)
+
+
+def _leaves(group: click.Group, name: str) -> Iterator[tuple[str, click.Command]]:
+    for word, command in group.commands.items():
+        if isinstance(command, click.Group) and command.commands:
+            yield from _leaves(command, f"{name} {word}")
+        else:
+            yield f"{name} {word}", command
+
+
+def _options(command: click.Command) -> list[list[str]]:
+    records = (option.get_help_record(click.Context(command)) for option in command.params)
+    return [
+        [f"`{flags}`", re.sub(r"\s+\[x[<>=].*\]$", "", meaning)]
+        for flags, meaning in filter(None, records)
+        if flags.startswith("-")
+    ]
+
+
+def _python() -> Iterator[str]:
+    yield "# Python API\n"
+    yield "These names are public. Everything in a submodule is internal.\n"
+    for name in sorted(nodewise.__all__, key=lambda name: name != "open"):
+        thing = getattr(nodewise, name)
+        yield from _entry("##", f"nodewise.{name}", thing)
+        members = inspect.getmembers(thing) if name in ("Workspace", "Result", "Table") else []
+        for member, value in members:
+            is_code = inspect.isfunction(value) or isinstance(value, property)
+            if is_code and not member.startswith("_"):
+                yield from _entry("###", f"{name}.{member}", value)
+
+
+def _entry(level: str, name: str, thing: object) -> Iterator[str]:
+    yield f"{level} `{name}`\n"
+    if inspect.isfunction(thing):
+        kept = [
+            parameter.replace(annotation=parameter.empty)
+            for parameter in inspect.signature(thing).parameters.values()
+            if parameter.name != "self"
+        ]
+        call = re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(kept)))
+        yield f"```python\n{thing.__name__}{call}\n```\n"
+    text = re.sub(r"(?m)^    ([*\w]+):", r"- `\1`:", inspect.getdoc(thing) or "")
+    text = re.sub(r"(?m)^(Args|Attributes|Returns|Raises):$", r"**\1**\n", text)
+    yield re.sub(r"(?m)^ {4,}", "  ", text) + "\n"
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for file_name, page in pages().items():
+        (FOLDER / file_name).write_text(page, encoding="utf-8")
