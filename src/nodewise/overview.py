@@ -6,11 +6,12 @@ from dataclasses import replace
 from nodewise.analyses import coverage
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.failures.rates import failure_rate
+from nodewise.analyses.ledger import USES
 from nodewise.analyses.waste import leading_resource, waste_ledger
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
-from nodewise.domain.units import count, number, percent
+from nodewise.domain.units import number, percent
 from nodewise.risk.nodes.ranking import nodes
 
 TITLE = "Overview"
@@ -53,8 +54,8 @@ def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progres
             **{key: evidence.figures.get(key) for key in _EVIDENCE},
         },
         tables={
-            "ledger": replace(ledger.tables["ledger"], detail=ledger.figures[hours] is None),
-            "holders": holders,
+            "ledger": _by_outcome(ledger, hours),
+            "holders": replace(holders, detail=True),
             **_node_tables(fleet),
             "missing_data": Table.of(
                 "What more data would add",
@@ -64,8 +65,8 @@ def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progres
             ),
         },
         charts=[chart for chart in ledger.charts if chart.table == "ledger"],
-        notes=[*ledger.notes, *map(coverage.how_to_add, lacking[:_SUGGESTIONS])],
-        labels={**fleet.labels, **ledger.labels},
+        notes=[*ledger.notes, *_what_more_would_add(lacking)],
+        labels={**fleet.labels, **ledger.labels, **{f"{u}_{hours}": u.capitalize() for u in USES}},
         units={**fleet.units, **ledger.units},
     )
 
@@ -81,9 +82,24 @@ def _holders(ledger: Result) -> Table:
 def _who_holds(holders: Table) -> list[str]:
     if not (rows := holders.rows):
         return []
-    verb = "holds" if len(rows) == 1 else "hold"
-    share = min(1.0, sum(row["share_of_waste"] for row in rows))
-    return [f"{count(len(rows), 'user')} {verb} {percent(share)} of it."]
+    each = ", ".join(f"{row['user_name']} ({percent(row['share_of_waste'])})" for row in rows)
+    return [f"The largest {'share is' if len(rows) == 1 else 'shares are'} held by {each}."]
+
+
+def _by_outcome(ledger: Result, hours: str) -> Table:
+    """Returns the ledger's cells, without the columns on use if none was measured."""
+    table = ledger.tables["ledger"]
+    if ledger.figures[f"busy_{hours}"] or ledger.figures[f"idle_{hours}"]:
+        return table
+    shown = tuple(name for name in table.shown if not name.startswith(USES))
+    return replace(table, title=table.title.removesuffix(" and use"), shown=shown)
+
+
+def _what_more_would_add(lacking: list[Row]) -> list[str]:
+    if not lacking:
+        return []
+    each = "; ".join(f"{row['data']} ({row['gives']})" for row in lacking[:_SUGGESTIONS])
+    return [f"Worth adding: {each}. `nodewise status` says how."]
 
 
 def _how_often(failures: Row) -> str:

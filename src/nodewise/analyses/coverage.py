@@ -81,7 +81,7 @@ def missing(rows: list[Row]) -> list[Row]:
     return [row for row in rows if row["coverage"] < _ENOUGH]
 
 
-def how_to_add(row: Row) -> str:
+def _how_to_add(row: Row) -> str:
     """Returns a sentence on what a missing kind of data would give, and where to get it."""
     sparse = f" (known for {percent(row['coverage'])})" if row["coverage"] else ""
     return f"{row['data']}{sparse} would add {row['gives']}: from {row['source']}."
@@ -122,7 +122,10 @@ def status(
                 shown=("source", "loaded_at", *(("read_to_at", "lag_s") if live else ())),
             ),
         },
-        notes=[how_to_add(row) for row in missing(kinds)],
+        notes=[
+            *(health["warning"] for health in live.values() if health.get("warning")),
+            *map(_how_to_add, missing(kinds)),
+        ],
         labels={"first_at": "From", "last_at": "To", "lag_s": "Behind by"},
     )
 

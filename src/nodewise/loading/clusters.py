@@ -72,7 +72,8 @@ def _real_name(staging: Staging, change: Transaction, stored: set[str]) -> str |
         shared = f"""
             SELECT DISTINCT new.cluster FROM {staging.incoming["jobs"]} new
             JOIN {old["jobs"]} old USING (job_id)
-            WHERE coalesce(new.submitted_at = old.submitted_at, new.started_at = old.started_at)
+            WHERE coalesce(new.submitted_at = old.submitted_at, new.started_at = old.started_at,
+                           new.ended_at = old.ended_at, new.elapsed_s = nullif(old.elapsed_s, 0))
                 AND coalesce(new.user_name = old.user_name, TRUE)"""
     elif named_nodes := _nodes(staging.incoming):
         shared = f"""SELECT DISTINCT cluster FROM ({named_nodes})

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.text import printable
-from nodewise.domain.units import UNKNOWN, Unit, display
+from nodewise.domain.units import UNKNOWN, Unit, display, duration
 from nodewise.render import theme
 
 Spec = dict[str, Any]
@@ -21,6 +21,7 @@ Spec = dict[str, Any]
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ROW_HEIGHT = 22
 _MOST_MARKS = 5000
+_LOG_SECONDS = [1, 10, 60, 600, 3600, 6 * 3600, 2 * 86400, 14 * 86400]
 # The sizes that an axis may count in, largest first.
 _SCALES: dict[Unit, tuple[tuple[float, str], ...]] = {
     "seconds": ((3600, "hours"), (60, "minutes"), (1, "seconds")),
@@ -166,7 +167,8 @@ class _Drawing:
         if timed:
             return _Field("temporal", title)
         divisor, suffix = 1.0, self.result.currency if unit == "money" else ""
-        if unit in _SCALES:
+        logged = self.chart.log_x if channel == "x" else self.chart.log_y
+        if unit in _SCALES and not (logged and unit == "seconds"):
             most = max(map(abs, known), default=0)
             fitting = [scale for scale in _SCALES[unit] if most >= 3 * scale[0]]
             divisor, suffix = (fitting or [_SCALES[unit][-1]])[0]
@@ -213,7 +215,10 @@ class _Drawing:
             return encoding | {"scale": {"type": "utc"}, "axis": {"grid": False, "tickCount": 6}}
         encoding["axis"] = {**number_format, "tickCount": 6, "labelOverlap": True}
         if self.chart.log_x if channel == "x" else self.chart.log_y:
-            encoding |= {"scale": {"type": "log"}, "stack": None}
+            encoding |= {"scale": {"type": "log", "nice": False}, "stack": None}
+            if field.unit == "seconds":
+                ticks = (f"datum.value == {tick} ? '{duration(tick)}' : " for tick in _LOG_SECONDS)
+                encoding["axis"] = {"values": _LOG_SECONDS, "labelExpr": "".join(ticks) + "''"}
         elif self.chart.kind == "interval":
             encoding["scale"] = {"zero": False}
         return encoding

@@ -126,6 +126,8 @@ def _print_table(
     if every_column:
         names += [name for name in table.columns if name not in names]
     rows = Table(table.title, table.data.slice(0, most)).rows
+    if not every_column:
+        names = [name for name in names if table.data[name].null_count < len(table)] or names
     cells = {name: [_shown(result, name, row[name]) for row in rows] for name in names}
     kept = _fitting(result, cells, console.width)
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
