@@ -70,6 +70,11 @@ def test_an_event_across_the_repeated_hour(read):
     ]
 
 
+def test_another_table_with_these_columns_is_not_sacctmgrs(read):
+    staged = read("Node Name|Start|End|Category\na|2025-01-01 10:00:00|2025-01-02 10:00:00|fan\n")
+    assert staged.format != "slurm-events"
+
+
 def test_named_columns(read):
     staged = read("a|1798171656|fan\n", columns=["NodeName", "Start", "Reason"])
     assert staged.values("node", "started_at", "reason") == [("a", at(7, 36), "fan")]

@@ -26,6 +26,8 @@ FORMS = [
     f"Tue 2025-03-04 10:00:05 CET gpu01 kernel: {XID}",
     f"{EPOCH}.123456 gpu01 kernel: {XID}",
     json.dumps(JOURNAL),
+    f"gpu01: \x1b[32m[Tue Mar  4 10:00:05 2025] \x1b[0m\x1b[33mNVRM\x1b[0m{XID[4:]}",
+    f"Mar  4 10:00:05 gpu01 kernel: {XID}".replace(" ", "\u00a0"),
     f"gpu01: [Tue Mar  4 10:00:05 2025] {XID}",
     f"gpu01: kern  :warn  : [Tue Mar  4 10:00:05 2025] {XID}",
     f"gpu01: 2025-03-04T10:00:05,123456+01:00 {XID}",

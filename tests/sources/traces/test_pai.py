@@ -162,6 +162,13 @@ def test_the_published_name_settles_rows_that_do_not_look_like_the_trace(workspa
     assert stage(workspace, path).values("job_name", "state") == [("j", "FAILED")]
 
 
+def test_spelled_gaps_closing_delimiters_and_totals(workspace, tmp_path):
+    lines = [instance("t", "i", "w", "Failed", "NaN", "NA") + ",", "Total,,,,,,1,2,,"]
+    (path := tmp_path / "export.csv").write_text("\n".join(lines))
+    staged = stage(workspace, path)
+    assert (staged.values("started_at", "ended_at"), staged.rejects) == ([(None, None)], {})
+
+
 def test_bad_rows_are_rejected(workspace, tmp_path, monkeypatch):
     monkeypatch.setattr(raw, "BLOCK_BYTES", 300)
     lines = [

@@ -45,6 +45,11 @@ class LogLine:
     yearless: tuple[int, int, str] | None = None
 
 
+def plain(text: str) -> str:
+    """Returns text without a terminal's colours or a web page's no-break spaces."""
+    return re.sub(r"\x1b\[[0-9;]*[mK]", "", text).replace("\u00a0", " ")
+
+
 def parse_line(line: str) -> LogLine | None:
     """Returns the parts of a line, or None if it is not in a known form."""
     if line.startswith("{"):

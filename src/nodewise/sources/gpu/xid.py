@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nodewise.domain.errors import InputError
 from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
-from nodewise.sources.gpu.kernel_log import LogLine, parse_line
+from nodewise.sources.gpu.kernel_log import LogLine, parse_line, plain
 from nodewise.sources.raw import arrow_rows, line_blocks, provided, require_text
 from nodewise.sources.times import time_problem, time_reader
 
@@ -24,9 +24,9 @@ _MAX_REASON = 200
 
 def _detect(file: InputFile, options: ReadOptions) -> bool:
     """A log with no XID near its top is one too: a healthy node has none at all."""
-    lines = [line for line in file.head_lines[:50] if line.strip() and not line.startswith("--")]
+    lines = [plain(line) for line in file.head_lines[:50] if line.strip()[:2] not in ("", "--")]
     logged = sum(parse_line(line) is not None for line in lines)
-    if file.is_text and re.search(_MARK.encode(), file.head):
+    if file.is_text and re.search(_MARK, plain("\n".join(file.head_lines))):
         return logged > 0 or any(re.match(_MARK, line) for line in lines)
     tagged = re.search(rb'(?m) [\w./-]+(?:\[\d+\])?: |^\[[^\]\n]+\] |"_HOSTNAME"', file.head)
     return bool(tagged) and 2 * logged > len(lines)
@@ -61,9 +61,10 @@ def _read(files: Sequence[InputFile], intake: Intake) -> None:
 def _xid_lines(intake: Intake, file: InputFile) -> Iterator[tuple[int, LogLine]]:
     for block in line_blocks(intake, file):
         marked = intake.db.execute(f"""SELECT _line, left(line, 8000) FROM {block}
-            WHERE regexp_matches(line, '{_MARK}') ORDER BY _line""").fetchall()
-        for number, line in marked:
-            yield number, parse_line(line) or LogLine(line)
+            WHERE regexp_matches(line, '(?i)NVRM.*Xid') ORDER BY _line""").fetchall()
+        for number, text in marked:
+            if re.search(_MARK, line := plain(text)):
+                yield number, parse_line(line) or LogLine(line)
 
 
 def _event(line: LogLine, stamp: str | None, node: str | None) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def stored_instances(jobs: str) -> str:
 def new_instances(rows: str, stored: str, trace_end: str) -> str:
     """Returns a relation with parsed instances, ready for `joined`.
 
-    The trace has rows that say Running weeks after their job ended. Their start is the last
+    The trace has rows that still say Running weeks after they began. Their start is the last
     that was really seen of them, so they are counted up to there and not to the trace's end.
     """
     return f"""(

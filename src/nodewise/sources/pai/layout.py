@@ -13,6 +13,9 @@ STATES = {
     "running": "RUNNING", "waiting": "PENDING", "ready": "PENDING", "cancelled": "CANCELLED",
 }  # fmt: skip
 
+# How R, pandas and spreadsheets write the gaps that the trace leaves empty.
+NO_NUMBER = ("", "na", "n/a", "nan", "null", "none")
+
 _SHAPES = {
     "text": r".*",
     "name": r"[0-9a-f]{24}",
@@ -20,7 +23,7 @@ _SHAPES = {
     "user": r"[0-9a-f]{12}",
     "status": "|".join(STATES),
     "device": r"/dev/\w+|",
-    "number": r"(?:[0-9][0-9.,e+-]*)?",
+    "number": r"[0-9][0-9.,e+-]*|" + "|".join(NO_NUMBER),
 }
 _TOP_LINES = 30
 
@@ -41,10 +44,11 @@ class PaiTable:
 
     def fits(self, fields: Sequence[str]) -> bool:
         """Returns whether a line looks like one of its rows."""
-        return len(fields) == len(self.shapes) and all(
-            re.fullmatch(_SHAPES[shape], field)
-            for shape, field in zip(self.shapes.values(), fields, strict=True)
-        )
+        width = len(self.shapes)
+        if len(fields) < width or any(fields[width:]):
+            return False
+        pairs = zip(self.shapes.values(), fields[:width], strict=True)
+        return all(re.fullmatch(_SHAPES[shape], field) for shape, field in pairs)
 
 
 def _table(label: str, stem: str, columns: str, numbers: str = "") -> PaiTable:

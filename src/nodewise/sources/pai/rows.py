@@ -8,13 +8,14 @@ so find their instances even among those stored earlier.
 from collections.abc import Sequence
 
 from nodewise.domain.gpus import GIB
-from nodewise.domain.sql import identifier, literal, lookup
+from nodewise.domain.sql import identifier, is_in, literal, lookup
 from nodewise.sources.base import InputFile, Intake
 from nodewise.sources.pai.layout import (
     GROUP_TAG,
     INSTANCE,
     JOB,
     MACHINE_SPEC,
+    NO_NUMBER,
     SENSOR,
     STATES,
     TASK,
@@ -35,6 +36,7 @@ _LIMITS = {"start_time": 4e9, "end_time": 4e9} | dict.fromkeys(
     ("read", "write", "read_count", "write_count"), 1e18
 )
 _USUAL_LIMIT = 1e8
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 def _time(seconds: str) -> str:
@@ -96,7 +98,8 @@ def _parsed(layout: Layout, lines: str) -> str:
         texts[name] = f"nullif(f[{layout.columns.index(name) + 1}], '')"
     numbers = [name for name, shape in table.shapes.items() if shape == "number"]
     values = texts | {
-        name: f"TRY_CAST(replace({texts[name]}, ',', '.') AS DOUBLE)" for name in numbers
+        name: f"nullif(TRY_CAST(replace({texts[name]}, ',', '.') AS DOUBLE), 'nan'::DOUBLE)"
+        for name in numbers
     }
     checks = [
         (
@@ -113,18 +116,20 @@ def _parsed(layout: Layout, lines: str) -> str:
     # No value of the trace holds a quote or a space, so any are a spreadsheet's doing.
     bare = """CASE WHEN contains(line, '"') OR contains(line, ' ')
         THEN replace(replace(line, '"', ''), ' ', '') ELSE line END"""
-    is_header = f"replace(lower(coalesce({first}, '')), '_', '') = '{first.replace('_', '')}'"
+    is_no_row = f"""coalesce(replace(lower({first}), '_', '') = '{first.replace("_", "")}', FALSE)
+        OR {is_in("lower(f[1])", _TOTALS)} OR starts_with(f[1], '```')"""
     return f"""
         SELECT _line, {_KEPT[table.label]}, CASE {problem} END AS _problem FROM (
             SELECT _line, f, {", ".join(f"{sql} AS {identifier(n)}" for n, sql in values.items())}
             FROM (SELECT _line, string_split({bare}, {literal(layout.delimiter)}) AS f FROM {lines}
                   WHERE _line >= {layout.first_line} AND regexp_matches(line, '[^\\s",;|]')))
-        WHERE NOT {is_header}"""
+        WHERE NOT ({is_no_row})"""
 
 
 def _number_check(name: str, text: str) -> tuple[str, str]:
     limit = _LIMITS.get(name, _USUAL_LIMIT)
     return (
-        f"""NOT coalesce({identifier(name)} BETWEEN 0 AND {limit}, {text} IS NULL)""",
+        f"""NOT coalesce({identifier(name)} BETWEEN 0 AND {limit},
+            {is_in(f"lower({text})", NO_NUMBER)}, TRUE)""",
         f"""'{name} ''' || left({text}, 60) || ''' is not a plausible number'""",
     )

@@ -16,6 +16,7 @@ _NAMES = {
     "cluster": "cluster", "nodename": "node", "timestart": "start", "start": "start",
     "timeend": "end", "end": "end", "state": "category", "reason": "reason",
 }  # fmt: skip
+_NOT_KEPT = ("user", "duration", "stateraw", "tres", "event", "clusternodes", "cpu")
 _DEFAULT_COLUMNS = ("Cluster", "NodeName", "TimeStart", "TimeEnd", "State", "Reason", "User")
 _DEFAULT_ROW = re.compile(
     r"[\w.-]+\|[\w.-]*\|\d{4}-\d\d-\d\dT[\d:+-]+\|(?:Unknown|\d{4}-[\dT:+-]+)\|"
@@ -36,20 +37,23 @@ class _Layout:
         names: Our name for each column, or None for one that is not kept.
         spans: Where each column lies, in fixed-width output.
         closed: Whether a line may end in a delimiter, as with `-p`.
+        foreign: Whether it has a column that sacctmgr does not, and so is some other table.
     """
 
     names: tuple[str | None, ...]
     spans: tuple[tuple[int, int], ...] = ()
     closed: bool = True
+    foreign: bool = False
 
     @property
     def is_events(self) -> bool:
-        return {"node", "start"} <= set(self.names)
+        return {"node", "start"} <= set(self.names) and not self.foreign
 
 
 def _layout(headings: Sequence[str], spans: Sequence[tuple[int, int]] = ()) -> _Layout:
-    squeezed = (re.sub(r"\s|%.*", "", heading.lower()) for heading in headings)
-    return _Layout(tuple(map(_NAMES.get, squeezed)), tuple(spans))
+    squeezed = [re.sub(r"\s|%.*", "", heading.lower()) for heading in headings]
+    foreign = not all(name in _NAMES or name.startswith(_NOT_KEPT) for name in squeezed)
+    return _Layout(tuple(map(_NAMES.get, squeezed)), tuple(spans), foreign=foreign)
 
 
 def _heading(line: str, following: str) -> _Layout | None:
