@@ -76,8 +76,8 @@ def backtest(
             Chart("Share of advised jobs killed, against the setting", "interval", "limits",
                   "kill_rate", "limit", low="kill_rate_low", high="kill_rate_high",
                   reference=limit),
-            *(Chart(tables["breakdown"].title, "bar", "breakdown", key, GROUP_COLUMNS[by or "user"],
-                    limit=15) for key in savings[:1]),
+            *(Chart("Where the advice would have saved", "bar", "breakdown", key,
+                    GROUP_COLUMNS[by or "user"], limit=15) for key in savings[:1]),
         ] if figures["advised_jobs"] else [],
         notes=[
             "Each job gets fresh advice, from the jobs that had ended before its submission. Lines "

@@ -26,7 +26,8 @@ def charts(tables: Mapping[str, Table], hours: str, group: str, *, split: bool) 
               low="failure_rate_low", high="failure_rate_high"),
         Chart("End states", "bar", "states", "jobs_share", "state",
               color="kind" if len(tables["kinds"]) > 1 else None, side_by_side=True),
-        Chart(tables["breakdown"].title, "interval", "breakdown", "failure_rate", group,
+        Chart(f"{tables['breakdown'].title}: the rate and its 95% interval", "interval",
+              "breakdown", "failure_rate", group,
               low="failure_rate_low", high="failure_rate_high", limit=15),
         Chart("Submissions per day", "column", "submissions", "day", "submitted_jobs",
               series=by_kind("submitted_jobs")),
@@ -41,7 +42,7 @@ def charts(tables: Mapping[str, Table], hours: str, group: str, *, split: bool) 
             for whose, prefix in parts.items()
         ),
         *(
-            Chart(f"Autocorrelation of failures{whose} per {period}, with its 95% band", "column",
+            Chart(f"Failures{whose} per {period}: autocorrelation and 95% band of chance", "line",
                   f"autocorrelation_{period}", "lag", f"{prefix}autocorrelation",
                   low=f"{prefix}band_low", high=f"{prefix}band_high")
             for period in ("hour", "day", "week")

@@ -81,6 +81,8 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> tuple[list[str], s
         )
     if latest["interactive"]:
         return [], "An interactive session gets no advice."
+    if not any(latest[key] for key in ("time_limit_s", "mem_bytes", "cpu_used_s")):
+        return [], "No advice on its request: that needs its time limit, memory or CPU use."
     found = current(scope, attempts)
     kinds = scope.engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY runs DESC, kind_id LIMIT 1")
     if not kinds:

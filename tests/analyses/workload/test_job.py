@@ -1,0 +1,89 @@
+import pytest
+from support.records import at, job, load
+
+from nodewise import Selection
+from nodewise.domain.errors import NotFoundError
+
+GIB = 2**30
+YEAR = 365 * 24
+
+
+@pytest.fixture(scope="module")
+def site(new_workspace):
+    workspace = new_workspace()
+    sized = {"mem_bytes": 64 * GIB, "time_limit_s": 36000.0}
+    rows = [
+        job(1, hours=2, state="REQUEUED", **sized),
+        job(1, start=3, hours=1, cpu_used_s=3600.0, mem_peak_bytes=8 * GIB, gpu_util=0.5, **sized),
+        job(2, start=-6 * YEAR, hours=5, state="FAILED"),
+        job(2, hours=3),
+        job("3_0", job_id_raw="4", hours=1, cpu_used_s=4 * 3600.0),
+        job("3_1", job_id_raw="3", hours=3, cpu_used_s=0.0, state="FAILED", exit_code=127),
+        job(5, state="OUT_OF_MEMORY", job_name="big", node_count=2, **sized),
+        job(6, start=2, job_name="big", node_count=2, mem_peak_bytes=GIB, **sized),
+        job(7, state="TIMEOUT", job_name="slow", hours=10, **sized),
+        job(8, state="FAILED", exit_code=137, user_name="ub", nodes=["n1"]),
+    ]
+    events = [{"node": "n1", "started_at": at(1.1), "category": "DOWN", "reason": "Kernel panic"}]
+    load(workspace, "east", jobs=rows, node_events=events)
+    load(workspace, "west", jobs=[job(7, start=-1, hours=4)])
+    return workspace
+
+
+def test_attempts_add_up_and_the_latest_gives_the_efficiencies(site):
+    result = site.job(1)
+    assert [row["state"] for row in result.table().rows] == ["REQUEUED", "COMPLETED"]
+    expected = {
+        "attempts": 2, "gpu_hours": 3, "cost": 7.5, "cpu_efficiency": 0.25,
+        "ram_efficiency": 0.125, "time_efficiency": 0.1, "gpu_util": 0.5,
+    }  # fmt: skip
+    assert {key: result.figures[key] for key in expected} == pytest.approx(expected)
+    assert result.figures["allocated_vram_efficiency"] is None
+
+
+def test_a_first_guess_is_labelled_as_one(site):
+    result = site.job(1)
+    assert result.commands["Request next time"].split("\n") == [
+        "#SBATCH --mem=17G",
+        "#SBATCH --cpus-per-task=3",
+        "#SBATCH --time=02:15:00",
+    ]
+    assert any("first guess" in note for note in result.notes)
+
+
+def test_a_reused_id_is_another_job(site):
+    latest, earlier = site.job("2"), site.job("2", Selection(until="2020-01-01"))
+    assert (latest.figures["gpu_hours"], earlier.figures["gpu_hours"]) == (3, 5)
+    assert any("also names 1 other" in note for note in latest.notes)
+    assert site.job("7").figures["gpu_hours"] == 10
+    assert site.job("7", Selection(cluster="west")).figures["gpu_hours"] == 4
+
+
+def test_a_task_is_found_by_either_id(site):
+    assert site.job("4").figures == site.job("3_0").figures
+
+
+def test_an_array_is_summarised(site):
+    figures = site.job("3").figures
+    assert (figures["job_id"], figures["tasks"], figures["failed_tasks"]) == ("3", 2, 1)
+    assert (figures["gpu_hours"], figures["cpu_efficiency"]) == (4, 0.25)
+    assert (figures["state"], figures["cause"]) == (None, "command not found")
+
+
+def test_after_a_kill_it_asks_for_more_and_never_for_less(site):
+    assert site.job(5).commands == {"Request next time": "#SBATCH --mem=48G"}
+    assert site.job(7).commands == {"Request next time": "#SBATCH --time=15:00:00"}
+    assert site.job(6).commands == {}
+
+
+def test_the_explanation_gives_the_evidence(site):
+    story = " ".join(site.job(8).summary)
+    assert "does not prove" in story
+    assert "n1 had an event: Kernel panic" in story
+
+
+def test_a_job_outside_the_selection_is_not_found(site, run):
+    with pytest.raises(NotFoundError):
+        site.job(8, Selection(user="ua"))
+    refusal = run(site, "job", "it's")
+    assert (refusal.exit_code, refusal.stdout) == (1, "")
