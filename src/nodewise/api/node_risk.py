@@ -178,5 +178,5 @@ def _replace(path: Path, text: str) -> None:
 
 def _unwritable(path: Path, error: OSError) -> NodewiseError:
     return NodewiseError(
-        f"{path} cannot be written: {error.strerror}. Name a file in a folder that you may write to."
+        f"{path} cannot be written: {error.strerror}. Name a file in a writable folder."
     )

@@ -57,8 +57,8 @@ class Placement(Section):
 
     max_exclude_share: Annotated[float, Field(ge=0, lt=1)] = 0.25
     """The largest share of the fitting nodes, or of a partition, that an exclude list may take."""
-    live_minutes: Amount = 30
-    """A node's state counts as live if it was seen this close to the end of the data."""
+    live_hours: Amount = 12
+    """Nodes count as free or busy if their state was seen this close to the end of the data."""
     watch_weight: Count = 100
     """What the weight lines add to a node in the band `watch`. Slurm fills low weights first."""
     critical_weight: Count = 1000

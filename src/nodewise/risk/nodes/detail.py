@@ -18,7 +18,15 @@ from nodewise.risk.nodes.caveats import coverage_notes, why_no_nodes
 from nodewise.risk.nodes.fleet import cluster_scopes, find_fleet, moment
 from nodewise.risk.nodes.health import UNPROVEN, WATCH, assess_fleet
 from nodewise.risk.nodes.ranking import EXPLANATION_COLUMNS, method_notes, shown_columns
-from nodewise.risk.nodes.rows import LABELS, UNITS, Judged, drain_lines, explanation, judged
+from nodewise.risk.nodes.rows import (
+    LABELS,
+    UNITS,
+    Judged,
+    drain_lines,
+    explanation,
+    in_listed_order,
+    judged,
+)
 
 _USERS_SHOWN = 8
 _USER_COLUMNS = (
@@ -48,7 +56,7 @@ def node(scope: Scope, names: Sequence[str], progress: Progress = silent) -> Res
     ranks = {
         (each.row["cluster"], each.row["node"]): place
         for health in healths
-        for place, each in enumerate(judged([health], Selection()), 1)
+        for place, each in enumerate(in_listed_order(judged([health], Selection())), 1)
     }
     rows = [
         each.row

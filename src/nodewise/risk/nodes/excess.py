@@ -1,21 +1,19 @@
 """Do more jobs fail on a node than would have failed elsewhere?
 
 A bad node is taken to kill some share of the jobs that would have succeeded. That share is
-estimated and tested for each node, with less weight on evidence that is not independent.
+tested against zero for each node, with less weight on evidence that is not independent.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaincinv, ndtr, softmax
+from scipy.special import gammaincinv, ndtr
 
 from nodewise.risk.nodes.arrays import DAY, Flags, Floats, Ints, grouped, totals
 from nodewise.risk.nodes.expectation import sharpened
 from nodewise.risk.nodes.trials import Trials
 
 _KILLED_SHARES = np.array([0, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 0.95])
-# Before any evidence: nine nodes in ten kill none, and small shares are likelier than large.
-_BELIEF = np.append(0.9, 0.1 * softmax(-3 * _KILLED_SHARES[1:]))
 # A ratio is shrunk as if the node had this many more failures, all of them expected.
 _SHRINKAGE = 4.0
 _RECENT_SHARE = 1 / 3
@@ -48,7 +46,6 @@ class Excess:
         ratio: Observed over expected, shrunk toward 1.
         ratio_low: The lower end of its 95% interval.
         ratio_high: The upper end.
-        killed_share: The estimated share of jobs that the node itself makes fail.
         p_value: The chance of such an excess on a healthy node.
         subsided: Whether the latest third of the window speaks clearly against that excess.
         change_z: How far the latest third lies above the rest, in standard deviations.
@@ -63,7 +60,6 @@ class Excess:
     ratio: Floats
     ratio_low: Floats
     ratio_high: Floats
-    killed_share: Floats
     p_value: Floats
     subsided: Flags
     change_z: Floats
@@ -106,7 +102,6 @@ def compare(trials: Trials, nodes: int) -> Excess:
         ratio=shape / scale,
         ratio_low=gammaincinv(shape, 0.025) / scale,
         ratio_high=gammaincinv(shape, 0.975) / scale,
-        killed_share=softmax(whole + np.log(_BELIEF), axis=1) @ _KILLED_SHARES,
         # A node may have turned bad lately. Looking twice doubles the chance of a false alarm.
         p_value=np.minimum(2 * np.minimum(_p_value(whole), _p_value(recent)), 1),
         subsided=recent[np.arange(nodes), whole.argmax(axis=1)] < -np.log(20),

@@ -37,7 +37,7 @@ def sharpened(trials: Trials) -> Floats:
         least=np.array([-np.inf, *[0.0] * (len(peers) + 1)]),
     )
     sample = slice(None, None, len(inputs) // _MOST_FITTED + 1)
-    weights = np.bincount(trials.family)[trials.family] ** -0.5
+    weights: Floats = 1 / np.sqrt(np.bincount(trials.family)[trials.family])
     fit = Regression(inputs[sample], trials.failed[sample], weights[sample], prior).fit(prior.mean)
     return np.asarray(np.clip(expit(inputs @ fit), _LEAST_CHANCE, 1 - _LEAST_CHANCE))
 

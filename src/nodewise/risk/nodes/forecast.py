@@ -19,7 +19,7 @@ from nodewise.risk.nodes.signals import SIGNALS, History
 _WEEKS_KEPT = 78
 _MEMORY_WEEKS = 26
 # The drop in deviance, per unit of the weekly totals' dispersion, that calls for a refit.
-_REFIT_GAIN = 4.0
+_REFIT_GAIN = 8.0
 _MOST_DISPERSION = 4.0
 
 _PRIOR = Prior(

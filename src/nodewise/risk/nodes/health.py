@@ -164,11 +164,16 @@ class Health:
         trends = np.select([rising, falling, steady], ["rising", "falling", "steady"], "")
         return [trend or None for trend in trends.tolist()]
 
-    def job_loss(self, run_s: float = DAY) -> Floats:
-        """Returns the chance that each node itself costs a job of that length its run."""
+    def job_loss(self, usual_rate: float, run_s: float) -> Floats:
+        """Returns the chance that a job fails on each node, by itself or through a fault.
+
+        Args:
+            usual_rate: How often it would fail on an ordinary node.
+            run_s: How long it runs.
+        """
         no_fault = (1 - np.nan_to_num(self.probability)) ** (run_s / WEEK)
-        killed = self.excess.killed_share * self.excess.jobs.any()
-        return np.asarray(1 - (1 - killed) * no_fault)
+        # Scaling the hazard keeps the chance below 1 at any ratio.
+        return np.asarray(1 - (1 - usual_rate) ** self.excess.ratio * no_fault)
 
     def _proven(self) -> Flags:
         """Returns the nodes with enough of a record to be called healthy."""

@@ -9,9 +9,9 @@ from nodewise.domain.gpus import is_model
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal, seconds
-from nodewise.risk.nodes.arrays import Flags
-from nodewise.risk.nodes.fleet import Fleet, before, moment
+from nodewise.risk.nodes.arrays import HOUR, Flags
 from nodewise.risk.nodes.faults import Outages
+from nodewise.risk.nodes.fleet import Fleet, before, moment
 from nodewise.risk.nodes.trials import window_start
 
 _UNUSABLE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|MAINT|RESPOND|INVAL|FUTURE|REBOOT|\*")
@@ -117,14 +117,14 @@ def _machine(fleet: Fleet, listed: Row | None, used: Row, down_since_s: float) -
     if fleet.is_replay and (seen_s is None or seen_s >= fleet.now_s):
         stated["state"] = seen_s = None
     state, started_s = stated.get("state"), used.get("start_s") or -np.inf
-    live_s = fleet.scope.settings.placement.live_minutes * 60
+    live_s = fleet.scope.settings.placement.live_hours * HOUR
     # The latest word wins: a job that has started since, or a later state, overrules the others.
     unusable = None
     if down_since_s > max(started_s, seen_s if state and seen_s else -np.inf):
         unusable = "out of service"
     if state and _UNUSABLE.search(_ASLEEP.sub("", state.upper())):
         unusable = state.lower() if seen_s is None or seen_s + live_s >= started_s else unusable
-    known = {field.name: stated.get(field.name) for field in fields(Machine)} | {
+    known: Row = {field.name: stated.get(field.name) for field in fields(Machine)} | {
         "gpu_model": stated.get("gpu_model") or used.get("gpu_model"),
         "partitions": stated.get("partitions") or sorted(filter(None, used.get("partitions", []))),
         "inferred": listed is None,

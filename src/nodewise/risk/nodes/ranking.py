@@ -19,6 +19,7 @@ from nodewise.risk.nodes.rows import (
     Judged,
     drain_lines,
     explanation,
+    in_listed_order,
     judged,
 )
 
@@ -35,7 +36,7 @@ def nodes(scope: Scope, progress: Progress = silent) -> Result:
 
 def ranking(scope: Scope, healths: Sequence[Health]) -> Result:
     """Returns the result of `nodes` for clusters that have been assessed already."""
-    ranked = judged(healths, scope.selection)
+    ranked = in_listed_order(judged(healths, scope.selection))
     rows = [node.row for node in ranked]
     bands = Counter(row["band"] for row in rows)
     faults, node_days = mttf.exposure(ranked)

@@ -30,7 +30,7 @@ LABELS = {
     "failure_ratio_low": "Ratio from",
     "failure_ratio_high": "Ratio to",
     "q_value": "q-value",
-    "job_loss_probability": "Risk to a job",
+    "job_loss_probability": "Risk to a typical job",
     "contribution_score": "Contribution (log-odds)",
 }
 UNITS: dict[str, Unit] = {"q_value": "score"}
@@ -54,20 +54,26 @@ def judged(
     *,
     with_absent: bool = False,
 ) -> list[Judged]:
-    """Returns the selected nodes, worst first: by band, then by the risk to a job of `run_s`."""
-    nodes = []
+    """Returns the selected nodes, worst first: by band, then by the risk to a job of `run_s`.
+
+    With `with_absent`, nodes that have been retired are included.
+    """
+    blames = [health.excess.blame for health in healths]
+    failed = sum(blame.weight @ blame.failed for blame in blames)
+    nodes, usual_rate = [], failed / (sum(blame.weight.sum() for blame in blames) + 1)
     for health in healths:
-        described, loss = health.machines, health.job_loss(run_s)
+        described, loss = health.machines, health.job_loss(usual_rate, run_s)
         wanted = selected(health.fleet, described, selection) & (health.present | with_absent)
         for number in np.flatnonzero(wanted).tolist():
             row = _row(health, number, described[number], loss[number])
             nodes.append(Judged(health, number, described[number], row))
-    return sorted(nodes, key=lambda node: (urgency(node.row), -node.row["job_loss_probability"]))
+    nodes.sort(key=lambda node: -node.row["job_loss_probability"])
+    return sorted(nodes, key=lambda node: _URGENCY.get(node.row["band"], len(_URGENCY)))
 
 
-def urgency(row: Row) -> int:
-    """Returns 0 for a critical node, 1 for one to watch, and 2 for the rest."""
-    return _URGENCY.get(row["band"], len(_URGENCY))
+def in_listed_order(nodes: Sequence[Judged]) -> list[Judged]:
+    """Returns the nodes with those that cannot be judged moved to the end."""
+    return sorted(nodes, key=lambda node: node.row["band"] == UNPROVEN)
 
 
 def explanation(node: Judged) -> list[Row]:

@@ -11,8 +11,8 @@ from nodewise.risk.nodes.faults import Faults, Outages, find_faults
 from nodewise.risk.nodes.fleet import Fleet, before
 
 _MEMORY_LENGTHS = 5
-# The decayed count at which a node's faults have doubled a signal's argument.
-_FEW_FAULTS = 0.3
+# For each signal of faults: the days that it remembers, and the count that gives half its effect.
+_FAULT_MEMORIES = ((7, 0.5), (30, 1.0), (365, 2.0))
 
 
 @dataclass(frozen=True)
@@ -28,19 +28,19 @@ class Signal:
 
     name: str
     prior: float
-    spread: float = 0.3
+    spread: float = 0.5
     may_lower: bool = False
 
 
-MEMORY_ERRORS = Signal("GPU memory errors", 0.5, 0.5)
-OVERHEATING = Signal("overheating", 0.2)
+MEMORY_ERRORS = Signal("GPU memory errors", 0.5)
+OVERHEATING = Signal("overheating", 0.2, 0.3)
 SIGNALS = (
     Signal("a node with a clean record", -4.0, 2.0, may_lower=True),
-    Signal("faults in the last days", 0.3),
-    Signal("faults in the last weeks", 0.5),
-    Signal("faults in the long run", 0.3),
-    Signal("out of service now", 0.0, may_lower=True),
-    Signal("jobs fail more than elsewhere", 0.5, 0.5),
+    Signal("faults in the last days", 1.0),
+    Signal("faults in the last weeks", 1.0),
+    Signal("faults in the long run", 0.7),
+    Signal("out of service now", 0.0, 0.3, may_lower=True),
+    Signal("jobs fail more than elsewhere", 0.5),
     MEMORY_ERRORS,
     OVERHEATING,
 )
@@ -84,12 +84,11 @@ class History:
         nodes = len(self.fleet)
         excess = self.job_excess.decayed(at_s, 30, nodes)
         deviations = excess / np.sqrt(self.job_variance.decayed(at_s, 15, nodes) + 1)
+        faults = [(self.decayed_faults(at_s, days), half) for days, half in _FAULT_MEMORIES]
         return np.column_stack(
             [
                 np.ones(nodes),
-                np.log1p(self.decayed_faults(at_s, 7) / _FEW_FAULTS),
-                np.log1p(self.decayed_faults(at_s, 30) / _FEW_FAULTS),
-                np.log1p(self.decayed_faults(at_s, 365)),
+                *(count / (count + half) for count, half in faults),
                 self.outages.down(at_s, nodes),
                 np.log1p(np.maximum(deviations - 1, 0)),
                 np.log1p(self.memory_errors.decayed(at_s, 30, nodes)),

@@ -125,7 +125,7 @@ def _correlation(first: Floats, second: Floats, weights: Floats) -> float | None
 def _lift(
     measure: Callable[[Floats], float | None], score: Floats, rival: Floats, weights: Floats
 ) -> float | None:
-    """Returns the share of failures that choosing by `score` spares, against choosing by `rival`."""
+    """Returns the share of failures that choosing by `score` spares, against `rival`."""
     ours, theirs = (measure(_lowest(each, _BEST_SHARE, weights)) for each in (score, rival))
     return 1 - ours / theirs if ours is not None and theirs else None
 
@@ -167,6 +167,7 @@ def _judge(rows: list[Row], excluded_share: float) -> Result:
         }
         for title, score in scores.items()
     ]
+    methods[-1] |= dict.fromkeys(("correlation", "rank_correlation", "adjusted_correlation"), 0.0)
     lifts = [
         {"against": against, "measure": measure}
         | {f"lift_share{end}": figures[f"{prefix}lift_over_{key}_share{end}"] for end in _ENDS}
@@ -196,8 +197,8 @@ def _summary(figures: Row, methods: list[Row]) -> list[str]:
     ]
     if figures["correlation"] is not None and figures["past_rate_correlation"] is not None:
         sentences.append(
-            f"The risk score's correlation with later failure rates is {figures['correlation']:.2f}, "
-            f"and the past rate's {figures['past_rate_correlation']:.2f}."
+            "The risk score's correlation with later failure rates is "
+            f"{figures['correlation']:.2f}, and the past rate's {figures['past_rate_correlation']:.2f}."
         )
     return sentences
 

@@ -88,7 +88,7 @@ def place(
     else:
         summary = _summary(rows, request, len(offered), weights=weights)
     chart = Chart(
-        "Chance that the node costs this job its run", "bar", "worst", x="job_loss_probability",
+        "Risk to a typical job, on the worst nodes", "bar", "worst", x="job_loss_probability",
         y="node", color="band",
     )  # fmt: skip
     tables = _tables(rows, found, top)
@@ -218,8 +218,8 @@ def _notes(scope: Scope, found: Fit, request: Request, excluded: Sequence[Judged
     notes = []
     if found.candidates:
         notes.append(
-            f"Risk is the estimated chance that the node itself costs a job of "
-            f"{duration(request.time_s)} its run."
+            f"Risk is the estimated chance that a typical job of {duration(request.time_s)} fails "
+            "there, from the node's failure ratio and its chance of a fault."
         )
     if len(excluded) < len(avoid.suspects([each.node for each in found.candidates])):
         share = percent(scope.settings.placement.max_exclude_share)
