@@ -142,8 +142,11 @@ def _lead(figures: Row) -> str:
 def _findings(scope: Scope, figures: Row, ranked: Table, hours: str) -> list[str]:
     sentences = []
     if figures["early_failure_share"] is not None:
+        timed, among = figures["timed_failed_jobs"], "failures"
+        if timed < figures["failed_jobs"]:
+            among = f"the {count(timed, 'failure')} with a known run time"
         sentences.append(
-            f"{percent(figures['early_failure_share'])} of failures came within "
+            f"{percent(figures['early_failure_share'])} of {among} came within "
             f"{count(scope.settings.failures.early_minutes, 'minute')}."
         )
     if figures[f"failed_{hours}"]:
