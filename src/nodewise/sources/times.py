@@ -6,6 +6,7 @@ surveys the values, so that the second pays only for the spellings that the file
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from nodewise.domain.errors import InputError
@@ -43,14 +44,18 @@ class TimeReader:
         zone: The zone of times that have no offset.
         date_order: `dmy` or `mdy`. Without it, a date such as 03/04/2025 is unreadable.
         spellings: Those to expect, of `plain`, `offset`, `epoch`, `serial` and `other`.
-        has_repeated_hours: False if no time falls in an hour that occurs twice as clocks go back.
+        long_days: The days in the file on which clocks go back, or None if that is not known.
     """
 
     zone: ZoneInfo
     date_order: str | None = None
     spellings: frozenset[str] = frozenset({"plain", "offset", "epoch", "other"})
 
-    has_repeated_hours: bool = True
+    long_days: tuple[str, ...] | None = None
+
+    def may_repeat(self, text: str) -> str:
+        """Returns a cheap condition that holds for any time in an hour that occurs twice."""
+        return "TRUE" if self.long_days is None else is_in(f"left({text}, 10)", self.long_days)
 
     def parse(self, text: str, *, earlier: bool = False) -> str:
         """Returns SQL for `text` as a TIMESTAMPTZ: null if it is absent or unreadable.
@@ -59,7 +64,14 @@ class TimeReader:
             text: An expression for the text, best a plain column.
             earlier: Take the first of a time that occurs twice as clocks go back, not the last.
         """
-        earlier = earlier and self.has_repeated_hours
+        if not earlier or self.long_days == ():
+            return self._parse(text, earlier=False)
+        if self.long_days is None:
+            return self._parse(text, earlier=True)
+        return f"""CASE WHEN {self.may_repeat(text)} THEN {self._parse(text, earlier=True)}
+            ELSE {self._parse(text, earlier=False)} END"""
+
+    def _parse(self, text: str, *, earlier: bool) -> str:
         number = f"TRY_CAST(replace({text}, ',', '.') AS DOUBLE)"
         serial = f"TRY(TIMESTAMP '1899-12-30' + to_seconds(round({number} * 86400)))"
         values = {
@@ -153,10 +165,10 @@ def time_reader(
         found.discard("serial")
     if "other" in found and order is None:
         order = _date_order(intake, file, texts)
-    repeats = zone.key not in _UTC and bool(
-        found & {"other", "serial"} or ("plain" in found and _any_repeats(intake, texts))
-    )
-    return TimeReader(zone, order, frozenset(found - {None}), repeats)
+    long_days: tuple[str, ...] | None = ()
+    if zone.key not in _UTC and found & {"plain", "other", "serial"}:
+        long_days = None if found & {"other", "serial"} else _long_days(intake, texts)
+    return TimeReader(zone, order, frozenset(found - {None}), long_days)
 
 
 def is_absent(text: str) -> str:
@@ -212,15 +224,18 @@ def _from_epoch(number: str) -> str:
     return f"make_timestamptz(TRY_CAST(round({number} * {scale}) AS BIGINT))"
 
 
-def _any_repeats(intake: Intake, texts: str) -> bool:
-    """Whether a plain time is in a repeated hour. Clocks change at whole or half hours."""
+def _long_days(intake: Intake, texts: str) -> tuple[str, ...]:
+    """Returns the days among the plain times on which clocks go back."""
     zone = intake.options.timezone
-    ((repeats,),) = intake.db.execute(f"""
-        SELECT bool_or({in_zone("clock", zone)} <> {in_zone("clock", zone, earlier=True)})
-        FROM (SELECT DISTINCT TRY_CAST(start || '0:00' AS TIMESTAMP) AS clock
-            FROM (SELECT DISTINCT t[:15] AS start FROM ({texts}))
-            WHERE regexp_matches(start, '^\\d{{4}}-'))""").fetchall()
-    return bool(repeats)
+    days = intake.db.execute(f"""
+        SELECT TRY_CAST(start AS DATE) AS day FROM (SELECT DISTINCT left(t, 10) AS start
+            FROM ({texts})) WHERE year(day) BETWEEN 1900 AND 2200""").fetchall()
+
+    def offset(day: date, clock: time) -> timedelta:
+        return datetime.combine(day, clock, zone).utcoffset() or timedelta()
+
+    last = time(23, 59, fold=1)
+    return tuple(str(day) for (day,) in days if offset(day, time()) > offset(day, last))
 
 
 def _date_order(intake: Intake, file: InputFile, texts: str) -> str | None:

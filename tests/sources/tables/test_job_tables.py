@@ -214,3 +214,17 @@ def test_what_sql_prints_loads_back(new_workspace, run, output):
     printed = run(first, "sql", query, "--output", output).stdout_bytes
     assert run(second, "ingest", "-", "--strict", input=printed).exit_code == 0
     assert second.sql(query).rows == first.sql(query).rows
+
+
+@pytest.mark.parametrize(
+    ("value", "mapping", "stored", "note"),
+    [
+        (512, {}, 512 * 2**20, "read as MiB"),
+        (8 * GIB, {}, 8 * GIB, "read as bytes"),
+        (512, {"mem_req": "mem_bytes"}, 512, "map it to mem_mib"),
+    ],
+)
+def test_slurms_name_for_memory(tmp_path, value, mapping, stored, note):
+    found = read(tmp_path, f"job_id,state,mem_req\n1,FAILED,{value}\n", mapping=mapping)
+    assert found.column("mem_bytes") == [stored]
+    assert note in found.notes[0]

@@ -49,7 +49,7 @@ _SYNONYMS = {
     "gpus": "ngpus num_gpus num_gpu gpu_num gpu_count alloc_gpus gpus_alloc gpu gres alloc_gres",
     "gpu_model": "gpu_type gpu_name",
     "cpus_requested": "req_cpus cpus_req processors_req cores_req requested_cpus",
-    "mem_requested_bytes": "req_mem:mib mem_req:mib requested_memory memory_requested",
+    "mem_requested_bytes": "req_mem:slurm mem_req:slurm requested_memory memory_requested",
     "gpus_requested": "req_gpus gpus_req requested_gpus req_gres",
     "constraints": "constraint features",
     "interactive": "is_interactive",

@@ -21,7 +21,7 @@ VOCABULARY = Vocabulary(
         "gpus": "ngpus num_gpus gpu_num gpu_count gpus_per_node gres",
         "gpu_mem_bytes": "gpu_memory vram mem_per_gpu",
         "cpus": "ncpus num_cpus cpu_count cpu_tot cores num_cores",
-        "mem_bytes": "memory real_memory:mib ram",
+        "mem_bytes": "memory real_memory:slurm ram",
         "partitions": "partition partition_name queue queues",
         "features": "avail_features available_features",
         "state": "status",

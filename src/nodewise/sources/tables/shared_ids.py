@@ -17,8 +17,8 @@ def with_tasks_apart(typed: TypedTable) -> str:
         return query
     job, submit, _, end = (typed.texts[name] for name in _NEEDED)
     db = typed.intake.db
-    repeats = f"SELECT 1 FROM {typed.table.relation} GROUP BY {job}, {submit}"
-    if not db.execute(f"{repeats} HAVING min({end}) <> max({end}) LIMIT 1").fetchall():
+    repeats = f"SELECT 1 FROM {typed.table.relation} GROUP BY hash({job}, {submit})"
+    if not db.execute(f"{repeats} HAVING min(hash({end})) <> max(hash({end})) LIMIT 1").fetchall():
         return query
     query = typed.query(numbered=True)
     key = f"{'cluster, ' if 'cluster' in typed.values else ''}job_id, submitted_at"

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.sql import is_in, literal
@@ -17,6 +18,7 @@ from nodewise.sources.tables.json_rows import json_batches
 from nodewise.sources.tables.layout import MAX_COLUMNS, Layout, name_key
 
 _TOTAL = r"(?i)\s*((grand |sub)?totals?|sum|summe|gesamt):?\s*"
+_SPACES = " \t\u00a0\ufeff"
 _RULE = r"[\s:+=_-]*"
 _numbers = itertools.count()
 
@@ -107,20 +109,22 @@ def _insert(
 
 
 def _cell(text: str, trim: bool) -> str:
-    if not trim:
-        return f"nullif({text}, '')"
-    # The test is far cheaper than the trimming, and few cells need it.
-    spaced = f"ascii({text}) NOT BETWEEN 33 AND 127 OR ends_with({text}, ' ')"
-    spaced += f" OR ends_with({text}, '\u00a0') OR ends_with({text}, '\t')"
-    return f"CASE WHEN {spaced} THEN nullif(trim({text}, ' \t\u00a0\ufeff'), '') ELSE {text} END"
+    return f"nullif(trim({text}, '{_SPACES}'), '')" if trim else f"nullif({text}, '')"
+
+
+def _trimmed(batch: pa.Table) -> pa.Table:
+    """Arrow trims several times faster than DuckDB."""
+    cells = [pc.utf8_trim(column, _SPACES) for column in batch.columns[2:]]
+    return pa.table([*batch.columns[:2], *cells], batch.column_names)
 
 
 def _load_delimited(
     name: str, stream: BinaryIO, file: InputFile, intake: Intake, layout: Layout, trim: bool
 ) -> tuple[str, ...]:
     columns = _create(intake, name, len(layout.names))
-    select = ", ".join(["_line", "_problem", *(_cell(column, trim) for column in columns)])
-    _insert(name, select, delimited_batches(stream, layout), stream, file, intake)
+    select = ", ".join(["_line", "_problem", *(_cell(column, trim=False) for column in columns)])
+    batches = delimited_batches(stream, layout)
+    _insert(name, select, map(_trimmed, batches) if trim else batches, stream, file, intake)
     first = f"coalesce({', '.join(columns)}, '')"
     intake.db.execute(f"""DELETE FROM {name} WHERE _problem IS NULL
         AND CASE WHEN regexp_full_match({first}, '{_RULE}')

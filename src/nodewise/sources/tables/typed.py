@@ -175,9 +175,10 @@ class TypedTable:
             own = replace(reader, zone=ZoneInfo("UTC")) if in_utc else reader
             value = own.parse(text, earlier=True)
             before = self.values.get(_FOLLOWS.get(column, ""))
-            if before and own.has_repeated_hours:
+            if before and own.long_days != ():
                 # A time that occurs twice as clocks go back is the first, unless that is too soon.
-                value = f"CASE WHEN {value} < {before} THEN {own.parse(text)} ELSE {value} END"
+                value = f"""CASE WHEN CASE WHEN {own.may_repeat(text)} THEN {value} < {before} END
+                    THEN {own.parse(text)} ELSE {value} END"""
             self.values[column] = value
             self.problems.append(time_problem(self._names[column], text, column))
         for column in rest:
