@@ -14,6 +14,17 @@ PIECES = [
     *("train", "x", "7", "FAILED", "00:10:00", "JobID", "cpu=1", "'; DROP TABLE jobs", "%s", "\\"),
     *("|", "||", "\n", "\n\n", "\t", " ", '"', ",", ";", "#", "+", "[", "☃", "模型", "🚀", "\r"),
 ]
+COLUMNS = [
+    "JobID",
+    "JobName",
+    "User",
+    "State",
+    "Start",
+    "Elapsed",
+    "NodeList",
+    "AllocTRES",
+    "MaxRSS",
+]
 STATES = ["COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "CANCELLED by 1000"]
 
 
@@ -22,12 +33,12 @@ def clock(seconds):
     return f"{days}-" * bool(days) + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
 
 
-def random_job(chance, number, spelling):
+def random_job(chance, number, spelling, pieces):
     """Its records, and the values that they stand for."""
     start = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(seconds=chance.randrange(10**7))
     elapsed, gpus, nodes = chance.randrange(1, 10**6), chance.randrange(9), chance.randrange(1, 4)
     job_id = chance.choice([f"{number}", f"{number}_3", f"{number}+1"])
-    name = "n" + "".join(chance.choices(PIECES, k=chance.randrange(5))) + "e"
+    name = "n" + "".join(chance.choices(pieces, k=chance.randrange(5))) + "e"
     state, peaks = chance.choice(STATES), chance.sample(range(1, 10**6), chance.randrange(3))
     record = {
         **{"JobID": job_id, "JobName": name, "User": "ann", "State": state, "MaxRSS": ""},
@@ -49,11 +60,18 @@ def random_job(chance, number, spelling):
 def test_random_jobs_are_read_back(read, seed):
     chance = random.Random(seed)
     spelling = chance.choice(["%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z", "%s"])
-    jobs = [random_job(chance, 1000 + number, spelling) for number in range(150)]
-    records = [record for own, _ in jobs for record in own]
-    columns = chance.sample(list(records[0]), len(records[0]))
+    columns = chance.sample(COLUMNS, len(COLUMNS))
     has_header = chance.random() < 0.7
     delimiter = chance.choice(["|", "|", "|", "\t", "☃", "|#", "\x1f", ";"])
+    if chance.random() < 0.5:
+        columns.sort(key=lambda name: name != "JobID")
+    pieces = PIECES
+    # In other orders, a line break and delimiters in one name can equally be a bad row.
+    if columns[0] != "JobID" or columns[-1] == "JobName":
+        breaks = ["train", "x", "\n", '"x']
+        pieces = chance.choice([breaks, [piece for piece in PIECES if "\n" not in piece]])
+    jobs = [random_job(chance, 1000 + number, spelling, pieces) for number in range(150)]
+    records = [record for own, _ in jobs for record in own]
     text = parsable(records, columns, delimiter, header=has_header, closing=chance.random() < 0.3)
 
     staged = read(text, columns=() if has_header else columns)

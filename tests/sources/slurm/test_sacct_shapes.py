@@ -148,7 +148,7 @@ def test_a_bad_line_never_takes_its_neighbours(read):
         7: "Start '2025-13-45T10:00:00' is not a time",
         8: "Elapsed 'an hour' is not a duration",
         9: "the node list 'n[1-999999999]' names more than 200,000 hosts",
-        10: "AllocTRES 'cpu=lots' is not a list of resources",
+        10: "AllocTRES 'cpu=lots' is not a TRES list",
         11: "elapsed_s is negative",
         13: "it has 4 fields where 7 are expected",
     }
@@ -158,6 +158,14 @@ def test_a_line_break_in_the_first_column(read):
     staged = read("JobName|JobID|State\nok|1|FAILED\nnew\nline|2|FAILED\n")
     assert staged.values("job_name") == [("new\nline",), ("ok",)]
     assert "line break (first at line 3)" in staged.notes[0]
+
+
+def test_a_bad_line_below_a_name_is_not_more_of_it(read):
+    staged = read(
+        "JobID|ElapsedRaw|JobName\n1|7,164|a\nbad|row\n2|5|b\nthis is no record\n3|5|c\n```"
+    )
+    assert staged.values("job_name", "elapsed_s") == [("a", 7164), ("b", 5), ("c", 5)]
+    assert list(staged.rejects) == [3, 5]
 
 
 def test_a_header_alone_is_no_error(read):

@@ -11,6 +11,7 @@ from nodewise.sources.slurm.accounting.clock import Clock
 from nodewise.sources.slurm.hostlist import NO_HOSTS
 
 TIME_COLUMNS = ["Submit", "Eligible", "Start", "End"]
+_GROUP_MARK = "[,. \u00a0\u202f]"
 _ASKS_FOR_GPU = r"\s(?:--gres[= ]\S*gpu|--gpus|-G\s?[0-9a-z])"
 
 
@@ -33,9 +34,8 @@ def with_resources(cells: pa.Table) -> pa.Table:
 def job_rows_query(cells: pa.Table, relation: str, clock: Clock) -> str:
     """Returns a query that parses job records, which `with_resources` has prepared."""
     sql = CellSql(cells)
-    for name, parsed in (("AllocTRES", "held"), ("ReqTRES", "asked")):
-        readable = f"CASE WHEN {parsed}.is_unreadable IS NOT TRUE THEN 1 END"
-        sql.read(name, lambda _, test=readable: test, "a list of resources")  # type: ignore[misc]
+    sql.read("AllocTRES", lambda _: "nullif(held.is_unreadable IS TRUE, TRUE)", "a TRES list")
+    sql.read("ReqTRES", lambda _: "nullif(asked.is_unreadable IS TRUE, TRUE)", "a TRES list")
     state = sql.read("State", fields.state, "a job state", NO_TEXT)
     elapsed = elapsed_s(sql)
     node_list, never_started = sql.text("NodeList"), "_never_started"
@@ -83,7 +83,7 @@ def job_rows_query(cells: pa.Table, relation: str, clock: Clock) -> str:
 
 def elapsed_s(sql: CellSql) -> str:
     """Returns SQL for a record's elapsed time."""
-    return f"""coalesce({sql.read("ElapsedRaw", _number, "a number")},
+    return f"""coalesce({sql.read("ElapsedRaw", _integer, "a number")},
         {sql.read("Elapsed", _seconds, "a duration")})"""
 
 
@@ -101,7 +101,7 @@ def energy_j(sql: CellSql) -> str:
     # Unlike sizes, energy is shortened by thousands.
     short = f"""TRY_CAST(rtrim({text}, 'KMGTP') AS DOUBLE)
         * pow(1000, strpos('KMGTP', right({text}, 1)))"""
-    joules = f"""coalesce({_number(sql.text("ConsumedEnergyRaw"))},
+    joules = f"""coalesce({_integer(sql.text("ConsumedEnergyRaw"))},
         {_number(fields.tres(sql.text("AllocTRES"), "energy"))}, {short})"""
     return f"nullif(least(greatest({joules}, 0), 1e15) % 1e15, 0)"
 
@@ -113,7 +113,7 @@ def _amounts(sql: CellSql, elapsed: str) -> dict[str, str]:
 
     cpus = f"coalesce(held.cpus, {count('AllocCPUS', 'NCPUS')})"
     if not any(map(sql.has, ("AllocTRES", "AllocCPUS", "NCPUS"))):
-        allocated = f"coalesce({_number(sql.text('CPUTimeRAW'))}, {_seconds(sql.text('CPUTime'))})"
+        allocated = f"coalesce({_integer(sql.text('CPUTimeRAW'))}, {_seconds(sql.text('CPUTime'))})"
         cpus = f"nullif(round({allocated} / nullif({elapsed}, 0)), 0)"
     nodes = f"coalesce(held.nodes, {count('AllocNodes')}, {_node_count(sql, 'NNodes')})"
     gpus = "held"
@@ -163,8 +163,15 @@ def _number(text: str) -> str:
     return f"TRY_CAST({text} AS DOUBLE)"
 
 
+def _integer(text: str) -> str:
+    """A spreadsheet may have grouped its digits."""
+    return f"""CASE WHEN regexp_full_match({text}, '[0-9]{{1,3}}(?:{_GROUP_MARK}[0-9]{{3}})+')
+        THEN {_number(f"regexp_replace({text}, '{_GROUP_MARK}', '', 'g')")}
+        ELSE {_number(text)} END"""
+
+
 def _minutes(text: str) -> str:
-    return f"60 * {_number(text)}"
+    return f"60 * {_integer(text)}"
 
 
 def _seconds(text: str) -> str:

@@ -46,11 +46,12 @@ def untracked_rows(intake: Intake, file: InputFile, jobs: str, hosts: str) -> st
         jobs: The table of parsed job records.
         hosts: The table of their expanded node lists.
     """
+    unnamed = literal(intake.options.cluster or "")
     holds_gpus = "(held_gpus > 0 OR is_shared)"
     intake.db.execute(f"""
         CREATE OR REPLACE TEMP TABLE sacct_near_gpus AS
         WITH ran AS NOT MATERIALIZED (
-            SELECT * REPLACE (coalesce(cluster, '') AS cluster), hosts[1] AS node
+            SELECT * REPLACE (coalesce(cluster, {unnamed}) AS cluster), hosts[1] AS node
             FROM {jobs} LEFT JOIN {hosts} ON host_list = node_list
             WHERE NOT never_started AND _problem IS NULL AND devices IS NOT NULL
         ), gpu_nodes AS (

@@ -79,8 +79,7 @@ def read_delimited(section: Section, records: Records, doubts: Doubts) -> None:
         for number, found in repairs.records.items()
         if found.is_ambiguous
     ]
-    if "JobName" in (layout.names[0], layout.names[-1]):
-        doubts.joined += [section.first_line + number for number in repairs.joined]
+    doubts.joined += [section.first_line + number for number in repairs.joined]
 
 
 def _plain_cells(

@@ -15,7 +15,7 @@ class Doubts:
 
     Attributes:
         ambiguous: Lines on which the delimiter could belong to more than one column.
-        joined: Lines that were taken as more of a job's name.
+        joined: Lines that were taken as more of the free text at a record's start or end.
         truncated: The number of values that a fixed width cut short, by column.
     """
 
@@ -33,8 +33,8 @@ class Doubts:
             )
         if self.joined:
             yield (
-                f"Took {count(len(self.joined), 'line')} without a job id as part of a job name "
-                f"with a line break (first at line {min(self.joined)})."
+                f"Took {count(len(self.joined), 'line')} without a job id as more of a "
+                f"neighbour's free text, after a line break (first at line {min(self.joined)})."
             )
         if self.truncated:
             listed = ", ".join(f"{name} {times:,}" for name, times in self.truncated.most_common())

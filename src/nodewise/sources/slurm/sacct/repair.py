@@ -1,8 +1,9 @@
 """Makes records of the lines that are not one each: broken by a line break, or plain bad."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from nodewise.sources.slurm.sacct.alignment import Aligned, align
 from nodewise.sources.slurm.sacct.columns import CUT
@@ -10,10 +11,12 @@ from nodewise.sources.slurm.sacct.layout import Layout
 
 _MOST_LINES = 1_000
 _MOST_TRIES = 8
-# What a terminal adds around the output: a prompt with or without a command, or a message.
+_MOST_WORDS = 3
+_ALWAYS_FILLED = ("State", "Elapsed", "Start")
+# What comes along when output is copied: a prompt, a command, a message or a code fence.
 CHATTER = re.compile(
     r"(?:\(\S+\) )?(?:\[[^\]]*\]|\S*[@~:]\S*)? ?[$#%>](?: *| (?:.* )?(?:sacct|cat|exit)\b.*)"
-    r"|(?:sacct|slurm\w*): .*"
+    r"|(?:sacct|slurm\w*): .*|```\w*"
 )
 _BLANK = " \t\r" + CUT
 
@@ -60,22 +63,34 @@ class Repairer:
 
     def _take_from(self, first: int, shortest: int = 1) -> bool:
         """Joins lines from `first` on until they make a record, but never takes a good one."""
-        text, tries = self._line_at(first), 0
+        best: tuple[int, Aligned] | None = None
+        for last, text in islice(self._joins(first, shortest), _MOST_TRIES):
+            if record := align(text.split(CUT), self._layout):
+                is_complete = self._is_complete(record)
+                best = (last, record) if is_complete or not best else best
+                if is_complete:
+                    break
+        if best:
+            self._keep(first, *best)
+        return best is not None
+
+    def _joins(self, first: int, shortest: int) -> Iterator[tuple[int, str]]:
+        """Yields the last line and the text of each run of lines that has enough delimiters."""
+        lines: list[str] = []
+        cuts = 0
         for last in range(first, min(first + _MOST_LINES, self._line_count)):
             line = self._line_at(last)
-            if last > first:
-                if self._is_record(last, line):
-                    return False
-                text += "\n" + line
-            if last - first + 1 >= shortest and CUT in line and text.count(CUT) >= self._width - 1:
-                if record := align(text.split(CUT), self._layout):
-                    self._keep(first, last, record)
-                    return True
-                if (tries := tries + 1) == _MOST_TRIES:
-                    return False
-            if last == first and not self._can_break(text):
-                return False
-        return False
+            if lines and (not self._can_break(lines[0]) or self._is_record(last, line)):
+                return
+            lines.append(line)
+            cuts += line.count(CUT)
+            if len(lines) >= shortest and CUT in line and cuts >= self._width - 1:
+                yield last, "\n".join(lines)
+
+    def _is_complete(self, record: Aligned) -> bool:
+        """Part of a name can pass for a record, but leaves empty what sacct always fills."""
+        named = zip(self._layout.names, record.cells, strict=True)
+        return all(cell != "" for name, cell in named if name in _ALWAYS_FILLED)
 
     def _can_break(self, text: str) -> bool:
         """Returns whether a line can be the start of a record that free text continues."""
@@ -90,9 +105,9 @@ class Repairer:
         return False
 
     def _is_record(self, number: int, text: str) -> bool:
-        if number not in self._odd:
-            return True
-        return text.count(CUT) >= self._width and bool(align(text.split(CUT), self._layout))
+        if record := align(text.split(CUT), self._layout):
+            return self._is_complete(record)
+        return number not in self._odd
 
     def _is_chatter(self, text: str) -> bool:
         return len(text) < 2_000 and bool(CHATTER.fullmatch(text.replace(CUT, "|")))
@@ -105,9 +120,12 @@ class Repairer:
             return False
         first = self._starts.get(above, above)
         record = self._done.records.get(first) or self._aligned(first)
+        # That line may have had the right number of delimiters by chance.
+        is_suspect = not record or (not self._is_complete(record) and first not in self._starts)
+        if is_suspect and text.count(CUT) < self._width - 1 and self._take_from(first, shortest=2):
+            return True
         if record is None:
-            # It had the right number of delimiters by chance, and is the start of this line's.
-            return self._take_from(first, shortest=2)
+            return False
         if self._layout.shapes[-1].holds is not None or not self._is_loose_text(text):
             return False
         job_id, last_cell = record.cells[self._layout.id_index] or "", record.cells[-1]
@@ -139,8 +157,10 @@ class Repairer:
         parts, index = text.split(CUT), self._layout.id_index
         if len(parts) > index and self._layout.patterns[index].fullmatch(parts[index]):
             return False
-        is_script = self._layout.names[-1] == "SubmitLine"
-        return len(parts) < self._width if is_script else len(parts) <= max(1, self._width // 2)
+        if self._layout.names[-1] in ("SubmitLine", "Comment"):
+            return len(parts) <= max(1, self._width // 2)
+        # A name may have a line break, but hardly one followed by delimiters or a sentence.
+        return len(parts) == 1 and len(text.split()) <= _MOST_WORDS
 
     def _aligned(self, number: int) -> Aligned | None:
         return align(self._line_at(number).split(CUT), self._layout)
