@@ -26,12 +26,13 @@ _PER_JOB = ("gpus", "cpus", "mem_bytes", "gpu_hours", "ram_hoarding", "core_hoar
             "ram_efficiency", "cpu_efficiency", "stranded_gpu_hours")  # fmt: skip
 _KEPT = (
     *_PER_JOB,
-    *("hours", "vram_gib_hours", "nodes", "begin_s", "end_s"),
+    *("hours", "vram_gib_hours", "begin_s", "end_s"),
+    "CASE WHEN stranded_gpu_hours > 0 THEN nodes END AS hoarded_nodes",
     *(f"{stranded(f'{name}_hoarding')} AS {name}_stranded_gpu_hours" for name in _RESOURCES),
     "stranded_gpu_hours * node_gpu_price AS stranded_cost",
 )
-_ON_GPU_NODES = """gpus > 0 OR (gpus = 0 AND EXISTS (
-    SELECT 1 FROM nodes n WHERE n.cluster = j.cluster AND n.node = j.nodes[1] AND n.gpus > 0))"""
+_ON_GPU_NODES = """gpus > 0 OR (gpus = 0 AND concat(cluster, ' ', nodes[1]) IN (
+    SELECT concat(cluster, ' ', node) FROM nodes WHERE gpus > 0))"""
 
 
 def _mean(value: str) -> str:
@@ -168,7 +169,7 @@ def _per_node(ranked: RankedJobs) -> str:
     hoards = scope.engine.keep(f"""
         SELECT cluster, node, from_s, to_s,
             stranded_gpu_hours / count(*) OVER (PARTITION BY attempt) AS hours
-        FROM (SELECT cluster, unnest(nodes) AS node, stranded_gpu_hours, attempt, {cut}
+        FROM (SELECT cluster, unnest(hoarded_nodes) AS node, stranded_gpu_hours, attempt, {cut}
               FROM (SELECT *, row_number() OVER () AS attempt FROM {ranked.relation} j
                     WHERE stranded_gpu_hours > 0) j) j
         WHERE {" OR ".join(chosen)}""")

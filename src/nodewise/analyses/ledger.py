@@ -52,39 +52,39 @@ def with_ledger(scope: Scope, jobs: str) -> str:
     `metered_gpu_hours` and `metered_core_hours`.
     """
     low = literal(scope.settings.waste.low_use_share)
-    gpu, core = _shares(GPUS, low), _shares(CORES, low)
-    columns = [
-        column
-        for part in (*USES, *LINES)
-        for column in (
-            f"gpu_hours * {gpu[part]} AS {part}_gpu_hours",
-            f"core_hours * {core[part]} AS {part}_core_hours",
-            f"cost * CASE WHEN gpus > 0 THEN {gpu[part]} ELSE {core[part]} END AS {part}_cost",
-        )
+    # Each step is named once: written out in every column, they take longer to plan than to run.
+    known = f"""
+        SELECT *, {GPUS.mean_use} AS gpu_mean, {GPUS.most_use} AS gpu_most,
+            {CORES.mean_use} AS core_mean, {_ENERGY} AS energy_kwh,
+            nullif(gpu_energy_j, 0) * {_SELECTED_KWH} AS gpu_energy_kwh
+        FROM {jobs} j"""
+    uses = {"gpu": ("gpu_mean", "gpu_most"), "core": ("core_mean", "core_mean")}
+    shares = [
+        f"{share} AS {part}_{resource}_part"
+        for resource, (mean, most) in uses.items()
+        for part, share in _shares(mean, most, low).items()
     ]
-    columns += [
-        f"{_ENERGY} * CASE WHEN gpus > 0 THEN {gpu[line]} ELSE {core[line]} END "
-        f"AS {line}_energy_kwh"
-        for line in LINES
-    ]
-    columns += [
-        f"CASE WHEN {_ENERGY} IS NOT NULL THEN {hours} END AS metered_{hours}"
-        for hours in (GPUS.hours, CORES.hours)
-    ]
+    columns = []
+    for part in (*USES, *LINES):
+        priced = f"CASE WHEN gpus > 0 THEN {part}_gpu_part ELSE {part}_core_part END"
+        columns += [f"{name}_hours * {part}_{name}_part AS {part}_{name}_hours" for name in uses]
+        columns.append(f"cost * {priced} AS {part}_cost")
+        if part in LINES:
+            columns.append(f"energy_kwh * {priced} AS {part}_energy_kwh")
     return f"""(
         SELECT *, {", ".join(columns)},
-            {_ENERGY} AS energy_kwh, nullif(gpu_energy_j, 0) * {_SELECTED_KWH} AS gpu_energy_kwh,
+            CASE WHEN energy_kwh IS NOT NULL THEN gpu_hours END AS metered_gpu_hours,
+            CASE WHEN energy_kwh IS NOT NULL THEN core_hours END AS metered_core_hours,
             CASE WHEN gpus > 0 THEN cost WHEN gpus = 0 THEN 0 END AS gpu_cost,
             CASE WHEN gpus > 0 THEN 0 ELSE cost END AS core_cost,
-            CASE WHEN gpus > 0 THEN cost * {gpu["wasted"]} WHEN gpus = 0 THEN 0 END
+            CASE WHEN gpus > 0 THEN cost * wasted_gpu_part WHEN gpus = 0 THEN 0 END
                 AS wasted_gpu_cost,
-            CASE WHEN gpus > 0 THEN 0 ELSE cost * {core["wasted"]} END AS wasted_core_cost
-        FROM {jobs} j)"""
+            CASE WHEN gpus > 0 THEN 0 ELSE cost * wasted_core_part END AS wasted_core_cost
+        FROM (SELECT *, {", ".join(shares)} FROM ({known}) j) j)"""
 
 
-def _shares(resource: Resource, low: str) -> dict[str, str]:
+def _shares(mean: str, most: str, low: str) -> dict[str, str]:
     """Returns SQL for the share of a job's hours in each use and on each line."""
-    mean, most = resource.mean_use, resource.most_use
     idle = f"coalesce(1 - {most}, 0)"
     wasted = f"CASE WHEN outcome = 'failed' THEN 1 WHEN {most} < {low} THEN {idle} ELSE 0 END"
     return {

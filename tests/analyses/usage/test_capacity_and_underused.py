@@ -125,6 +125,8 @@ def idle_nodes(loaded):
             *five("lost", hours=4, count=1, state="NODE_FAIL"),
             *five("dark", hours=3),
             *five("dark", use=None, hours=50, count=1),
+            *five("flaky", count=6),
+            *five("flaky", count=4, state="FAILED"),
             *five("few", count=4),
             *five("unmeasured", use=None),
             *five("borderline", use=0.15),
@@ -152,12 +154,13 @@ def test_underused_nodes_are_ranked_by_saving_with_a_verdict(idle_nodes):
         ("failing", "100% of jobs failed"),
         ("lost", "1 job lost with the node"),
         ("dark", "most hours unmeasured"),
+        ("flaky", "40% of jobs failed"),
     ]
     assert all((row["verdict"] == "safe to reclaim") == (not row["reason"]) for row in rows)
     assert [row["saving_cost"] for row in rows] == pytest.approx(
-        [5 * hours * 0.9 * 2.5 for hours in range(10, 2, -1)]
+        [5 * hours * 0.9 * 2.5 for hours in range(10, 1, -1)]
     )
-    assert (result.figures["judged_nodes"], result.figures["reclaimable_nodes"]) == (10, 3)
+    assert (result.figures["judged_nodes"], result.figures["reclaimable_nodes"]) == (11, 3)
 
 
 def test_a_node_can_be_selected_and_repriced(idle_nodes):

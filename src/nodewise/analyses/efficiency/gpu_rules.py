@@ -88,7 +88,7 @@ GPU_RULES = (
         "Running with idle GPUs",
         "idle GPU-hours",
         "Check that the job is still working, and cancel it if not.",
-        _TELEMETRY,
+        "the GPU use of running jobs, which `nodewise sync` takes from Prometheus",
         _idle_now,
     ),
     Rule(

@@ -39,7 +39,7 @@ def underused_nodes(scope: Scope, ledger: Mapping[str, Any]) -> Result:
         return Result("", figures=dict.fromkeys(keys))
     any_measured = ledger["unmeasured_gpu_hours"] < ledger["gpu_hours"] * (1 - 1e-12)
     nodes = scope.engine.rows(_per_node(scope)) if any_measured else []
-    judged = [node for node in nodes if node["measured_jobs"] >= limits.underused_min_jobs]
+    judged = [node for node in nodes if (node["measured_jobs"] or 0) >= limits.underused_min_jobs]
     if not judged:
         note = (
             f"No node has {count(limits.underused_min_jobs, 'job')} with measured GPU use, so "
@@ -78,29 +78,31 @@ def underused_nodes(scope: Scope, ledger: Mapping[str, Any]) -> Result:
 def _per_node(scope: Scope) -> str:
     whole = on_whole_nodes(scope)
     measured = f"gpu_hours > 0 AND {GPUS.most_use} IS NOT NULL"
-    # Siblings share their fate, so each family counts once on a node.
-    families = f"""
+    placed = whole.slices("node")
+    hours = f"""
         SELECT cluster, grp AS node, min(gpu_key) AS gpu_key, sum(gpu_hours) AS gpu_hours,
             count_if({measured}) AS measured_jobs,
             count_if({measured} AND gpu_util IS NULL) AS peak_only_jobs,
             sum(CASE WHEN {measured} THEN gpu_hours END) AS measured_gpu_hours,
             sum(idle_gpu_hours) AS idle_gpu_hours,
             sum(CASE WHEN gpus > 0 THEN idle_cost END) AS saving_cost,
-            count_if(state = 'NODE_FAIL') AS node_failures,
-            max(CASE outcome WHEN 'failed' THEN 1 WHEN 'completed' THEN 0 END) AS failed
-        FROM {with_ledger(whole, whole.slices("node"))} j WHERE grp IS NOT NULL
-        GROUP BY cluster, grp, coalesce(family_id, job_id)"""
-    sums = ("gpu_hours", "measured_jobs", "peak_only_jobs", "measured_gpu_hours", "idle_gpu_hours",
-            "saving_cost", "node_failures", "failed")  # fmt: skip
+            count_if(state = 'NODE_FAIL') AS node_failures
+        FROM {with_ledger(whole, placed)} j WHERE grp IS NOT NULL GROUP BY cluster, grp"""
+    # Siblings share their fate, so each family counts once on a node.
+    families = f"""
+        SELECT cluster, grp, max(CASE WHEN outcome = 'failed' THEN 1 ELSE 0 END) AS failed
+        FROM {placed} j WHERE outcome IN ('failed', 'completed')
+        GROUP BY cluster, grp, family_id"""
     used = f"""
-        SELECT cluster, node, min(gpu_key) AS gpu_key, count(failed) AS ended,
-            {", ".join(f"sum({name}) AS {name}" for name in sums)}
-        FROM ({families}) f GROUP BY cluster, node"""
+        SELECT h.*, coalesce(ended, 0) AS ended, coalesce(failed, 0) AS failed FROM ({hours}) h
+        LEFT JOIN (SELECT cluster, grp, count(*) AS ended, sum(failed) AS failed
+                   FROM ({families}) f GROUP BY cluster, grp) f
+            ON f.cluster = h.cluster AND f.grp = h.node"""
     others = "(sum({0}) OVER (PARTITION BY u.cluster) - {0})"
     chosen = "TRUE"
     if scope.selection.node or scope.selection.partition or scope.selection.gpu_model:
-        chosen = f"""EXISTS (SELECT 1 FROM {scope.slices("node")} s
-                             WHERE s.cluster = u.cluster AND s.grp = u.node)"""
+        chosen = f"""concat(cluster, ' ', node) IN (
+            SELECT concat(cluster, ' ', grp) FROM {scope.slices("node")} s)"""
     return f"""
         SELECT * FROM (
             SELECT u.*, coalesce(n.gpu_model, gpu_key) AS gpu_model, n.state, e.fault_events,
@@ -134,7 +136,7 @@ def _doubts(node: Row) -> list[str]:
         doubts.append(count(node["fault_events"], "unplanned event"))
     if node["node_failures"]:
         doubts.append(f"{count(node['node_failures'], 'job')} lost with the node")
-    failed, usual = node["failed"] or 0, node["usual_rate"]
+    failed, usual = node["failed"], node["usual_rate"]
     if failed > 1 and (
         node["failure_rate"] >= 0.5
         or (usual is not None and bdtrc(failed - 1, node["ended"], usual) < _CHANCE)
