@@ -114,10 +114,11 @@ def _how_often(failures: Row) -> str:
 
 def _node_tables(fleet: Result) -> dict[str, Table]:
     ranked = fleet.tables.get("nodes")
-    if ranked is None or not len(ranked):
+    if ranked is None:
         return {}
-    each_end = max(1, min(_NODES_EACH_END, len(ranked) // 2))
-    rows = ranked.rows
+    if not (rows := [row for row in ranked.rows if row["band"] != "too little data"]):
+        return {}
+    each_end = max(1, min(_NODES_EACH_END, len(rows) // 2))
     judged = [row for row in rows[each_end:] if row["band"] == "healthy"]
     ends = [
         *({"reliability": "least", **row} for row in rows[:each_end]),
