@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nodewise.api.base import WorkspaceBase
 from nodewise.domain.errors import ArgumentError, InputError, WorkspaceError, require_choice
@@ -37,12 +37,14 @@ class JobRiskMethods(WorkspaceBase):
             selection: `cluster` and `until` choose the jobs to learn from. The rest chooses the
                 jobs that the backtest judges.
         """
+        from nodewise.risk.jobs.backtest import gist
         from nodewise.risk.jobs.saved import train
 
-        with self._reading(selection) as (scope, _):
+        with self._reading(selection) as (scope, snapshot):
             result, model = train(scope, self._threads, self._progress)
             if model:
                 self._store.documents.write(_MODEL, model.as_document())
+                self._cache_evidence(scope, snapshot, gist(result))
             return scope.stamp(result)
 
     def backtest_jobs(
@@ -62,7 +64,7 @@ class JobRiskMethods(WorkspaceBase):
             protocol: `submission`; `running`, from telemetry so far; or `published`, which is
                 ComputePulse's set-up and uses hindsight.
         """
-        from nodewise.risk.jobs.backtest import NO_PREDICTIONS, backtest
+        from nodewise.risk.jobs.backtest import NO_PREDICTIONS, backtest, gist
         from nodewise.risk.jobs.published import published
         from nodewise.risk.jobs.running import backtest_running
 
@@ -75,12 +77,14 @@ class JobRiskMethods(WorkspaceBase):
                 )
             if not Path(predictions).parent.is_dir():
                 raise InputError(f"Cannot write {predictions}: its folder does not exist.")
-        with self._reading(selection) as (scope, _):
+        with self._reading(selection) as (scope, snapshot):
             tested = replay(scope, test_from, self._threads, self._progress)
             if predictions is not None:
                 query = tested.predictions
                 rows = scope.engine.table(query) if query else NO_PREDICTIONS
                 _write_csv(Table("Predictions", rows), Path(predictions))
+            if protocol == "submission" and test_from is None:
+                self._cache_evidence(scope, snapshot, gist(tested.result))
             return scope.stamp(tested.result)
 
     def predict(
@@ -149,24 +153,39 @@ class JobRiskMethods(WorkspaceBase):
         return None if document is None else SavedModel.from_document(document)
 
     def _job_evidence(self, scope: Scope, snapshot: Snapshot) -> Result:
-        """Returns a quick backtest for the overview, from a cache while the data is the same."""
+        """Returns the gist of the default backtest, from a cache while the data is the same."""
         from nodewise.risk.jobs.backtest import TITLE, quick_evidence
-        from nodewise.risk.jobs.saved import MODEL_FORMAT
 
-        asked = (snapshot.manifest.data_id, scope.selection, scope.window, scope.settings.job_risk)
-        key = hashlib.sha256(repr((MODEL_FORMAT, *asked)).encode()).hexdigest()
-        cache = {}
-        with contextlib.suppress(WorkspaceError, KeyError, TypeError, ValueError):
-            cache = self._store.documents.read(_EVIDENCE) or {}
-            return Result(TITLE, list(cache[key]["summary"]), dict(cache[key]["figures"]))
-        result = quick_evidence(scope, self._progress)
-        if result.figures["test_jobs"]:
-            cache[key] = {"summary": result.summary, "figures": result.figures}
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            cached = self._cached_evidence()[_evidence_key(scope, snapshot)]
+            return Result(TITLE, list(cached["summary"]), dict(cached["figures"]))
+        result = quick_evidence(scope, self._threads, self._progress)
+        self._cache_evidence(scope, snapshot, result)
+        return result
+
+    def _cached_evidence(self) -> dict[str, Any]:
+        try:
+            return self._store.documents.read(_EVIDENCE) or {}
+        except WorkspaceError:
+            return {}
+
+    def _cache_evidence(self, scope: Scope, snapshot: Snapshot, gist: Result) -> None:
+        if gist.figures["test_jobs"]:
+            cache = dict(list(self._cached_evidence().items())[1 - _CACHED_SELECTIONS :])
+            cache[_evidence_key(scope, snapshot)] = {
+                "summary": gist.summary,
+                "figures": gist.figures,
+            }
             # A reader of a shared workspace cannot write, and still gets the answer.
             with contextlib.suppress(WorkspaceError):
-                latest = dict(list(cache.items())[-_CACHED_SELECTIONS:])
-                self._store.documents.write(_EVIDENCE, latest)
-        return result
+                self._store.documents.write(_EVIDENCE, cache)
+
+
+def _evidence_key(scope: Scope, snapshot: Snapshot) -> str:
+    from nodewise.risk.jobs.saved import MODEL_FORMAT
+
+    asked = (snapshot.manifest.data_id, scope.selection, scope.window, scope.settings.job_risk)
+    return hashlib.sha256(repr((MODEL_FORMAT, *asked)).encode()).hexdigest()
 
 
 def _only(what: str, names: tuple[str, ...]) -> str | None:

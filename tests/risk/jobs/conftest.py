@@ -1,4 +1,5 @@
 import pytest
+
 from support.job_history import FAST, history
 from support.records import load
 

@@ -3,13 +3,13 @@ import json
 
 import pytest
 from sklearn import metrics
-from support.needs import trace
-from support.records import at, job, load
 
 from nodewise import Selection
 from nodewise.domain.errors import WorkspaceError
 from nodewise.render.charts import chart_spec
 from nodewise.risk.jobs import backtest
+from support.needs import trace
+from support.records import at, job, load
 
 
 def test_the_figures_are_those_of_the_predictions_file(site, rows, run, tmp_path):
@@ -89,6 +89,7 @@ def test_quick_evidence_is_cached_until_the_data_changes(loaded, rows, monkeypat
     first = evidence()
     assert first.figures["roc_auc"] > 0.7
     assert (evidence(), len(calls)) == (first, 1)
+    assert first.figures.items() <= workspace.backtest_jobs().figures.items()
     load(workspace, jobs=rows[400:500])
     monkeypatch.setattr(workspace._store.documents, "write", refuse)
     assert evidence().figures["test_jobs"] > first.figures["test_jobs"]

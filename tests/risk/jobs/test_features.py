@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from support.records import at, job
 
 from nodewise import Selection
 from nodewise.risk.evidence import roc_auc
@@ -9,6 +8,7 @@ from nodewise.risk.jobs.features import FEATURES, input_columns, with_history
 from nodewise.risk.jobs.history import numbered
 from nodewise.risk.jobs.serving import known_at_submission, known_job
 from nodewise.risk.jobs.submissions import submissions
+from support.records import at, job
 
 
 @pytest.fixture(scope="module")

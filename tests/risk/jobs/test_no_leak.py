@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
-from support.job_history import FAST, history
-from support.records import at
 
 from nodewise import Selection
+from support.job_history import FAST, history
+from support.records import at
 
 TEST_FROM, MOMENT = at(60), at(85)
 

@@ -3,10 +3,10 @@ import math
 import shutil
 
 import pytest
-from support.records import at, job, load
 
 import nodewise
 from nodewise import NodewiseError
+from support.records import at, job, load
 
 
 @pytest.fixture

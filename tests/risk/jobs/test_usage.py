@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support.records import at, job
 
 from nodewise import Selection
+from support.records import at, job
 
 
 def telemetry(name, start, uses):

@@ -14,9 +14,9 @@ class JobRisk(Section):
     """Sets of hyperparameters to try against the default ones. 0 skips the search."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Seeds the search, the trees and the intervals."""
-    training_jobs: Annotated[int, Field(ge=500)] = 60_000
+    training_jobs: Annotated[int, Field(ge=500)] = 40_000
     """The most jobs that one fit learns from: the latest to have ended."""
-    refit_growth_share: Annotated[float, Field(ge=0.005, le=1)] = 0.04
+    refit_growth_share: Annotated[float, Field(ge=0.005, le=1)] = 0.03
     """A backtest refits the model each time the history has grown by this share."""
     risky_probability: Share = 0.5
     """A job at or above this probability counts as predicted to fail."""

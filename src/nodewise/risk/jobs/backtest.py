@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from nodewise.analyses.caveats import no_jobs
-from nodewise.domain.progress import Progress, silent
+from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
@@ -63,19 +63,28 @@ def backtest(
     return _run(scope, submissions(scope), test_from, plan, progress)
 
 
-def quick_evidence(scope: Scope, progress: Progress = silent) -> Result:
-    """Returns a rough backtest in seconds: the latest jobs, few refits, no search or intervals."""
-    settings = scope.settings.job_risk.model_copy(update=_QUICK_SETTINGS)
-    recent = latest_submissions(scope, _QUICK_JOBS)
-    full = _run(scope, recent, None, Plan(settings, 1, 1, explains=False), progress).result
+def quick_evidence(scope: Scope, threads: int, progress: Progress) -> Result:
+    """Returns the gist of the default backtest, or of a cheaper one on a long history's end."""
+    settings, jobs = scope.settings.job_risk, submissions(scope)
+    if sampled := scope.engine.value(f"SELECT count(*) FROM {jobs} s") > _QUICK_JOBS:
+        settings = settings.model_copy(update=_QUICK_SETTINGS)
+        jobs = latest_submissions(scope, _QUICK_JOBS)
+    tested = _run(scope, jobs, None, Plan(settings, threads, explains=False), progress)
+    return gist(tested.result, sampled=sampled)
+
+
+def gist(full: Result, *, sampled: bool = False) -> Result:
+    """Returns a backtest's main figures, and one sentence."""
     figures = {key: full.figures[key] for key in NO_EVIDENCE}
-    summary = full.summary[0]
-    if figures["roc_auc"] is not None:
-        summary = (
-            f"In a quick backtest on the last {count(figures['test_jobs'], 'job')}, failures were "
-            f"predicted at submission with ROC-AUC {figures['roc_auc']:.3f}, against "
-            f"{figures['baseline_roc_auc']:.3f} for the best baseline ({figures['baseline_name']})."
-        )
+    ours, theirs = figures["roc_auc"], figures["baseline_roc_auc"]
+    if ours is None:
+        return Result(TITLE, summary=full.summary[-1:], figures=figures)
+    jobs = f"{'a sample of ' if sampled else ''}{count(figures['test_jobs'], 'job')}"
+    claim = "beats" if ours > theirs else "does no better than"
+    summary = (
+        f"At submission the model {claim} a simple rule: ROC-AUC {ours:.3f} against {theirs:.3f}, "
+        f"backtested on {jobs}."
+    )
     return Result(TITLE, summary=[summary], figures=figures)
 
 

@@ -19,7 +19,7 @@ _RATES_PULL = 30.0
 
 _BLENDED_RATES = {f"user's rate, last {n}": NAMES.index(f"user_rate_{n}") for n in (1, 10, 50, 300)}
 BLEND_PARTS = ("rates corrected by trees", "all rates", *_BLENDED_RATES)
-_USUAL_BLEND = np.array([0.0, 0.75, 0.1, 0.0, 0.05, 0.05, 0.05])
+_USUAL_BLEND = np.array([0.0, 0.5, 0.1, 0.0, 0.05, 0.15, 0.2])
 _BLEND_PULL = 50.0
 
 # A burst of submissions repeats one experiment, so its jobs count for less.

@@ -110,9 +110,12 @@ def verdict(figures: Mapping[str, Any]) -> list[str]:
         f"({figures['baseline_name']})."
     ]
     low, high = figures["gain_roc_auc_low"], figures["gain_roc_auc_high"]
-    if low is not None and low <= 0:
-        worse = "It is worse than that baseline here."
-        sentences.append(worse if high < 0 else "The difference could be chance.")
+    if high is not None and high < 0:
+        sentences.append("It is worse than that baseline here.")
+    elif figures["gain_roc_auc"] <= 0:
+        sentences.append("It does no better than that baseline here.")
+    elif low is not None and low <= 0:
+        sentences.append("The difference could be chance.")
     if (share := figures["riskiest_tenth_share"]) is not None:
         sentences.append(
             f"Its riskiest 10% of jobs held {percent(share)} of the lost GPU-hours, and the "

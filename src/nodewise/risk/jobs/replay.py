@@ -33,7 +33,8 @@ _FEWEST_BETWEEN_FITS = 100
 _BLENDS_PER_FIT = 4
 # The blend looks at this share of the latest outcomes, within these bounds.
 _BLEND_SHARE, _BLEND_JOBS = 0.05, (3_000, 30_000)
-_MOST_WARM_UP_JOBS = 20_000
+# The first blend learns from the predictions of these fits before the test period.
+_WARM_UP_FITS, _MOST_WARM_UP_JOBS = 3, 20_000
 # Features are built this many training samples back, as bursts and cancelled jobs are left out.
 _LOOK_BACK = 8
 _EXPLAINED_PER_FIT = 200
@@ -47,13 +48,11 @@ class Plan:
     Attributes:
         settings: The site's settings, or cheaper ones.
         threads: The most threads for a fit.
-        warm_up_fits: Fits before the test period, whose predictions the first blend learns from.
         explains: Whether to gather SHAP values.
     """
 
     settings: JobRisk
     threads: int = 1
-    warm_up_fits: int = 3
     explains: bool = True
 
 
@@ -108,7 +107,7 @@ class Replay:
 
     def _warm_up(self, first: int) -> None:
         start = max(first - min(first // 2, _MOST_WARM_UP_JOBS), 1)
-        marks = np.linspace(start, first, self._plan.warm_up_fits + 1).astype(int).tolist()
+        marks = np.linspace(start, first, _WARM_UP_FITS + 1).astype(int).tolist()
         for low, high in itertools.pairwise(sorted(set(marks))):
             rows = self._rows(low, high)
             if rows.num_rows:

@@ -11,8 +11,8 @@ from nodewise.risk.evidence import Array
 Parameters = Mapping[str, Any]
 
 DEFAULT_PARAMETERS: Parameters = {
-    "num_iterations": 150,
-    "learning_rate": 0.06,
+    "num_iterations": 80,
+    "learning_rate": 0.11,
     "num_leaves": 10,
     "min_data_in_leaf": 20,
     "lambda_l2": 10.0,
@@ -20,7 +20,7 @@ DEFAULT_PARAMETERS: Parameters = {
     "extra_trees": True,
 }
 _CHOICES: Mapping[str, Sequence[Any]] = {
-    "learning_rate": (0.03, 0.06, 0.1),
+    "learning_rate": (0.05, 0.11, 0.2),
     "num_leaves": (4, 10, 20, 31),
     "min_data_in_leaf": (10, 20, 50, 100),
     "lambda_l2": (3.0, 10.0, 50.0),
