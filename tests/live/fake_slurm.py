@@ -39,9 +39,10 @@ def sacct(words, jobs):
         if job.get("End", 2**40) >= start
         and (job["JobID"] in ids.split(",") if ids else job["Eligible"] < end)
     ]
-    delimiter = next(word for word in words if word.startswith("--delimiter=")).partition("=")[2]
+    given = [word.partition("=")[2] for word in words if word.startswith("--delimiter=")]
     rows = [[str(job.get(name, "Unknown")) for name in names] for job in found]
-    return "\n".join(delimiter.join(row) for row in [names, *rows])
+    header = [] if {"-n", "-aDXnP"} & set(words) else [names]
+    return "\n".join((given[0] if given else "|").join(row) for row in [*header, *rows])
 
 
 def main(folder, words):

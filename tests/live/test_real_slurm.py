@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +19,8 @@ WORK = (
     "import time; held = b'1' * (200 << 20); end = time.process_time() + 3\n"
     "while time.process_time() < end: pass\ntime.sleep(2)"
 )
+PYTHON = "/usr/bin/python3"
+USE = ("cpu_used_s", "mem_peak_bytes")
 PRIVATE = {"extra.conf": "PrivateData=jobs\n", "extra-dbd.conf": "PrivateData=jobs,events\n"}
 
 
@@ -48,7 +51,7 @@ def story(cluster, new_workspace):
     def submit(name, *options, **more):
         ids[name] = cluster.submit("-J", name, *options, **more)
 
-    submit("measured", "-p", "cpu", "-c2", "--mem=1G", script="srun /usr/bin/python3 work.py")
+    submit("measured", "-p", "cpu", "-c2", "--mem=1G", script=f"srun {PYTHON} work.py; sleep 3")
     submit(AWKWARD, "--gres=gpu:v100:1", user="bob", script="exit 3")
     submit("array", "-p", "cpu", "--array=0-2")
     submit("first", "-w", "gpu01", "--gres=gpu:a100:1", script="sleep 600")
@@ -134,6 +137,7 @@ def test_jobs_are_as_they_were_submitted(story):
         "gpu01:1,2",
     ]
     assert fields("held", "gpus_requested") == [3]
+    assert [note for note in story.results[1].notes if note.startswith("sacct")] == []
 
 
 def test_nodes_and_events(story):
@@ -173,6 +177,14 @@ def test_private_data_is_noticed(story, cluster, new_workspace):
     assert "hides other users' jobs" in result.notes[0]
     assert "hides node events" in " ".join(result.notes)
     assert set(jobs_of(workspace)) == {AWKWARD, "held"}
+
+
+def test_a_job_keeps_the_steps_that_lie_before_the_period_read(story, cluster, new_workspace):
+    (job,) = story.after["measured"]
+    workspace = new_workspace(settings(cluster.prefix()))
+    workspace.sync(since=job["ended_at"] - timedelta(seconds=1))
+    (again,) = jobs_of(workspace)["measured"]
+    assert [again[name] for name in USE] == [job[name] for name in USE]
 
 
 def test_samples_join_the_indices_that_sync_saw(story, cluster, new_workspace, tmp_path):

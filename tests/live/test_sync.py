@@ -56,7 +56,7 @@ class FakeSlurm:
         return [
             [datetime.fromisoformat(f"{words[words.index(flag) + 1]}Z") for flag in ("-S", "-E")]
             for words in calls
-            if "-E" in words and "-D" in words
+            if "-E" in words and "-s" not in words
         ]
 
 

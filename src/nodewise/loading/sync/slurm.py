@@ -25,10 +25,10 @@ from nodewise.sources.slurm import events, nodes, sacct
 _DAY = timedelta(days=1)
 # sacct's -E leaves out its own second, and the clocks of two machines differ a little.
 _AHEAD = timedelta(minutes=1)
+# An id that was used before this is another job's.
+_LONGEST_JOB = timedelta(days=366)
 _SAMPLE_JOBS = 100
 _OPEN = is_in("state", (*states.WAITING, *states.ACTIVE))
-# sacct -j takes an array's own id for its tasks that have not started.
-_ASKED_ID = "CASE WHEN contains(job_id, '_[') THEN family_id ELSE coalesce(job_id_raw, job_id) END"
 
 
 def sync_slurm(visit: Visit, since: datetime | None, cluster: str | None) -> None:
@@ -80,10 +80,8 @@ class _Slurm:
             staging.begin(file, self._visit.name)
             source.read([file], staging)
 
-    def _read_ids(self, staging: Staging, ids: Iterable[str], ended_after: datetime | None) -> None:
-        self._read(
-            staging, sacct.SOURCE, "sacct", partial(self._client.save_jobs, ids, ended_after)
-        )
+    def _read_ids(self, staging: Staging, ids: Iterable[str], since: datetime | None) -> None:
+        self._read(staging, sacct.SOURCE, "sacct", partial(self._client.save_jobs, ids, since))
 
     def _join_stored_jobs(self, *, may_rename: bool) -> None:
         """Finds a dump of this cluster that is stored under another name, so that none doubles.
@@ -96,7 +94,7 @@ class _Slurm:
             engine = staging.engine
             stored = engine.column("SELECT DISTINCT cluster FROM jobs")
             if stored and self._cluster not in stored:
-                latest = f"""SELECT {_ASKED_ID} FROM jobs QUALIFY row_number() OVER (
+                latest = f"""SELECT job_id FROM jobs QUALIFY row_number() OVER (
                     PARTITION BY cluster ORDER BY observed_at DESC, job_id) <= {_SAMPLE_JOBS}"""
                 self._read_ids(staging, engine.column(latest), None)
             same = self._holder_of(staging) if "jobs" in staging.incoming else None
@@ -161,50 +159,45 @@ class _Slurm:
             visit.progress(
                 f"Reading Slurm's jobs of {start:%Y-%m-%d}", (start - first) / (visit.now - first)
             )
-            with visit.load(self._cluster) as staging:
-                self._read_period(staging, start, end)
-                visit.reach(end)
+            if end < visit.now:
+                self._read_past(start, end)
+            else:
+                self._read_present(start)
             start = end
 
-    def _read_period(self, staging: Staging, start: datetime, end: datetime) -> None:
-        is_last = end == self._visit.now
+    def _read_past(self, start: datetime, end: datetime) -> None:
+        if not (ids := self._client.ids_between(start, end, unfinished=False)):
+            self._visit.reach(end)
+            return
+        with self._visit.load(self._cluster) as staging:
+            self._read_ids(staging, ids, start - _LONGEST_JOB)
+            self._visit.reach(end)
+
+    def _read_present(self, start: datetime) -> None:
+        """Reads the last period, the queue, and the jobs that are stored as unfinished."""
+        visit = self._visit
         # The controller is asked first, so that the database knows every job that it names.
-        queued, held = self._ask_controller() if is_last else (set(), [])
-        end += _AHEAD if is_last else timedelta()
-        self._read(staging, sacct.SOURCE, "sacct", partial(self._client.save_period, start, end))
-        missed = self._client.never_eligible_ids(start, end) | (queued - self._open_ids(staging))
-        self._read_ids(staging, missed, start)
-        if is_last:
-            self._read_left_open(staging)
+        ids, held = self._ask_controller()
+        ids |= self._client.ids_between(start, visit.now + _AHEAD, unfinished=True)
+        waiting = {job.partition("_[")[0] for job in ids if "_[" in job}
+        with visit.load(self._cluster) as staging:
+            left_open = staging.engine.rows(f"""
+                SELECT split_part(job_id, '_[', 1) AS id, min(submitted_at) AS since FROM jobs
+                WHERE cluster = {literal(self._cluster)} AND {_OPEN} GROUP BY id""")
+            ids |= {job["id"] for job in left_open} - waiting
+            since = min(
+                [start - _LONGEST_JOB, *(job["since"] for job in left_open if job["since"])]
+            )
+            self._read_ids(staging, ids, since)
             self._observed_now(staging, JOBS, is_in("state", states.WAITING))
             self._add_indices(staging, held)
+            visit.reach(visit.now)
 
     def _ask_controller(self) -> tuple[set[str], list[Holding]]:
         if self._controller_is_up:
             with self._visit.step():
                 return self._client.queued_ids(), list(holdings(self._client.job_details()))
         return set(), []
-
-    @staticmethod
-    def _open_ids(staging: Staging) -> set[str]:
-        """A job that was requeued and is held has been read only as its earlier attempt."""
-        if "jobs" not in staging.incoming:
-            return set()
-        rows = staging.incoming["jobs"]
-        return set(staging.engine.column(f"SELECT {_ASKED_ID} FROM {rows} WHERE {_OPEN}"))
-
-    def _read_left_open(self, staging: Staging) -> None:
-        """Asks after the jobs that are stored as unfinished and that nothing has mentioned."""
-        stored = f"(FROM jobs WHERE cluster = {literal(self._cluster)} AND {_OPEN}) old"
-        if "jobs" in staging.incoming:
-            stored += f""" ANTI JOIN {staging.incoming["jobs"]} new ON new.job_id = old.job_id
-                AND coalesce(new.submitted_at = old.submitted_at, TRUE)"""
-        left = staging.engine.rows(
-            f"SELECT {_ASKED_ID} AS id, coalesce(submitted_at, started_at) AS since FROM {stored}"
-        )
-        if left:
-            times = [row["since"] for row in left]
-            self._read_ids(staging, {row["id"] for row in left}, min(times) if all(times) else None)
 
     @staticmethod
     def _add_indices(staging: Staging, held: list[Holding]) -> None:

@@ -107,19 +107,14 @@ def _make_rows(
         whole = rf"regexp_replace({cell}, '^(\d+)\.0$', '\1')"
         return f"CASE WHEN NOT {_is_absent(cell)} THEN {whole} END" if name in cells else cell
 
-    # When clocks go back, times are the second of their two once the log has stepped backwards.
-    night = "PARTITION BY node, given_gpu, job, epoch_ms(early) // 86400000 ORDER BY _line"
-    timed = f"""
-        SELECT * EXCLUDE (early, late, back), epoch_ms(
-            CASE WHEN bool_or(back) OVER ({night}) THEN late ELSE early END) AS at_ms
-        FROM (SELECT *, early <> late AND lag(early) OVER ({night}) <> lag(late) OVER ({night})
-            AND lag(early) OVER ({night}) > early + INTERVAL 2 SECOND AS back
-        FROM (SELECT _line, stamp, {label("cluster")} AS cluster, CAST({node} AS VARCHAR) AS node,
-            {label("gpu" if "gpu" in cells else "gpu_uuid")} AS given_gpu, {label("job_id")} AS job,
-            {label("gpu_model")} AS model, {label("mig_instance")} AS mig_instance,
-            {label("mig_profile")} AS mig_profile, {values} AS cells,
-            {times.parse("stamp", earlier=True)} AS early, {times.parse("stamp")} AS late
-            FROM {dated}))"""
+    timed = _with_time(
+        f"""SELECT _line, stamp, {label("cluster")} AS cluster, CAST({node} AS VARCHAR) AS node,
+        {label("gpu" if "gpu" in cells else "gpu_uuid")} AS given_gpu, {label("job_id")} AS job,
+        {label("gpu_model")} AS model, {label("mig_instance")} AS mig_instance,
+        {label("mig_profile")} AS mig_profile, {values} AS cells,
+        {times.parse("stamp", earlier=True)} AS early, {times.parse("stamp")} AS late
+        FROM {dated}"""
+    )
     if "gpu" in cells or "gpu_uuid" in cells:
         gpu = r"regexp_replace(given_gpu, '(?i)^(?:gpu|nvidia|cuda)[ :_]?(\d+)$', '\1')"
     else:
@@ -136,6 +131,19 @@ def _make_rows(
             WHEN node IS NULL AND job IS NULL THEN 'it names no node'
             WHEN gpu IS NULL THEN 'it names no GPU' END AS _problem
         FROM ({timed})""")
+
+
+def _with_time(rows: str) -> str:
+    """When clocks go back, a time is the second of its two once the log has stepped backwards."""
+    night = "PARTITION BY node, given_gpu, job, epoch_ms(early) // 86400000 ORDER BY _line"
+    return f"""
+        WITH lines AS MATERIALIZED ({rows}), repeated AS (
+            SELECT _line, bool_or(back) OVER ({night}) AS is_second
+            FROM (SELECT *, lag(early) OVER ({night}) > early + INTERVAL 2 SECOND AS back
+                FROM lines WHERE early <> late))
+        SELECT * EXCLUDE (early, late, is_second),
+            epoch_ms(CASE WHEN is_second THEN late ELSE early END) AS at_ms
+        FROM lines LEFT JOIN repeated USING (_line)"""
 
 
 def _is_absent(cell: str) -> str:
@@ -166,7 +174,10 @@ def _value(
         scale = 1.0
     factor = lookup(suffix, {"": float(scale), **_SUFFIXES.get(metric, {})})
     flag = f"CASE lower({cell}) WHEN 'yes' THEN 1 WHEN 'no' THEN 0 END"
-    return f"""CASE WHEN {cell} IS NULL OR {_is_absent(cell)} THEN NULL
+    # Most cells are plain numbers, which need none of the dearer tests.
+    simple = f"TRY_CAST({cell} AS DOUBLE)" if mark == "." else "CAST(NULL AS DOUBLE)"
+    return f"""CASE WHEN {simple} IS NOT NULL THEN {unless_blank(simple)} * {literal(float(scale))}
+        WHEN {cell} IS NULL OR {_is_absent(cell)} THEN NULL
         WHEN {bare} IS NULL OR {factor} IS NULL
             THEN coalesce({flag if metric == "remap_failure" else "NULL"}, 'nan'::DOUBLE)
         ELSE {unless_blank(bare)} * {factor} END"""

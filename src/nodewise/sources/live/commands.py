@@ -17,7 +17,8 @@ from nodewise.domain.settings.live import Slurm
 from nodewise.sources.live.retry import PassingError, with_retries
 
 # Times go in as UTC and come out as epoch seconds, so no zone or clock change can blur them.
-_ENVIRONMENT = {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}
+# Without a length of 0, a long list of array tasks is cut short.
+_ENVIRONMENT = {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0", "SLURM_BITSTR_LEN": "0"}
 # A user's own defaults, such as SQUEUE_USERS, would hide jobs.
 _OWN_DEFAULTS = ("SACCT_", "SQUEUE_", "SCONTROL_", "NODEWISE_")
 _NOT_FOUND = 127
@@ -106,11 +107,9 @@ class Commands:
 
     def _check(self, name: str, status: int, errors: str) -> None:
         lines = [line.strip().rstrip(".") for line in errors.splitlines() if line.strip()]
-        # sacct can lose slurmdbd, say so, print only a header, and still exit with 0.
-        lost = [line for line in lines if "Problem talking to the database" in line]
-        if status == 0 and not lost:
+        if status == 0:
             return
-        said = (lost or lines or [f"exit status {status}"])[-1].removeprefix(f"{name}: ")[:300]
+        said = (lines or [f"exit status {status}"])[-1].removeprefix(f"{name}: ")[:300]
         if "Access/permission denied" in errors:
             raise DeniedError(f"Slurm denies this user {name}'s records. Sync as an operator.")
         if status == _NOT_FOUND:

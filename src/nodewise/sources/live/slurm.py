@@ -1,7 +1,7 @@
 """The questions that `sync` asks of Slurm. None of them changes anything."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +17,12 @@ FIELDS = (
     "TRESUsageInTot", "TRESUsageInMax", "TRESUsageOutTot", "ConsumedEnergyRaw", "Constraints",
     "AdminComment", "JobName", "SubmitLine",
 )  # fmt: skip
-# sacct escapes nothing, and nobody types unit separators into a name.
-DELIMITER = "\x1f;\x1f"
+# sacct escapes nothing, and nobody types a unit separator into a name.
+DELIMITER = "\x1f"
 _IDS_PER_CALL = 1000
 _JOB_ID = re.compile(r"[0-9]{1,9}([_+][0-9]{1,9})?")
+_RANGE = re.compile(r"([0-9]{1,9})_\[")
+_RECORD_START = re.compile(rf"^(?=[0-9]\S*{DELIMITER})", re.MULTILINE)
 
 
 def _clock(moment: datetime) -> str:
@@ -86,31 +88,44 @@ class SlurmClient:
         return self._commands.text("scontrol", "-a", "-d", "show", "job")
 
     def queued_ids(self) -> set[str]:
-        """Returns the raw id of each job in the queue."""
-        return set(self._commands.text("squeue", "-a", "-h", "-o", "%A").split())
+        """Returns the id of each job in the queue."""
+        return set(self._commands.text("squeue", "-a", "-h", "-o", "%i").split())
 
-    def save_period(self, start: datetime, end: datetime, path: Path) -> None:
-        """Saves the jobs that were eligible or running in a period, with their steps."""
-        self._commands.save([*self._sacct, "-S", _clock(start), "-E", _clock(end)], path)
+    def ids_between(self, start: datetime, end: datetime, *, unfinished: bool) -> set[str]:
+        """Returns the jobs that ended in a period, and on request those that outlast it.
 
-    def never_eligible_ids(self, start: datetime, end: datetime) -> set[str]:
-        """Returns the jobs that ended in a period while still held, which only a state finds."""
-        which = ["-S", _clock(start), "-E", _clock(end), "-s", "CA,DL"]
-        text = self._commands.text("sacct", "-aDXnP", *which, "-o", "JobIDRaw,Eligible")
-        rows = (line.partition("|") for line in text.splitlines())
+        Their records are asked for by id, because sacct leaves out the steps that lie outside a
+        period, and with them part of a job's CPU time and perhaps its peak memory.
+        """
+        ask = ["sacct", "-aDXnP", "-S", _clock(start), "-E", _clock(end), "-o", "JobID,End"]
+        # A job that ended while it was held was never eligible, and only a state finds it.
+        text = self._commands.text(*ask) + self._commands.text(*ask, "-s", "CA,DL")
+        rows = (line.partition("|") for line in text.split())
         return {
             job
-            for job, _, eligible in rows
-            if not eligible.isdigit() or int(eligible) >= end.timestamp()
+            for job, _, ended in rows
+            if unfinished or (ended.isdecimal() and int(ended) <= end.timestamp())
         }
 
-    def save_jobs(self, ids: Iterable[str], ended_after: datetime | None, path: Path) -> None:
-        """Saves these jobs. The time leaves out earlier uses of their ids."""
-        valid = sorted(filter(_JOB_ID.fullmatch, ids))
-        after = ["-S", _clock(ended_after)] if ended_after else []
+    def save_jobs(self, ids: Iterable[str], since: datetime | None, path: Path) -> None:
+        """Saves these jobs with their steps. The time leaves out earlier uses of their ids."""
+        wanted = set(ids)
+        ask = [*self._sacct, *(["-S", _clock(since)] if since else [])]
         path.touch()
-        for first in range(0, len(valid), _IDS_PER_CALL):
-            listed = ",".join(valid[first : first + _IDS_PER_CALL])
+        for listed in _batches(filter(_JOB_ID.fullmatch, wanted)):
             self._commands.save(
-                [*self._sacct, *after, *(["-n"] if first else []), "-j", listed], path
+                [*ask, *(["-n"] if path.stat().st_size else []), "-j", listed], path
             )
+        # Tasks that have not started can be asked for only as their whole array.
+        for listed in _batches({found[1] for found in map(_RANGE.match, wanted) if found}):
+            text = self._commands.text(*ask, "-X", "-j", listed)
+            header, *records = _RECORD_START.split(text)
+            with path.open("a", encoding="utf-8", newline="") as saved:
+                saved.write("" if saved.tell() else header)
+                saved.writelines(filter(_RANGE.match, records))
+
+
+def _batches(ids: Iterable[str]) -> Iterator[str]:
+    ordered = sorted(ids)
+    for first in range(0, len(ordered), _IDS_PER_CALL):
+        yield ",".join(ordered[first : first + _IDS_PER_CALL])

@@ -40,19 +40,20 @@ def claim_samples(batch: Batch) -> str:
     # `held` is how much of the GPU a job holds. Jobs on one GPU divide its use and its power, so
     # that totals are right, and nothing tells whose its memory is.
     return """
-        SELECT attempt AS owner, origin_ms, node || '/' || gpu AS gpu, slice, 1.0 AS weight,
-            metric, run, at_ms AS from_ms, least(until_ms, end_ms) AS to_ms,
-            CASE WHEN metric = 'util' THEN value / greatest(all_held, 1)
-                WHEN metric = 'power' THEN value * part * held / all_held
-                WHEN metric = 'mem_used' OR held = 1 THEN value END AS value
-        FROM (
-            SELECT *, sum(held) OVER sample AS all_held, count(*) OVER sample AS holders
-            FROM (SELECT claims.*, origin_ms, node, gpu, slice, part,
-                    CASE WHEN slice = '' AND gpus > 0 AND gpus < 1 THEN gpus ELSE 1 END AS held
-                FROM _gpu_claims claims JOIN _gpu_attempts USING (attempt)
-                JOIN _gpu_devices USING (device))
-            WINDOW sample AS (PARTITION BY device, metric, at_ms))
-        WHERE (holders = 1 OR (NOT whole AND metric IN ('util', 'power')))
+        WITH claims AS NOT MATERIALIZED (
+            SELECT _gpu_claims.*, origin_ms, name AS gpu, slice, part,
+                CASE WHEN slice = '' AND gpus > 0 AND gpus < 1 THEN gpus ELSE 1 END AS held
+            FROM _gpu_claims JOIN _gpu_attempts USING (attempt)
+            JOIN (SELECT *, node || '/' || gpu AS name FROM _gpu_devices) USING (device)
+        ), shared AS (
+            SELECT device, metric, at_ms, sum(held) AS all_held FROM claims
+            GROUP BY ALL HAVING count(*) > 1)
+        SELECT attempt AS owner, origin_ms, gpu, slice, 1.0 AS weight, metric, run,
+            at_ms AS from_ms, least(until_ms, end_ms) AS to_ms,
+            value * CASE metric WHEN 'util' THEN 1 / greatest(all_held, 1)
+                WHEN 'power' THEN part * coalesce(held / all_held, 1) ELSE 1 END AS value
+        FROM claims LEFT JOIN shared USING (device, metric, at_ms)
+        WHERE (all_held IS NULL OR (NOT whole AND metric IN ('util', 'power')))
             AND (held = 1 OR metric IN ('util', 'power', 'mem_used'))"""
 
 

@@ -82,8 +82,8 @@ def _make_spans(batch: Batch, samples: str) -> None:
             SELECT node, gpu, min(at_ms) AS mig_from, max(at_ms) AS mig_to
             FROM given WHERE slice <> '' GROUP BY ALL)
         SELECT device, CASE metric WHEN 'engine_active' THEN 'util' ELSE metric END AS metric,
-            at_ms, list(DISTINCT job) FILTER (job IS NOT NULL) AS jobs,
-            coalesce(nullif(max(value) FILTER (metric <> 'engine_active'), 0),
+            at_ms, string_agg(job, chr(31)) AS jobs,
+            coalesce(nullif(max(CASE WHEN metric <> 'engine_active' THEN value END), 0),
                 max(CASE WHEN value > 1 THEN 1 ELSE value END)) AS value
         FROM given LEFT JOIN sliced USING (node, gpu)
         WHERE NOT (coalesce(at_ms BETWEEN mig_from AND mig_to, FALSE) AND (metric = 'util'
@@ -107,7 +107,7 @@ def _make_spans(batch: Batch, samples: str) -> None:
         ), held AS (
             SELECT *, coalesce(wait_ms <= {_JITTER} * step, FALSE) AS unbroken
             FROM _gpu_spans JOIN steps USING (device, metric))
-        SELECT device, metric, at_ms, jobs, value,
+        SELECT device, metric, at_ms, list_distinct(string_split(jobs, chr(31))) AS jobs, value,
             at_ms + CASE WHEN unbroken THEN wait_ms ELSE step END AS until_ms,
             coalesce(sum(CAST(NOT unbroken OR value IS NULL AS INTEGER)) OVER (
                 {series} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0)::INTEGER AS run
