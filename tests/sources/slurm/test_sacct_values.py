@@ -66,6 +66,11 @@ CASES = {
         [step("0", end="10:01", MaxRSS="1M")],
         {"ended_at": None, "exit_code": None, "cpu_used_s": None, "mem_peak_bytes": None},
     ),
+    "running step that reports": (
+        {**FOUR_GPUS, "State": "RUNNING", "End": "Unknown"},
+        [{**used("0", "gres/gpuutil=0,mem=1G"), "State": "RUNNING", "End": "Unknown"}],
+        {"gpu_util_peak": 0, "mem_peak_bytes": GIB, "cpu_used_s": None},
+    ),
     "minutes of cpu": ({"TotalCPU": "05:30.250"}, [], {"cpu_used_s": 330.25}),
     "hours of cpu": ({"TotalCPU": "02:00:00"}, [], {"cpu_used_s": 7200}),
     "days of cpu": ({"TotalCPU": "2-03:00:00"}, [], {"cpu_used_s": 183600}),

@@ -119,7 +119,7 @@ def _joined(parts: Parts) -> str:
 
 def _counters(parts: Parts) -> dict[str, str]:
     """Returns SQL for the columns that come from Slurm's own counters."""
-    # A step reports when it ends, so the counters of a running job miss its main work.
+    # Most steps report only as they end, so a running job's counters may miss its main work.
     is_active = f"coalesce({is_in('state', states.ACTIVE)}, FALSE)"
     is_final = f"ran AND NOT ({is_active} AND has_steps IS TRUE)"
     run_s = "coalesce(elapsed_s, epoch(ended_at) - epoch(started_at))"
@@ -142,7 +142,11 @@ def _counters(parts: Parts) -> dict[str, str]:
         "io_write_bytes": "write_bytes",
         "energy_j": "coalesce(own_energy_j, step_energy_j)",
     }
-    return {name: f"CASE WHEN {is_final} THEN {value} END" for name, value in values.items()}
+    peak_so_far = f"({is_final}) OR (ran AND reports_live)"
+    return {
+        name: f"CASE WHEN {peak_so_far if 'peak' in name else is_final} THEN {value} END"
+        for name, value in values.items()
+    }
 
 
 def _req_mem(cpus: str) -> str:

@@ -127,6 +127,7 @@ def usage_query(owned: str) -> str:
         ), alone AS (
             SELECT owner, count(step) > 0 AS has_steps, bool_or(step = 'batch') AS has_batch,
                 bool_or(step = 'interactive') AS has_terminal,
+                bool_or(ended_at IS NULL AND (mem > 0 OR gpu_percent >= 0)) AS reports_live,
                 bool_or(mem_is_bound) AS mem_is_bound,
                 sum(cpu_s) AS cpu_s, sum(read_bytes) AS read_bytes, sum(write_bytes) AS write_bytes,
                 max(energy_j) AS energy_j, {", ".join(f"max({n}) AS {n}" for n in _PEAKS)}

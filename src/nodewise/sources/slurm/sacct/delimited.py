@@ -79,7 +79,9 @@ def read_delimited(section: Section, records: Records, doubts: Doubts) -> None:
         for number, found in repairs.records.items()
         if found.is_ambiguous
     ]
-    doubts.joined += [section.first_line + number for number in repairs.joined]
+    # Scripts in SubmitLine often have several lines, and none of them is stored.
+    if layout.names[-1] != "SubmitLine":
+        doubts.joined += [section.first_line + number for number in repairs.joined]
 
 
 def _plain_cells(
