@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from support.sacct import GIB, jobstats
 
 from nodewise.sources.slurm.jobs_json import stream
+from support.sacct import GIB, jobstats
 
 
 def tres(**counts):

@@ -1,6 +1,7 @@
 """Which records are one attempt, across rows, dumps and formats."""
 
 import pytest
+
 from support.records import load
 from support.sacct import CAPTURED, GIB, parsable
 

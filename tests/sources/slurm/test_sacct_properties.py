@@ -5,6 +5,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
+
 from support.sacct import CAPTURED, jobstats, parsable
 from support.staged import fuzz
 

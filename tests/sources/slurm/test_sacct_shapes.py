@@ -4,10 +4,10 @@ import csv
 import io
 
 import pytest
-from support.sacct import GIB, fixed_width, parsable
 
 from nodewise.domain.errors import InputError
 from nodewise.sources.slurm.sacct import sections
+from support.sacct import GIB, fixed_width, parsable
 
 COLUMNS = ["JobID", "JobName", "State", "Elapsed", "NodeList", "ReqTRES", "AllocTRES", "MaxRSS"]
 TRES = "cpu=4,gres/gpu=2,mem=8G"

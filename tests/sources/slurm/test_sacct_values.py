@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import pytest
+
 from support.records import load
 from support.sacct import GIB, jobstats, parsable
 
