@@ -95,9 +95,9 @@ local function most_nodes(job)
 end
 
 -- Counts a node's stand-ins that are in each of its partitions today, and not ruled out.
-local function usable_stand_ins(entry, ruled_out)
+local function usable_stand_ins(entry, ruled_out, part_list)
     local partitions = {}
-    for _, partition in pairs(slurm.partitions) do
+    for _, partition in pairs(part_list) do
         local members = expand_once(partition.nodes)
         if members[entry.node] then partitions[#partitions + 1] = members end
     end
@@ -112,14 +112,14 @@ local function usable_stand_ins(entry, ruled_out)
     return count
 end
 
-local function avoid_bad_nodes(job)
+local function avoid_bad_nodes(job, part_list)
     local entries = read_list()
     if #entries == 0 or is_particular(job) then return end
     local own, ruled_out = expand(job.exc_nodes), expand(job.exc_nodes)
     for _, entry in ipairs(entries) do ruled_out[entry.node] = true end
     local names, needed = {}, most_nodes(job)
     for _, entry in ipairs(entries) do
-        if not own[entry.node] and usable_stand_ins(entry, ruled_out) >= needed then
+        if not own[entry.node] and usable_stand_ins(entry, ruled_out, part_list) >= needed then
             names[#names + 1] = entry.node
         end
     end
@@ -129,7 +129,7 @@ local function avoid_bad_nodes(job)
 end
 
 function slurm_job_submit(job_desc, part_list, submit_uid)
-    local succeeded, problem = pcall(avoid_bad_nodes, job_desc)
+    local succeeded, problem = pcall(avoid_bad_nodes, job_desc, part_list)
     if not succeeded then slurm.log_info("nodewise: job left unchanged: %s", tostring(problem)) end
     return slurm.SUCCESS
 end

@@ -36,11 +36,20 @@ def host_list(names: Iterable[str]) -> str:
 
 
 def suspects(worst_first: Sequence[Judged]) -> list[Judged]:
-    """Returns the nodes that are worth avoiding and have names that Slurm can read."""
+    """Returns the nodes that are worth avoiding and have names that Slurm can read.
+
+    Where most nodes share a band, only those worse than the typical one are worth it.
+    """
+    typical = median_low([node.row["job_loss_probability"] for node in worst_first] or [0])
+    crowded = 2 * sum(node.row["band"] in (CRITICAL, WATCH) for node in worst_first) > len(
+        worst_first
+    )
     return [
         node
         for node in worst_first
-        if node.row["band"] in (CRITICAL, WATCH) and _HOST_NAME.fullmatch(node.row["node"])
+        if node.row["band"] in (CRITICAL, WATCH)
+        and (node.row["flagged"] or not crowded or node.row["job_loss_probability"] > typical)
+        and _HOST_NAME.fullmatch(node.row["node"])
     ]
 
 
@@ -56,12 +65,13 @@ def weight_lines(worst_first: Sequence[Judged], settings: Placement) -> list[str
     They add to the weight of the sound nodes of the same model, so running them twice is harmless.
     """
     sound: dict[str | None, list[int]] = {}
+    avoided = {node.row["node"]: node for node in suspects(worst_first)}
     for node in worst_first:
-        if node.row["band"] not in (CRITICAL, WATCH):
+        if node.row["node"] not in avoided:
             sound.setdefault(node.machine.gpu_model, []).append(node.machine.weight or 1)
     added = {CRITICAL: settings.critical_weight, WATCH: settings.watch_weight}
     names: dict[int, list[str]] = {}
-    for node in suspects(worst_first):
+    for node in avoided.values():
         usual = median_low(sound.get(node.machine.gpu_model, [1]))
         weight = max(usual + added[node.row["band"]], node.machine.weight or 1)
         names.setdefault(weight, []).append(node.row["node"])

@@ -198,7 +198,8 @@ def _summary(figures: Row, methods: list[Row]) -> list[str]:
     if figures["correlation"] is not None and figures["past_rate_correlation"] is not None:
         sentences.append(
             "The risk score's correlation with later failure rates is "
-            f"{figures['correlation']:.2f}, and the past rate's {figures['past_rate_correlation']:.2f}."
+            f"{figures['correlation']:.2f}, and the past rate's "
+            f"{figures['past_rate_correlation']:.2f}."
         )
     return sentences
 

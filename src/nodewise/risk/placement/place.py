@@ -70,7 +70,7 @@ def place(
     excluded = [
         n for nodes in by_cluster.values() for n in avoid.to_exclude(nodes, request.nodes, settings)
     ]
-    notes, text = _notes(scope, found, request, excluded), None
+    notes, text = _notes(scope, offered, found, request), None
     if for_plugin:
         fitting = [each.node for each in found.candidates]
         text, listed = avoid.exclude_file(excluded, fitting, healths[0].fleet.now_s, settings)
@@ -78,6 +78,12 @@ def place(
     commands = _weights(scope, by_cluster) if weights else _excludes(by_cluster, excluded)
     if weights and commands:
         notes.append("`scontrol reconfigure` resets weights. Put them in slurm.conf to keep them.")
+    bad = sum(len(avoid.suspects(nodes)) for nodes in by_cluster.values())
+    if len(excluded) < bad and not weights:
+        notes.append(
+            f"An exclude list takes at most {percent(settings.max_exclude_share)} of the fitting "
+            "nodes (placement.max_exclude_share), and leaves as many as the job needs."
+        )
     rows = _rows(found.candidates, request, excluded)
     if not offered:
         summary = ["No node has such a name." if healths else why_no_nodes(scope)]
@@ -86,7 +92,7 @@ def place(
             f"Nothing fits. The requirement that failed is {found.failed}: {found.explanation}."
         ]
     else:
-        summary = _summary(rows, request, len(offered), weights=weights)
+        summary = _summary(rows, request, len(offered), bad, weights=weights)
     chart = Chart(
         "Risk to a typical job, on the worst nodes", "bar", "worst", x="job_loss_probability",
         y="node", color="band",
@@ -177,13 +183,15 @@ def _host_list(nodes: Sequence[Judged]) -> str:
     return avoid.host_list(node.row["node"] for node in nodes)
 
 
-def _summary(rows: Sequence[Row], request: Request, offered: int, *, weights: bool) -> list[str]:
+def _summary(
+    rows: Sequence[Row], request: Request, offered: int, bad: int, *, weights: bool
+) -> list[str]:
     free = _free(rows)
     fits = f"{len(rows):,} of {count(offered, 'node')} {'fits' if len(rows) == 1 else 'fit'}"
-    fits += "" if free is None else f", and {free:,} could start the job now"
+    fits += "" if free is None else f", and {free or 'none'} could start the job now"
     team = [row["node"] for row in rows if row["cluster"] == rows[0]["cluster"]][: request.nodes]
     best = f"The best {'is' if len(team) == 1 else 'are'} {avoid.host_list(team)}"
-    if bad := sum(row["band"] in (CRITICAL, WATCH) for row in rows):
+    if bad:
         excluded = sum(row["excluded"] for row in rows)
         advice = f"{bad:,} {'is' if bad == 1 else 'are'} worth avoiding"
         advice += "" if weights or excluded == bad else f", of which the list takes {excluded:,}"
@@ -214,22 +222,14 @@ def _file_note(listed: Sequence[str], excluded: int) -> str:
     return note
 
 
-def _notes(scope: Scope, found: Fit, request: Request, excluded: Sequence[Judged]) -> list[str]:
+def _notes(scope: Scope, offered: Sequence[Candidate], found: Fit, request: Request) -> list[str]:
     notes = []
     if found.candidates:
         notes.append(
             f"Risk is the estimated chance that a typical job of {duration(request.time_s)} fails "
             "there, from the node's failure ratio and its chance of a fault."
         )
-    if len(excluded) < len(avoid.suspects([each.node for each in found.candidates])):
-        share = percent(scope.settings.placement.max_exclude_share)
-        notes.append(
-            f"An exclude list takes at most {share} of the fitting nodes "
-            "(placement.max_exclude_share), and leaves as many as the job needs."
-        )
-    if not scope.engine.value(f"SELECT count(*) FROM nodes WHERE {scope.in_cluster}") or any(
-        each.node.machine.inferred for each in found.candidates
-    ):
+    if any(each.node.machine.inferred for each in offered):
         notes.append(
             "Without an inventory, nodes and their sizes are inferred from the jobs that ran on "
             f"them, and Slurm rejects a list with a name that is gone. Load {INVENTORY_SOURCE}."

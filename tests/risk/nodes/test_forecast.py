@@ -1,0 +1,158 @@
+import csv
+from datetime import datetime, timedelta
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from nodewise import NodewiseError, Selection
+from support import needs
+from support.records import at, job, load
+
+WEEK = 168
+INVENTORY = [{"node": f"n{number:03}", "gpus": 4.0} for number in range(120)]
+
+
+def fault(node, hour, hours=2.0):
+    return {"node": node, "started_at": at(hour), "ended_at": at(hour + hours), "reason": "ECC"}
+
+
+def history(seed=0, weeks=60, usual=0.05):
+    """One node in ten has eight times the usual rate of faults."""
+    random = np.random.default_rng(seed)
+    return [
+        fault(row["node"], int(hour))
+        for number, row in enumerate(INVENTORY)
+        for rate in [usual * (1 if number % 10 else 8)]
+        for hour in random.uniform(0, weeks * WEEK, random.poisson(rate * weeks))
+    ]
+
+
+def read(path):
+    with path.open() as stream:
+        return list(csv.DictReader(stream))
+
+
+@pytest.fixture(scope="module")
+def site(new_workspace):
+    workspace = new_workspace()
+    load(workspace, nodes=INVENTORY, node_events=history())
+    return workspace
+
+
+def test_it_learns_a_site_whose_rate_is_far_from_the_prior(site):
+    figures = site.backtest_nodes().figures
+    assert figures["predicted_rate"] == pytest.approx(figures["observed_rate"], rel=0.3)
+    assert figures["brier_score"] < figures["base_rate_brier_score"]
+    assert figures["roc_auc"] >= figures["baseline_roc_auc"] - 0.01
+    assert figures["roc_auc_low"] < figures["roc_auc"] < figures["roc_auc_high"]
+
+
+def test_predictions_file_has_a_row_for_each_node_and_whole_week(site, run, tmp_path):
+    start, file = at(50 * WEEK), tmp_path / "p.csv"
+    run(site, "backtest", "nodes", "--from", start.isoformat(), "--predictions", file)
+    rows = read(file)
+    assert list(rows[0]) == ["node", "as_of", "probability"]
+    assert [(row["node"], datetime.fromisoformat(row["as_of"])) for row in rows] == [
+        (node["node"], start + timedelta(weeks=week)) for week in range(9) for node in INVENTORY
+    ]
+    listed = site.nodes(Selection(until=start)).table().rows
+    assert {row["node"]: float(row["probability"]) for row in rows[:120]} == pytest.approx(
+        {row["node"]: row["fault_probability"] for row in listed}
+    )
+
+
+def test_the_future_changes_no_prediction(new_workspace, tmp_path):
+    cut = 44 * WEEK
+    past = [event for event in history() if event["started_at"] < at(cut)]
+    futures = [
+        [*past, fault("n001", cut - 5, 6), fault("n002", 60 * WEEK)],
+        [*past, fault("n001", cut - 5, 900), fault("new", cut + 1), fault("n003", cut)]
+        + [fault(row["node"], hour) for row in INVENTORY for hour in (cut + 9, 70 * WEEK)],
+    ]
+    predicted, replayed = [], []
+    for events in futures:
+        workspace = new_workspace()
+        load(workspace, nodes=INVENTORY, node_events=events)
+        workspace.backtest_nodes(test_from=at(40 * WEEK), predictions=tmp_path / "p.csv")
+        rows = read(tmp_path / "p.csv")
+        predicted.append([row for row in rows if datetime.fromisoformat(row["as_of"]) <= at(cut)])
+        replayed.append(workspace.nodes(Selection(until=at(cut))).table().rows)
+        (event, *_) = workspace.node("n001", Selection(until=at(cut))).table("events").rows
+        assert (event["ended_at"], event["down_s"]) == (None, 5 * 3600)
+    assert len(predicted[0]) == 5 * 120
+    assert predicted[0] == predicted[1]
+    assert replayed[0] == replayed[1]
+
+
+def test_contributions_sum_to_the_score(site):
+    result = site.nodes()
+    parts = result.table("contributions").rows
+    for row in result.table().rows:
+        total = sum(part["contribution_score"] for part in parts if part["node"] == row["node"])
+        assert total == pytest.approx(row["fault_score"])
+        assert expit(total) == pytest.approx(row["fault_probability"])
+
+
+def test_bands_follow_the_settings_and_trends_the_faults(new_workspace):
+    workspace = new_workspace(
+        "[node_risk]\nwatch_probability = 0.03\ncritical_probability = 0.09\n"
+    )
+    events = [fault("n000", 0), fault("n001", 10.7 * WEEK), fault("n002", 12 * WEEK)]
+    load(workspace, nodes=INVENTORY[:12], node_events=[*events, fault("n002", 11.8 * WEEK)])
+    rows = {row["node"]: row for row in workspace.nodes().table().rows}
+    assert [(rows[name]["band"], rows[name]["trend"]) for name in ("n002", "n001", "n005")] == [
+        ("critical", "rising"),
+        ("watch", "falling"),
+        ("healthy", "steady"),
+    ]
+
+
+def test_bands_in_the_wrong_order_are_refused(new_workspace):
+    with pytest.raises(NodewiseError, match="watch_probability"):
+        new_workspace("[node_risk]\nwatch_probability = 0.9\n").nodes()
+
+
+def test_telemetry_raises_the_risk(workspace):
+    usage = [
+        {"node": node, "started_at": at(day * 24), "covered_s": 300.0}
+        | {"remapped_rows": day if node == "n001" else 3, "gpu_temp_peak_c": celsius}
+        for day in range(20, 30)
+        for node, celsius in (("n001", 60.0), ("n002", 92.0), ("n003", 60.0))
+    ]
+    events = [fault("n000", 0), fault("n000", 30 * 24)]
+    load(workspace, nodes=INVENTORY[:8], node_events=events, node_usage=usage)
+    rows = {row["node"]: row for row in workspace.nodes().table().rows}
+    worn, hot, sound = (rows[name] for name in ("n001", "n002", "n003"))
+    assert min(worn["fault_probability"], hot["fault_probability"]) > sound["fault_probability"]
+    assert (worn["band"], sound["band"]) == ("watch", "healthy")
+    assert "GPU memory errors" in worn["reason"]
+    assert "overheating" in hot["reason"]
+
+
+def test_without_any_fault_record_the_chance_is_unknown(workspace):
+    load(workspace, jobs=[job(1, nodes=["a"]), job(2, 900, nodes=["a"])])
+    result = workspace.nodes()
+    assert result.table().rows[0]["fault_probability"] is None
+    assert any("sacctmgr" in note for note in result.notes)
+    assert "sacctmgr" in workspace.backtest_nodes().summary[0]
+
+
+def test_on_real_faults_it_ranks_as_well_as_the_decaying_count(workspace, tmp_path):
+    events = needs.trace("node-faults/events.csv")
+    workspace.ingest(events, events.with_name("nodes.csv"))
+    result = workspace.backtest_nodes(test_from="2024-09-21", predictions=tmp_path / "p.csv")
+    starts = {}
+    for event in read(events):
+        starts.setdefault(event["node"], []).append(datetime.fromisoformat(event["started_at"]))
+    rows = read(tmp_path / "p.csv")
+    struck = [
+        any(as_of <= start < as_of + timedelta(days=7) for start in starts.get(row["node"], []))
+        for row in rows
+        for as_of in [datetime.fromisoformat(row["as_of"])]
+    ]
+    assert len(rows) == 400 * 24
+    assert roc_auc_score(struck, [float(row["probability"]) for row in rows]) >= 0.657
+    assert result.figures["roc_auc"] >= result.figures["baseline_roc_auc"]
+    assert result.figures["brier_score"] < result.figures["base_rate_brier_score"]

@@ -1,0 +1,63 @@
+import csv
+
+import numpy as np
+import pytest
+
+from support.records import at, job, load
+
+SPLIT = 600
+
+
+def planted(later_is_inverted=False):
+    """Of 16 nodes, 4 are bad. Four others host a failing user who leaves before the split."""
+    random, jobs = np.random.default_rng(1), []
+    for number in range(16):
+        for turn in range(200):
+            hour = turn * 5 + random.uniform(0, 4)
+            careless = 4 <= number < 8 and hour < SPLIT and turn % 5
+            chance = 0.95 if careless else 0.5 if number < 4 else 0.1
+            failed = (random.random() < chance) != (later_is_inverted and hour >= SPLIT)
+            columns = {
+                "nodes": [f"n{number:02}"],
+                "user_name": "careless" if careless else f"u{turn % 7}",
+                "state": "FAILED" if failed else "COMPLETED",
+            }
+            jobs.append(job(len(jobs), hour, 0.5, **columns))
+    return jobs
+
+
+@pytest.fixture(scope="module")
+def cluster(new_workspace):
+    workspace = new_workspace()
+    load(workspace, jobs=planted())
+    return workspace
+
+
+def test_the_figures_are_those_of_the_later_jobs(cluster):
+    result = cluster.backtest_placement(test_from=at(SPLIT))
+    scores = {row["node"]: row["job_loss_probability"] for row in result.table("nodes").rows}
+    later = [each for each in planted() if each["ended_at"] >= at(SPLIT)]
+    rates = {
+        name: np.mean([each["state"] == "FAILED" for each in later if each["nodes"] == [name]])
+        for name in scores
+    }
+    best = sorted(scores, key=scores.get)[:4]
+    figures = result.figures
+    correlation = np.corrcoef(list(scores.values()), list(rates.values()))[0, 1]
+    lift = 1 - np.mean([rates[name] for name in best]) / np.mean(list(rates.values()))
+    assert figures["correlation"] == pytest.approx(correlation)
+    assert figures["lift_over_random_share"] == pytest.approx(lift)
+    assert figures["correlation"] > 0.5 > figures["past_rate_correlation"]
+    assert figures["lift_over_random_share_low"] > 0
+
+
+def test_the_ranking_does_not_see_the_test_period(cluster, new_workspace, tmp_path):
+    inverted, scores = new_workspace(), []
+    load(inverted, jobs=planted(later_is_inverted=True))
+    for workspace in (cluster, inverted):
+        workspace.backtest_placement(test_from=at(SPLIT), predictions=tmp_path / "p.csv")
+        with (tmp_path / "p.csv").open() as stream:
+            rows = csv.DictReader(stream)
+            scores.append({row["node"]: float(row["job_loss_probability"]) for row in rows})
+    assert len(scores[0]) == 16
+    assert scores[0] == pytest.approx(scores[1])
