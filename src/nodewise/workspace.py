@@ -7,6 +7,7 @@ from nodewise.api.files import FileMethods
 from nodewise.api.general import GeneralMethods
 from nodewise.api.live import LiveMethods
 from nodewise.api.node_risk import NodeRiskMethods
+from nodewise.api.upkeep import UpkeepMethods
 from nodewise.api.usage import UsageMethods
 from nodewise.api.workload import WorkloadMethods
 from nodewise.domain.progress import Progress, silent
@@ -15,6 +16,7 @@ from nodewise.domain.progress import Progress, silent
 class Workspace(
     FileMethods,
     LiveMethods,
+    UpkeepMethods,
     GeneralMethods,
     UsageMethods,
     WorkloadMethods,

@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from support.records import job, load
 
 from nodewise import NodewiseError
+from support.records import job, load
 
 
 @pytest.fixture(scope="module")

@@ -3,9 +3,9 @@ import itertools
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.records import at, job, load
 
 from nodewise import NodewiseError
+from support.records import at, job, load
 
 
 def stored(workspace, columns="*", table="jobs"):

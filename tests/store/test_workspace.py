@@ -5,13 +5,13 @@ import stat
 
 import pytest
 from deltalake import DeltaTable, QueryBuilder
-from support.records import job, load
 
 import nodewise
 from nodewise import NodewiseError
 from nodewise.store import transaction
 from nodewise.store.folder import Folder
 from nodewise.store.storage import Store
+from support.records import job, load
 
 
 def ids(workspace):

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from nodewise.cli import demo, files, general, job_risk, live, node_risk, usage, workload
+from nodewise.cli import demo, files, general, job_risk, live, node_risk, upkeep, usage, workload
 from nodewise.cli.backtest import backtest
 from nodewise.cli.options import workspace_option
 from nodewise.domain.errors import ArgumentError, NodewiseError
@@ -15,7 +15,7 @@ from nodewise.domain.text import printable
 
 _SECTIONS = {
     "Start here": [demo.demo, *general.COMMANDS],
-    "Load data": [*files.COMMANDS, *live.COMMANDS, demo.simulate],
+    "Load data": [*files.COMMANDS, *live.COMMANDS, demo.simulate, *upkeep.COMMANDS],
     "Where the hours go": usage.COMMANDS,
     "Jobs": workload.COMMANDS,
     "Risk": [*job_risk.COMMANDS, *node_risk.COMMANDS, backtest],

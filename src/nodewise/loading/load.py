@@ -16,6 +16,7 @@ from nodewise.loading.rejects import describe_rejects, save_rejects
 from nodewise.loading.staging import Staging
 from nodewise.sources.base import ReadOptions
 from nodewise.store.manifest import LOADED_MARK
+from nodewise.store.retention import expire
 from nodewise.store.storage import Store
 from nodewise.store.upsert import Changes
 
@@ -69,6 +70,9 @@ def store_staged(
         for table in (name for name in SCHEMAS if name in staging.incoming):
             staging.progress(f"Storing {_NOUNS[table]}s")
             changes[table] = change.upsert(table, staging.incoming[table])
+        days = store.settings.storage.keep_days
+        if days and (expired := expire(staging.engine, change, days)):
+            notes.append(f"Deleted {count(expired, 'row')} older than storage.keep_days ({days}).")
         for file in spoiled:
             saved = save_rejects(staging, file, store.folder, with_text=keep_rejected_text)
             notes.append(f"{describe_rejects(staging, file)}, saved with the reasons in {saved}.")

@@ -8,7 +8,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from nodewise.store.manifest import DataFile
+
 MONTH = "month"
+# A sync every few minutes would otherwise leave a month of log entries, some 9,000 a table.
+_LOG_SETTINGS = {
+    "delta.checkpointInterval": "20",
+    "delta.logRetentionDuration": "interval 1 day",
+    "delta.deletedFileRetentionDuration": "interval 1 hour",
+}
 
 
 def month_of(file: str) -> str:
@@ -16,12 +24,24 @@ def month_of(file: str) -> str:
     return file.split("/")[0].removeprefix(f"{MONTH}=")
 
 
-def commit_files(folder: Path, schema: pa.Schema, files: Mapping[str, int]) -> int:
+def commit_files(folder: Path, schema: pa.Schema, files: Mapping[str, DataFile]) -> int:
     """Makes `files` the content of the Delta table in `folder`, and returns its new version.
 
     The change is worked out from the log's head, so this also undoes a commit that a killed
     writer never published.
+
+    Raises:
+        OSError: The log cannot be written.
     """
+    from deltalake.exceptions import DeltaError
+
+    try:
+        return _commit(folder, schema, files)
+    except DeltaError as error:
+        raise OSError(f"the Delta log of {folder.name} failed: {error}") from error
+
+
+def _commit(folder: Path, schema: pa.Schema, files: Mapping[str, DataFile]) -> int:
     from deltalake import DeltaTable, Schema
     from deltalake.transaction import AddAction, RemoveAction
 
@@ -33,7 +53,9 @@ def commit_files(folder: Path, schema: pa.Schema, files: Mapping[str, int]) -> i
         if DeltaTable.is_deltatable(alias):
             table = DeltaTable(alias)
         else:
-            table = DeltaTable.create(alias, full, partition_by=[MONTH])
+            table = DeltaTable.create(
+                alias, full, partition_by=[MONTH], configuration=_LOG_SETTINGS
+            )
         present = {field.name for field in table.schema().fields}
         if added := [field for field in full.fields if field.name not in present]:
             table.alter.add_columns(added)
@@ -43,8 +65,8 @@ def commit_files(folder: Path, schema: pa.Schema, files: Mapping[str, int]) -> i
         ]
         for path in sorted(files.keys() - held):
             # Only the row count: statistics of columns would copy names into the log.
-            stats = json.dumps({"numRecords": files[path]})
-            size = (folder / path).stat().st_size
+            stats = json.dumps({"numRecords": files[path].rows})
+            size = files[path].size
             actions.append(AddAction(path, size, {MONTH: month_of(path)}, now_ms, True, stats))
         table.create_write_transaction(actions, "append", table.schema(), [MONTH])
         return DeltaTable(alias).version()

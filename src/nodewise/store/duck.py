@@ -60,6 +60,11 @@ def connect(settings: EngineSettings) -> Iterator[DuckEngine]:
             yield DuckEngine(db, Path(scratch))
         except duckdb.InterruptException:
             raise KeyboardInterrupt from None
+        except RuntimeError as error:
+            # What DuckDB makes of Ctrl-C while it waits for a query.
+            if "Query interrupted" in str(error):
+                raise KeyboardInterrupt from None
+            raise
         except duckdb.OutOfMemoryException as error:
             raise NodewiseError(
                 "The query ran out of memory or of space to spill to. Raise engine.memory_gib in "
@@ -68,7 +73,8 @@ def connect(settings: EngineSettings) -> Iterator[DuckEngine]:
         except duckdb.IOException as error:
             raise WorkspaceError(
                 f"A file could not be read or written: {str(error).splitlines()[0]}. "
-                "Check the disk's free space, and restore a missing file from a backup."
+                "Check the free space and permissions there, and run the command again. "
+                "The stored data is whole."
             ) from error
         finally:
             db.close()

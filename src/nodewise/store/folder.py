@@ -109,7 +109,8 @@ def explaining_write_errors(root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        # Errors from deltalake carry only the system's words.
+        full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
         fix = "Free some space" if full else "Check its permissions or choose another --workspace"
         raise WorkspaceError(
             f"Cannot write to the workspace {root}: {error.strerror or error}. "

@@ -19,16 +19,26 @@ LIVE_MARK = "live"
 
 
 @dataclass(frozen=True)
+class DataFile:
+    """A Parquet file as it was written: its rows, bytes, modification time and checksum."""
+
+    rows: int
+    size: int
+    written_ns: int
+    crc32: int
+
+
+@dataclass(frozen=True)
 class StoredTable:
     """A version of a Delta table.
 
     Attributes:
         version: Its number in the Delta log.
-        files: The rows in each data file, by path within the table's folder.
+        files: Its data files, by path within the table's folder.
     """
 
     version: int
-    files: dict[str, int]
+    files: dict[str, DataFile]
 
 
 @dataclass(frozen=True)
@@ -46,8 +56,8 @@ class Manifest:
     tables: dict[str, StoredTable] = field(default_factory=dict)
     marks: dict[str, Any] = field(default_factory=dict)
 
-    def files(self, table: str) -> dict[str, int]:
-        """Returns the rows in each data file of a table."""
+    def files(self, table: str) -> dict[str, DataFile]:
+        """Returns the data files of a table."""
         return self.tables[table].files if table in self.tables else {}
 
     def encode(self) -> bytes:
@@ -69,7 +79,12 @@ def read_manifest(root: Path) -> Manifest:
                 f"The workspace {root} is in format {stored['format_version']}, and this nodewise "
                 f"reads formats up to {FORMAT_VERSION}. Upgrade nodewise; nothing was changed."
             )
-        tables = {name: StoredTable(**table) for name, table in stored["tables"].items()}
+        tables = {
+            name: StoredTable(
+                table["version"], {path: DataFile(**file) for path, file in table["files"].items()}
+            )
+            for name, table in stored["tables"].items()
+        }
         return Manifest(stored["data_id"], tables, stored["marks"])
     except FileNotFoundError:
         # The manifest is written before any table, so tables without one mean that it was lost.

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import duckdb
 
-from nodewise.domain.errors import WorkspaceError
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.settings.file import SETTINGS_FILE, read_settings, starter_file
 from nodewise.store.documents import Documents
 from nodewise.store.duck import DuckEngine, connect, scan
 from nodewise.store.folder import LOCK_FILE, MANIFEST_FILE, Folder, explaining_write_errors
-from nodewise.store.manifest import Manifest, read_manifest
+from nodewise.store.integrity import verify
+from nodewise.store.manifest import DataFile, Manifest, read_manifest
 from nodewise.store.transaction import Transaction
 
 
@@ -31,7 +31,7 @@ class Snapshot:
 
     engine: DuckEngine
     manifest: Manifest
-    files: list[Path]
+    files: dict[Path, DataFile]
 
 
 class Store:
@@ -67,20 +67,29 @@ class Store:
     def snapshot(self) -> Iterator[Snapshot]:
         """Yields the current state for reading. It takes no lock."""
         manifest = read_manifest(self.root)
-        every_file = []
+        files = self.data_files(manifest)
+        verify(files)
         with connect(self.settings.engine) as engine:
-            for name, schema in SCHEMAS.items():
-                files = [self.root / "tables" / name / file for file in manifest.files(name)]
-                every_file += files
-                rows = self._visible(name, scan(files, schema.types))
-                try:
+            try:
+                for name, schema in SCHEMAS.items():
+                    paths = (self.root / "tables" / name / file for file in manifest.files(name))
+                    rows = self._visible(name, scan(paths, schema.types))
                     engine.db.execute(f"CREATE VIEW {name} AS {rows}")
-                except (duckdb.InvalidInputException, duckdb.IOException) as error:
-                    raise WorkspaceError(
-                        f"A data file is missing or damaged: {str(error).splitlines()[0]}. Restore "
-                        "the workspace from a backup, or ingest the sources into a new one."
-                    ) from None
-            yield Snapshot(engine, manifest, every_file)
+                yield Snapshot(engine, manifest, files)
+            except duckdb.InterruptException:
+                raise
+            except duckdb.Error:
+                # If a damaged file is the cause, say that instead.
+                verify(files, thoroughly=True)
+                raise
+
+    def data_files(self, manifest: Manifest) -> dict[Path, DataFile]:
+        """Returns every data file of a manifest by its path."""
+        return {
+            self.root / "tables" / name / file: record
+            for name in SCHEMAS
+            for file, record in manifest.files(name).items()
+        }
 
     @contextmanager
     def transaction(self, engine: DuckEngine, progress: Progress = silent) -> Iterator[Transaction]:
@@ -98,8 +107,11 @@ class Store:
                 before = read_manifest(self.root)
                 self._initialise(before)
                 change = Transaction(self.folder, engine, before)
-                yield change
-                change.publish()
+                try:
+                    yield change
+                    change.publish()
+                finally:
+                    change.discard_unpublished()
             finally:
                 lock.release()
 

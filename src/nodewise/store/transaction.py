@@ -3,16 +3,19 @@
 import os
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.sql import literal
+from nodewise.domain.tables import TableSchema
 from nodewise.store.delta import MONTH, commit_files, month_of
 from nodewise.store.duck import DuckEngine, no_rows, scan
 from nodewise.store.folder import MANIFEST_FILE, Folder, flush
-from nodewise.store.manifest import Manifest, StoredTable
+from nodewise.store.integrity import describe, verify
+from nodewise.store.manifest import Manifest, StoredTable, read_manifest
 from nodewise.store.merge import stored_types
 from nodewise.store.upsert import Changes, plan_upsert
 
@@ -34,6 +37,7 @@ class Transaction:
         self._engine = engine
         self._before = before
         self._files = {name: dict(before.files(name)) for name in SCHEMAS}
+        self._prefix = f"part-{uuid.uuid4().hex[:8]}"
         self.marks: dict[str, Any] = dict(before.marks)
 
     def rows(self, table: str) -> str:
@@ -47,10 +51,20 @@ class Transaction:
             self._rewrite(table, changes.remove, changes.add)
         return changes
 
-    def delete(self, table: str, condition: str) -> None:
-        """Removes the rows of `table` that meet `condition`."""
+    def delete(self, table: str, condition: str) -> int:
+        """Removes the rows of `table` that meet `condition`, and returns how many there were."""
         doomed = f"SELECT filename, file_row_number FROM {self.rows(table)} WHERE {condition}"
-        self._rewrite(table, doomed, no_rows(stored_types(SCHEMAS[table])))
+        if found := int(self._engine.value(f"SELECT count(*) FROM ({doomed})")):
+            self._rewrite(table, doomed, no_rows(stored_types(SCHEMAS[table])))
+        return found
+
+    def compact(self, table: str) -> None:
+        """Merges the files of each month that has several."""
+        months = Counter(map(month_of, self._files[table]))
+        for month in (month for month, files in months.items() if files > 1):
+            scattered = {file for file in self._files[table] if month_of(file) == month}
+            columns = ", ".join(stored_types(SCHEMAS[table]))
+            self._replace(table, scattered, f"SELECT {columns} FROM {self._scan(table, scattered)}")
 
     def publish(self) -> None:
         """Commits each changed table to its Delta log, then shows all changes at once."""
@@ -68,7 +82,16 @@ class Transaction:
         after = Manifest(data_id, tables, self.marks)
         if after != self._before:
             self._folder.write(MANIFEST_FILE, after.encode())
-            self._sweep()
+        self._sweep()
+
+    def discard_unpublished(self) -> None:
+        """Deletes the files that this wrote and readers never saw, as after a full disk."""
+        published = read_manifest(self._folder.root)
+        for table in SCHEMAS:
+            folder = self._table_folder(table)
+            for path in folder.glob(f"{MONTH}=*/{self._prefix}-*"):
+                if path.relative_to(folder).as_posix() not in published.files(table):
+                    path.unlink()
 
     def _table_folder(self, table: str) -> Path:
         return self._folder.root / "tables" / table
@@ -79,31 +102,35 @@ class Transaction:
 
     def _rewrite(self, table: str, remove: str, add: str) -> None:
         """Replaces the files that hold rows of `remove`, and adds the rows of `add`."""
-        schema, files = SCHEMAS[table], self._files[table]
-        folder = self._folder.make(f"tables/{table}")
-        month = f"coalesce(strftime(make_timestamp(epoch_us({schema.time})), '%Y-%m'), 'none')"
+        schema, files, folder = SCHEMAS[table], self._files[table], self._table_folder(table)
         removed = self._engine.keep(remove)
         losing = set(self._engine.column(f"SELECT DISTINCT filename FROM {removed}"))
-        small = [file for file, rows in files.items() if rows < SMALL_FILE_ROWS]
-        gaining = set(self._engine.column(f"SELECT DISTINCT {month} FROM ({add})") if small else ())
         replaced = {file for file in files if str(folder / file) in losing}
-        replaced |= {file for file in small if month_of(file) in gaining}
+        if small := [file for file in files if files[file].rows < SMALL_FILE_ROWS]:
+            gaining = self._engine.column(f"SELECT DISTINCT {_month(schema)} FROM ({add})")
+            replaced |= {file for file in small if month_of(file) in gaining}
+        kept = f"""SELECT {", ".join(stored_types(schema))} FROM {self._scan(table, replaced)}
+            ANTI JOIN {removed} USING (filename, file_row_number)"""
+        self._replace(table, replaced, f"{kept} UNION ALL ({add})")
+
+    def _replace(self, table: str, replaced: set[str], rows: str) -> None:
+        """Puts new files that hold the query `rows` in the place of the files `replaced`."""
+        files, folder = self._files[table], self._folder.make(f"tables/{table}")
+        # Damage must not pass unseen into a new file with a good checksum.
+        verify({folder / file: files[file] for file in replaced}, thoroughly=True)
         written = self._engine.db.execute(f"""
-            COPY (
-                SELECT *, {month} AS {MONTH} FROM (
-                    SELECT {", ".join(stored_types(schema))} FROM {self._scan(table, replaced)}
-                    ANTI JOIN {removed} USING (filename, file_row_number)
-                    UNION ALL ({add}))
-            ) TO {literal(str(folder))} (
+            COPY (SELECT *, {_month(SCHEMAS[table])} AS {MONTH} FROM ({rows}))
+            TO {literal(str(folder))} (
                 FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, PARTITION_BY ({MONTH}),
-                APPEND true, FILENAME_PATTERN 'part-{{uuid}}', RETURN_STATS true)""").fetchall()
+                APPEND true, FILENAME_PATTERN '{self._prefix}-{{uuid}}', RETURN_STATS true)
+            """).fetchall()
         for file in replaced:
             del files[file]
-        for name, rows, *_ in written:
+        for name, row_count, *_ in written:
             path = Path(name)
             flush(path)
             flush(path.parent)
-            files[path.relative_to(folder).as_posix()] = rows
+            files[path.relative_to(folder).as_posix()] = describe(path, row_count)
 
     def _sweep(self) -> None:
         """Deletes the files that were replaced, or left by a killed writer, long enough ago."""
@@ -113,3 +140,7 @@ class Transaction:
                 unused = path.relative_to(folder).as_posix() not in files
                 if unused and path.stat().st_mtime < time.time() - READER_GRACE_S:
                     path.unlink()
+
+
+def _month(schema: TableSchema) -> str:
+    return f"coalesce(strftime(make_timestamp(epoch_us({schema.time})), '%Y-%m'), 'none')"

@@ -79,6 +79,7 @@ def capacity(scope: Scope, lead: Resource | None, by: str | None) -> Result:
             for measure in (hours, "cost")
             for part in ("down", "unallocated")
             if totals[f"{part}_{hours}"] is not None
+            and (part == "down" or totals["allocated_share"] >= _SAMPLE_LIKE)
         ],
     )
 

@@ -42,7 +42,8 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
     """
     grouping = checked_breakdown(by)
     cells = scope.engine.rows(f"""
-        SELECT outcome, {SUMS}, {", ".join(f"sum({name}) AS {name}" for name in _METERED)}
+        SELECT outcome, {SUMS}, sum(hours) AS run_hours,
+            {", ".join(f"sum({name}) AS {name}" for name in _METERED)}
         FROM {with_ledger(scope, scope.jobs)} j GROUP BY outcome""")
     if not cells:
         return no_jobs(scope, TITLE)
@@ -55,7 +56,10 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
     for row in cells:
         row["hours_share"] = ratio(row[hours], figures[hours])
     shown = ("jobs", hours, "hours_share", *(f"{use}_{hours}" for use in USES), "cost")
-    ledger = Table.of(f"{lead.heading} by outcome and use", cells, shown=("outcome", *shown))
+    title = f"{lead.heading} by outcome and use"
+    if figures[hours] is None:
+        title, shown = "Run time by outcome", ("jobs", "run_hours")
+    ledger = Table.of(title, cells, shown=("outcome", *shown))
     breakdown = Table(
         f"Waste by {group_noun(grouping)}",
         scope.engine.table(_breakdown(scope, grouping)),
@@ -90,7 +94,7 @@ def leading_resource(figures: Mapping[str, Any]) -> Resource:
 
 def _figures(cells: list[Row]) -> dict[str, Any]:
     figures: dict[str, Any] = {}
-    for name in ("jobs", *AMOUNTS):
+    for name in ("jobs", "run_hours", *AMOUNTS):
         known = [row[name] for row in cells if row[name] is not None]
         figures[name] = sum(known) if known else None
     by_outcome = {row["outcome"]: row for row in cells}
@@ -114,9 +118,15 @@ def _breakdown(scope: Scope, by: str) -> str:
 def _summary(figures: dict[str, Any], lead: Resource, currency: str) -> list[str]:
     hours, wasted = figures[lead.hours], figures[f"wasted_{lead.hours}"]
     if hours is None:
+        jobs = count(figures["jobs"], "job")
+        if not figures["run_hours"]:
+            return [
+                f"The hours of these {jobs} are unknown. Load a dump with the columns Elapsed "
+                "and AllocTRES."
+            ]
         return [
-            f"The hours of these {count(figures['jobs'], 'job')} are unknown. Load a dump with "
-            "the columns Elapsed and AllocTRES."
+            f"{jobs} ran for {number(figures['run_hours'])} hours, but what they held is unknown, "
+            "and so is the cost. It is in sacct's AllocTRES, or PAI's task or sensor table."
         ]
     own_cost = figures["wasted_gpu_cost" if lead is GPUS else "wasted_core_cost"] or 0
     sentences = [

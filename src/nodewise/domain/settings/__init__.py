@@ -9,6 +9,7 @@ from nodewise.domain.settings.job_risk import JobRisk
 from nodewise.domain.settings.live import Prometheus, Slurm
 from nodewise.domain.settings.node_risk import NodeRisk, Placement
 from nodewise.domain.settings.section import Section
+from nodewise.domain.settings.storage import Storage
 from nodewise.domain.settings.unity import Unity
 from nodewise.domain.settings.waste import Waste
 from nodewise.domain.settings.web import Web
@@ -30,4 +31,5 @@ class Settings(Section):
     prometheus: Prometheus = Field(default_factory=Prometheus)
     unity: Unity = Field(default_factory=Unity)
     web: Web = Field(default_factory=Web)
+    storage: Storage = Field(default_factory=Storage)
     engine: EngineSettings = Field(default_factory=EngineSettings)

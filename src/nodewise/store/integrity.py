@@ -1,0 +1,58 @@
+"""Notices a data file that has changed since it was written."""
+
+import zlib
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from nodewise.domain.errors import WorkspaceError
+from nodewise.store.manifest import DataFile
+
+
+def describe(path: Path, rows: int) -> DataFile:
+    """Returns the manifest's record of a file that has just been written."""
+    found = path.stat()
+    return DataFile(rows, found.st_size, found.st_mtime_ns, _checksum(path))
+
+
+def verify(files: Mapping[Path, DataFile], *, thoroughly: bool = False) -> None:
+    """Checks files against their records.
+
+    Args:
+        files: The record of each file.
+        thoroughly: Read every file, not only those whose size or time has changed.
+
+    Raises:
+        WorkspaceError: One is missing, unreadable or damaged.
+    """
+    for path, record in files.items():
+        try:
+            found = path.stat()
+            seen = (found.st_size, found.st_mtime_ns)
+            if thoroughly:
+                whole = _checksum(path) == record.crc32
+            else:
+                untouched = seen == (record.size, record.written_ns)
+                whole = untouched or _checksum_once(path, seen) == record.crc32
+            fault = None if whole else "is damaged"
+        except OSError as error:
+            fault = f"cannot be read ({error.strerror})"
+        if fault:
+            raise WorkspaceError(
+                f"The data file {path} {fault}. Restore it from a backup, or ingest your records "
+                "into a new workspace. Nothing was changed."
+            )
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as stream:
+        while block := stream.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+@lru_cache(maxsize=4096)
+def _checksum_once(path: Path, _seen: tuple[int, int]) -> int:
+    """A copied workspace has new times on every file, and a server should read each only once."""
+    return _checksum(path)

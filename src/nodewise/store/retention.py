@@ -1,0 +1,29 @@
+"""Deletes the records that are older than the retention period."""
+
+from datetime import UTC, datetime, timedelta
+
+from nodewise.domain.engine import Engine
+from nodewise.domain.sql import literal
+from nodewise.store.transaction import Transaction
+
+# When each row ended. An open event has no end, and the inventory is kept whatever its age.
+_ENDS = {
+    "jobs": "coalesce(ended_at, observed_at)",
+    "node_events": "ended_at",
+    "node_usage": "started_at",
+    "job_usage": "started_at",
+}
+
+
+def expire(engine: Engine, change: Transaction, keep_days: int) -> int:
+    """Deletes what ended more than `keep_days` before the end of the data, and counts the rows."""
+    ends = " UNION ALL ".join(
+        f"SELECT max({ended}) AS ended FROM {change.rows(table)}" for table, ended in _ENDS.items()
+    )
+    if (end := engine.value(f"SELECT max(ended) FROM ({ends})")) is None:
+        return 0
+    # One record with a date in the future must not age all the others.
+    day = min(end, datetime.now(UTC)).replace(hour=0, minute=0, second=0, microsecond=0)
+    # Whole days, so that the oldest month is rewritten once a day and not at every sync.
+    before = literal(day - timedelta(days=keep_days))
+    return sum(change.delete(table, f"{ended} < {before}") for table, ended in _ENDS.items())
