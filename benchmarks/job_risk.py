@@ -42,9 +42,8 @@ def filled(workspace: nodewise.Workspace) -> pa.Table:
     jobs = _rows(workspace, f"family_id, job_name, task_role, {start}, ended_at, elapsed_s")
     runs = np.random.default_rng(0).choice(jobs["elapsed_s"].drop_null().to_numpy(), len(jobs))
     drawn = pc.add(jobs["started_at"], pa.array(runs.astype(int), pa.duration("s")))
-    ends = pc.max_element_wise(pc.coalesce(jobs["ended_at"], drawn), jobs["started_at"])
     over = pc.invert(pc.is_in(jobs["state"], pa.array(["RUNNING", "PENDING"])))
-    ends = pc.if_else(over, ends, None)
+    ends = pc.if_else(over, pc.coalesce(jobs["ended_at"], drawn), None)
     return jobs.drop_columns(["ended_at", "elapsed_s"]).append_column("ended_at", ends)
 
 

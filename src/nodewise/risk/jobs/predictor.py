@@ -15,16 +15,17 @@ NAMES = list(FEATURES)
 _RISING = [feature.is_rate for feature in FEATURES.values()]
 _RATES = [place for place, is_rate in enumerate(_RISING) if is_rate]
 _EVEN_RATES = np.array([0.0] + [1 / len(_RATES)] * len(_RATES))
-_RATES_PULL = 30.0
+_RATES_PULL = 300.0
 
 _BLENDED_RATES = {f"user's rate, last {n}": NAMES.index(f"user_rate_{n}") for n in (1, 10, 50, 300)}
 BLEND_PARTS = ("rates corrected by trees", "all rates", *_BLENDED_RATES)
-_USUAL_BLEND = np.array([0.0, 0.5, 0.1, 0.0, 0.05, 0.15, 0.2])
-_BLEND_PULL = 50.0
+_USUAL_BLEND = np.array([0.0, 0.8, 0.0, 0.0, 0.03, 0.07, 0.1])
+# The blend moves slowly: a quick one chases the last burst, and misjudges the next.
+_BLEND_PULL = 200.0
 
 # A burst of submissions repeats one experiment, so its jobs count for less.
 _BURST_DISCOUNT = 0.75
-_BLEND_BURST_DISCOUNT = 0.5
+_BLEND_BURST_DISCOUNT = 1.0
 # Of a longer burst, fits take only every so many jobs, weighted up to match.
 WHOLE_BURST = 32
 

@@ -30,9 +30,7 @@ from nodewise.risk.jobs.predictor import (
 from nodewise.risk.jobs.trees import DEFAULT_PARAMETERS
 
 _FEWEST_BETWEEN_FITS = 100
-_BLENDS_PER_FIT = 4
-# The blend looks at this share of the latest outcomes, within these bounds.
-_BLEND_SHARE, _BLEND_JOBS = 0.05, (3_000, 30_000)
+_BLEND_JOBS = 20_000
 # The first blend learns from the predictions of these fits before the test period.
 _WARM_UP_FITS, _MOST_WARM_UP_JOBS = 3, 20_000
 # Features are built this many training samples back, as bursts and cancelled jobs are left out.
@@ -103,7 +101,7 @@ class Replay:
 
     def final(self, examples: Examples) -> Predictor:
         """Returns the model for jobs yet to come."""
-        return replace(self._fit(examples), blend=self._blend(None, self._last))
+        return replace(self._fit(examples), blend=self._blend(None))
 
     def _warm_up(self, first: int) -> None:
         start = max(first - min(first // 2, _MOST_WARM_UP_JOBS), 1)
@@ -136,18 +134,13 @@ class Replay:
     ) -> tuple[Array, Array, Array, Array]:
         inputs, numbers = matrix(rows), rows["n"].to_numpy()
         parts = predictor.parts(inputs, self._plan.threads)
+        self.blend = self._blend(self._moment(low))
         self._remember(rows, parts)
-        scores = np.empty(len(numbers))
-        marks = np.linspace(low, high, _BLENDS_PER_FIT + 1).astype(int).tolist()
-        for start, stop in itertools.pairwise(marks):
-            if (inside := (numbers >= start) & (numbers < stop)).any():
-                self.blend = self._blend(self._moment(start), start)
-                scores[inside] = linear(parts[inside], self.blend)
         explained = np.empty((0, len(NAMES)))
         if self._plan.explains:
             sample = inputs[:: math.ceil((high - low) / _EXPLAINED_PER_FIT)]
             explained = replace(predictor, blend=self.blend).contributions(sample)[:, :-1]
-        return numbers, sigmoid(scores), matrix(rows, BASELINES), explained
+        return numbers, sigmoid(linear(parts, self.blend)), matrix(rows, BASELINES), explained
 
     def _fit(self, examples: Examples) -> Predictor:
         plan = self._plan
@@ -158,13 +151,13 @@ class Replay:
         kept = rows["sampled"].to_numpy(zero_copy_only=False)
         self._record = np.vstack([self._record, np.column_stack([*facts, parts])[kept]])
 
-    def _blend(self, before_s: int | None, submitted: int) -> Array:
+    def _blend(self, before_s: int | None) -> Array:
         ends = self._record[:, 0]
         known = np.arange(len(ends))
         if before_s is not None:
             known = known[ends < before_s]
             known = known[np.argsort(ends[known], kind="stable")]
-        latest = self._record[known[-int(np.clip(submitted * _BLEND_SHARE, *_BLEND_JOBS)) :]]
+        latest = self._record[known[-_BLEND_JOBS:]]
         return fit_blend(latest[:, 3:], latest[:, 1], latest[:, 2])
 
     def _rows(self, low: int, high: int) -> pa.Table:

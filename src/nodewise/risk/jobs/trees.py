@@ -11,7 +11,7 @@ from nodewise.risk.evidence import Array
 Parameters = Mapping[str, Any]
 
 DEFAULT_PARAMETERS: Parameters = {
-    "num_iterations": 80,
+    "num_iterations": 90,
     "learning_rate": 0.11,
     "num_leaves": 10,
     "min_data_in_leaf": 20,
