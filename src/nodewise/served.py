@@ -2,10 +2,15 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
+from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
 from nodewise.domain.settings import Settings
 from nodewise.domain.sql import is_in, literal
+from nodewise.store.storage import Snapshot
 from nodewise.workspace import Workspace
 
 
@@ -41,6 +46,36 @@ class ServedWorkspace(Workspace):
         replaced = type(present).model_validate({**dict(present), **values})
         changed._store.settings = self.settings.model_copy(update={section: replaced})
         return changed
+
+    def search(self, text: str, *, each: int) -> Result:
+        """Returns up to `each` nodes, users, accounts and jobs whose names hold `text`."""
+        from nodewise.analyses.search import search
+
+        return self._answer(None, lambda scope: search(scope, text, each))
+
+    def choices(self) -> Result:
+        """Returns the span of the data, and the values that each filter can take."""
+        from nodewise.analyses.search import choices
+
+        return self._answer(None, choices)
+
+    def overview(self, selection: Selection | None = None) -> Result:
+        """Returns the overview. A part of the jobs cannot judge nodes, so it then has none."""
+        whole = super().overview(selection)
+        if not self._store.visible_jobs:
+            return whole
+        if "ledger" not in whole.tables:
+            return replace(self.jobs(selection, limit=1), title=whole.title, tables={})
+        tables = {key: table for key, table in whole.tables.items() if key != "nodes"}
+        waste, failures, *_about_nodes = whole.summary
+        return replace(whole, summary=[waste, failures], tables=tables)
+
+    def _job_evidence(self, scope: Scope, snapshot: Snapshot) -> Result:
+        # The stored evidence comes from all jobs, and a backtest on a few would mislead.
+        return Result("") if self._store.visible_jobs else super()._job_evidence(scope, snapshot)
+
+    def _cache_evidence(self, scope: Scope, snapshot: Snapshot, gist: Result) -> None:
+        """Stores nothing: a write would change the revision, and so discard every answer."""
 
     def _copy(self) -> Self:
         twin = copy.copy(self)

@@ -10,11 +10,12 @@ import click
 from nodewise.cli import demo, files, general, job_risk, live, node_risk, upkeep, usage, workload
 from nodewise.cli.backtest import backtest
 from nodewise.cli.options import workspace_option
+from nodewise.cli.serve import serve
 from nodewise.domain.errors import ArgumentError, NodewiseError
 from nodewise.domain.text import printable
 
 _SECTIONS = {
-    "Start here": [demo.demo, *general.COMMANDS],
+    "Start here": [demo.demo, serve, *general.COMMANDS],
     "Load data": [*files.COMMANDS, *live.COMMANDS, demo.simulate, *upkeep.COMMANDS],
     "Where the hours go": usage.COMMANDS,
     "Jobs": workload.COMMANDS,

@@ -22,8 +22,11 @@ class Answers:
         self._held: OrderedDict[Hashable, Future[Result]] = OrderedDict()
         self._sizes: dict[Hashable, int] = {}
 
-    def get(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+    def get(self, key: Hashable, compute: Callable[[], Result], *, keep: bool = True) -> Result:
         """Returns the result for `key`. A failure is raised to all who waited, and not kept."""
+        if not keep:
+            with self._turns:
+                return compute()
         mine: Future[Result] = Future()
         with self._lock:
             answer = self._held.setdefault(key, mine)

@@ -49,8 +49,8 @@ class Gate:
     """Answers questions for a viewer, from the workspace as it is now."""
 
     def __init__(self, path: Path) -> None:
-        workspace = ServedWorkspace(path)
-        self._current = (workspace.revision(), workspace)
+        # No revision yet, as the settings could change between reading them and stamping them.
+        self._current = ("", ServedWorkspace(path))
         self._answers = Answers()
 
     @property
@@ -66,8 +66,15 @@ class Gate:
         """Returns whether `viewer` gets any answer to `question`."""
         return viewer.sees_all or question.for_users != "nothing"
 
-    def ask(self, viewer: Viewer, question: Question[Parameters], given: Parameters) -> Result:
-        """Returns the answer that `viewer` may see.
+    def ask(
+        self,
+        viewer: Viewer,
+        question: Question[Parameters],
+        given: Parameters,
+        *,
+        keep: bool = True,
+    ) -> Result:
+        """Returns the answer that `viewer` may see, and keeps it for others unless told not to.
 
         Raises:
             ForbiddenError: There is none.
@@ -83,7 +90,7 @@ class Gate:
             if question.for_users == "own":
                 workspace, audience = own, viewer
         key = (revision, audience, question.name, given.model_dump_json())
-        return self._answers.get(key, lambda: question.answer(workspace, given))
+        return self._answers.get(key, lambda: question.answer(workspace, given), keep=keep)
 
     def change(self, viewer: Viewer, action: Callable[[ServedWorkspace], Result]) -> Result:
         """Runs an action that writes to the workspace.
@@ -98,5 +105,6 @@ class Gate:
     def _fresh(self) -> tuple[str, ServedWorkspace]:
         known, workspace = self._current
         if (revision := workspace.revision()) != known:
-            self._current = (revision, ServedWorkspace(workspace.path))
-        return self._current
+            workspace = ServedWorkspace(workspace.path)
+            self._current = (revision, workspace)
+        return revision, workspace
