@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 
 import httpx
 import pytest
+
 from support.prometheus import prometheus_server, series
 from support.records import load
 

@@ -7,10 +7,10 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
-from support.prometheus import prometheus_server, series
-from support.slurm import slurm_cluster, wait_until
 
 import nodewise
+from support.prometheus import prometheus_server, series
+from support.slurm import slurm_cluster, wait_until
 
 pytestmark = pytest.mark.integration
 

@@ -12,14 +12,14 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from support.prometheus import free_port
-from support.records import load
-from support.slurm import wait_until
 
 from nodewise.domain.errors import InputError, NodewiseError
 from nodewise.domain.settings.live import Slurm
 from nodewise.sources.live.commands import Commands
 from nodewise.sources.live.gpu_indices import holdings
+from support.prometheus import free_port
+from support.records import load
+from support.slurm import wait_until
 
 HOUR = 3600
 

@@ -1,9 +1,9 @@
 from datetime import UTC, datetime
 
 import pytest
-from support.records import job, load
 
 from nodewise.domain.errors import InputError
+from support.records import job, load
 
 HEADER = (
     "timestamp, name, utilization.gpu [%], utilization.memory [%], memory.used [MiB], "

@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from support.records import at, job, load
 
 from nodewise.domain.errors import InputError
+from support.records import at, job, load
 
 GIB = 2**30
 HEADER = "timestamp,node,gpu,job_id,gpu_util_pct,mem_used_mib,mem_total_mib,power_w"
