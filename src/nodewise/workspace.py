@@ -7,6 +7,7 @@ from nodewise.api.files import FileMethods
 from nodewise.api.general import GeneralMethods
 from nodewise.api.live import LiveMethods
 from nodewise.api.node_risk import NodeRiskMethods
+from nodewise.api.reports import ReportMethods
 from nodewise.api.upkeep import UpkeepMethods
 from nodewise.api.usage import UsageMethods
 from nodewise.api.workload import WorkloadMethods
@@ -21,6 +22,7 @@ class Workspace(
     UsageMethods,
     WorkloadMethods,
     NodeRiskMethods,
+    ReportMethods,
 ):
     """A site's records, settings and models. Get one from `nodewise.open`.
 

@@ -7,7 +7,18 @@ from typing import Any
 
 import click
 
-from nodewise.cli import demo, files, general, job_risk, live, node_risk, upkeep, usage, workload
+from nodewise.cli import (
+    demo,
+    files,
+    general,
+    job_risk,
+    live,
+    node_risk,
+    reports,
+    upkeep,
+    usage,
+    workload,
+)
 from nodewise.cli.backtest import backtest
 from nodewise.cli.options import workspace_option
 from nodewise.cli.serve import serve
@@ -20,6 +31,7 @@ _SECTIONS = {
     "Where the hours go": usage.COMMANDS,
     "Jobs": workload.COMMANDS,
     "Risk": [*job_risk.COMMANDS, *node_risk.COMMANDS, backtest],
+    "Reports": reports.COMMANDS,
 }
 
 

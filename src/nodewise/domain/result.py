@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import pyarrow as pa
 
 from nodewise.domain.chart import Chart
-from nodewise.domain.errors import ArgumentError, require_choice
-from nodewise.domain.units import Unit, label_of, unit_of
+from nodewise.domain.errors import ArgumentError, NodewiseError, require_choice
+from nodewise.domain.text import printable
+from nodewise.domain.units import Unit, count, label_of, unit_of
 
 Row = dict[str, Any]
 
@@ -67,6 +70,35 @@ class Table:
     def __len__(self) -> int:
         return int(self.data.num_rows)
 
+    def to_arrow(self) -> pa.Table:
+        """Returns the rows as a `pyarrow.Table`."""
+        return self.data
+
+    def to_pandas(self) -> Any:
+        """Returns the rows as a `pandas.DataFrame`.
+
+        Raises:
+            NodewiseError: pandas is not installed.
+        """
+        _optional("pandas")
+        return self.data.to_pandas()
+
+    def to_polars(self) -> Any:
+        """Returns the rows as a `polars.DataFrame`.
+
+        Raises:
+            NodewiseError: Polars is not installed.
+        """
+        return _optional("polars").from_arrow(self.data)
+
+    def _repr_html_(self) -> str:
+        from nodewise.render.html import rows_html
+
+        return rows_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(printable(f"{self.title}: {count(len(self), 'row')}"))
+
 
 @dataclass(frozen=True)
 class Result:
@@ -116,6 +148,19 @@ class Result:
             raise ArgumentError(f"This result has no tables. {' '.join(self.summary)}".strip())
         return self.tables[require_choice("table", key or next(iter(self.tables)), self.tables)]
 
+    def only(self, *keys: str) -> "Result":
+        """Returns just these tables, with their charts and the notes, for a notebook to show.
+
+        Raises:
+            ArgumentError: There is no such table. A result with no tables at all is returned
+                whole, since its summary says what is missing.
+        """
+        if not self.tables:
+            return self
+        tables = {key: replace(self.table(key), detail=False) for key in keys}
+        charts = [chart for chart in self.charts if chart.table in tables]
+        return replace(self, summary=(), headline=(), tables=tables, charts=charts, commands={})
+
     def label(self, key: str) -> str:
         """Returns the heading of a figure or a column."""
         return self.labels.get(key) or label_of(key)
@@ -123,3 +168,21 @@ class Result:
     def unit(self, key: str) -> Unit:
         """Returns the unit of a figure or a column."""
         return self.units.get(key) or unit_of(key)
+
+    def _repr_html_(self) -> str:
+        from nodewise.render.html import result_html
+
+        return result_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        title = f"{self.title} (simulated data)" if self.simulated else self.title
+        printer.text("\n".join(map(printable, [title, *self.summary, *self.notes])))
+
+
+def _optional(library: str) -> ModuleType:
+    try:
+        return import_module(library)
+    except ImportError:
+        raise NodewiseError(
+            f"This needs {library}. Install it with: pip install 'nodewise[{library}]'"
+        ) from None

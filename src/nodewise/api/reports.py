@@ -1,0 +1,63 @@
+"""`Workspace` methods that make reports."""
+
+import os
+
+from nodewise.api.base import WorkspaceBase
+from nodewise.domain.errors import ArgumentError, require_choice
+from nodewise.domain.result import Result
+from nodewise.domain.selection import Selection
+
+
+class ReportMethods(WorkspaceBase):
+    """Reports."""
+
+    def report(
+        self,
+        selection: Selection | None = None,
+        *,
+        to: str | os.PathLike[str],
+        each: str | None = None,
+        worst: int | None = None,
+        format: str | None = None,
+    ) -> Result:
+        """Writes a report, or one for each user or account, and returns the list of files.
+
+        Args:
+            selection: The period and the jobs. With `user` it gives a user's report, with
+                `account` an account's, and otherwise the cluster's.
+            to: A file ending in `.html` or `.pdf`, or a folder. Only its owner can read a report.
+            each: Write a report for every `user` or `account` in the selection, into a folder.
+            worst: Only for this many, by the cost of their waste: users, unless `each` says so.
+            format: `html` or `pdf`. Default: the file's ending, or `html` in a folder.
+
+        Raises:
+            NodewiseError: A file cannot be written, or what PDF needs is not installed.
+        """
+        from nodewise.reports.destination import Destination
+        from nodewise.reports.writing import write_reports
+
+        if worst is not None:
+            if isinstance(worst, bool) or not isinstance(worst, int) or worst < 1:
+                raise ArgumentError(f"--worst must be a whole number from 1, not {worst!r}.")
+            each = each or "user"
+        if each is not None:
+            require_choice("subject for reports", each, ("user", "account"))
+        destination = Destination.of(to, format, several=each is not None)
+        return self._answer(
+            selection, lambda scope: write_reports(scope, destination, each, worst, self._progress)
+        )
+
+    def report_bytes(self, selection: Selection | None = None, *, format: str = "html") -> bytes:
+        """Returns one report without writing a file.
+
+        Args:
+            selection: As in `report`.
+            format: `html`, in UTF-8, or `pdf`.
+
+        Raises:
+            NodewiseError: What PDF needs is not installed.
+        """
+        from nodewise.reports.writing import report_bytes
+
+        with self._reading(selection) as (scope, _):
+            return report_bytes(scope, format, self._progress)

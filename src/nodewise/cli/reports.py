@@ -1,0 +1,44 @@
+"""The command that writes reports."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from nodewise.cli.session import shows_result
+
+if TYPE_CHECKING:
+    from nodewise import Result, Selection, Workspace
+
+
+@click.command()
+@click.option("--to", required=True, metavar="FILE", help="A .html or .pdf file, or a folder.")
+@click.option(
+    "--each", type=click.Choice(["user", "account"]), help="Write one for each, into the folder."
+)
+@click.option(
+    "--worst", type=int, metavar="N", help="Only the N users (or accounts) that wasted the most."
+)
+@click.option(
+    "--format", type=click.Choice(["html", "pdf"]), help="Default: the file's ending, or html."
+)
+@shows_result()
+def report(
+    workspace: "Workspace",
+    selection: "Selection",
+    to: str,
+    each: str | None,
+    worst: int | None,
+    format: str | None,
+) -> "Result":
+    """Write a report on the cluster, an account or a user.
+
+    \b
+    nodewise report --to march.pdf --since 2025-03 --until 2025-04
+    nodewise report --to alice.html --user alice
+    nodewise report --to reports --each account --format pdf
+    nodewise report --to reports --worst 10 --since 30d
+    """
+    return workspace.report(selection, to=to, each=each, worst=worst, format=format)
+
+
+COMMANDS: list[click.Command] = [report]

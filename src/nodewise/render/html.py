@@ -1,0 +1,142 @@
+"""A result as HTML without scripts: whole for a notebook, and in pieces for a report."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from nodewise.domain.chart import Chart
+from nodewise.domain.result import Result, Table
+from nodewise.domain.text import printable
+from nodewise.domain.units import UNKNOWN, display
+from nodewise.render.charts import chart_svg
+from nodewise.render.data import SIMULATED_NOTE, plain
+
+_NOTEBOOK_ROWS = 10
+_NOTEBOOK_CHARTS = 6
+# Longer text may wrap anywhere, so that one name cannot push a table off the page.
+_SHORT_TEXT = 20
+
+
+@dataclass(frozen=True)
+class _Cell:
+    text: str
+    numeric: bool
+    unknown: bool = False
+
+    @property
+    def style(self) -> str:
+        shape = "number" if self.numeric else "long" if len(self.text) > _SHORT_TEXT else "short"
+        return f"{shape} unknown" if self.unknown else shape
+
+
+@cache
+def templates(package: str) -> Environment:
+    """Returns a package's templates. They escape all text, and spell out control characters."""
+    environment = Environment(
+        loader=PackageLoader(package),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters["prose"] = _prose
+    return environment
+
+
+def figure_text(result: Result, key: str, value: Any) -> str:
+    """Returns a figure or a cell of a result as people read it."""
+    return display(value, result.unit(key), result.currency, ZoneInfo(result.timezone))
+
+
+def table_html(result: Result, table: Table, *, rows: int, columns: Sequence[str] = ()) -> Markup:
+    """Returns the first rows of a table, without the columns that are wholly unknown."""
+    names = list(columns or table.shown or table.columns)
+    names = [name for name in names if table.data[name].null_count < len(table)] or names
+    head = [_Cell(result.label(name), _is_number(table, name)) for name in names]
+    body = [
+        [
+            _Cell(figure_text(result, name, row[name]), heading.numeric, row[name] is None)
+            for name, heading in zip(names, head, strict=True)
+        ]
+        for row in Table("", table.data.slice(0, rows)).rows
+    ]
+    return _table(table, head, body)
+
+
+def inline_chart(result: Result, chart: Chart, width: int) -> Markup:
+    """Returns a chart as an SVG element, without its title."""
+    svg = chart_svg(result, chart, width=width, titled=False)
+    tag, rest = svg.split(">", 1)
+    # HTML needs no namespaces, and without them the page holds no address at all.
+    tag = re.sub(r' xmlns(:\w+)?="[^"]*"', "", tag)
+    label = escape(printable(chart.title))
+    return Markup(f'{tag} role="img" aria-label="{label}">{rest}')
+
+
+def result_html(result: Result) -> str:
+    """Returns a whole result for a notebook."""
+    shown = {key: table for key, table in result.tables.items() if len(table) and not table.detail}
+    charts = [
+        # As images, they survive the cleaning that an untrusted notebook's output gets.
+        (chart.title, base64.b64encode(chart_svg(result, chart, width=640).encode()).decode())
+        for chart in result.charts
+        if len(result.tables[chart.table])
+    ]
+    page = templates(__package__).get_template("result.html")
+    return page.render(
+        result=result,
+        simulated=SIMULATED_NOTE if result.simulated else "",
+        figures=[
+            (result.label(key), figure_text(result, key, result.figures[key]))
+            for key in result.headline
+        ],
+        charts=charts[:_NOTEBOOK_CHARTS],
+        more_charts=charts[_NOTEBOOK_CHARTS:],
+        tables=[table_html(result, table, rows=_NOTEBOOK_ROWS) for table in shown.values()],
+    )
+
+
+def rows_html(table: Table) -> str:
+    """Returns a table for a notebook, under the names and in the units that a data frame has."""
+    head = [_Cell(name, _is_number(table, name)) for name in table.columns]
+    columns = [column.to_pylist() for column in table.data.slice(0, 2 * _NOTEBOOK_ROWS).columns]
+    body = [
+        [
+            _Cell(_raw(value), heading.numeric, plain(value) is None)
+            for value, heading in zip(row, head, strict=True)
+        ]
+        for row in zip(*columns, strict=True)
+    ]
+    return templates(__package__).get_template("rows.html").render(table=_table(table, head, body))
+
+
+def _table(table: Table, head: list[_Cell], body: list[list[_Cell]]) -> Markup:
+    page = templates(__package__).get_template("table.html")
+    total = table.total_rows or len(table)
+    cut = f"The first {len(body):,} of {total:,} rows." if total > len(body) else ""
+    return Markup(page.render(title=table.title, head=head, body=body, cut=cut))
+
+
+def _raw(value: Any) -> str:
+    if (value := plain(value)) is None:
+        return UNKNOWN
+    return f"{value:.7g}" if isinstance(value, float) and abs(value) < 1e7 else str(value)
+
+
+def _prose(text: str) -> Markup:
+    """Returns a sentence with what it has in backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(text))))
+
+
+def _is_number(table: Table, name: str) -> bool:
+    kind = table.data.schema.types[table.columns.index(name)]
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))

@@ -1,0 +1,1 @@
+"""Reports on a cluster, an account or a user, as HTML or PDF."""

@@ -1,0 +1,86 @@
+"""Puts a report together from its sections."""
+
+from datetime import UTC, datetime, time, timedelta
+
+from nodewise.analyses.caveats import price_notes
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import FILTERS
+from nodewise.reports.actions import actions
+from nodewise.reports.document import Report, Section, Tile
+from nodewise.reports.peers import Peers
+from nodewise.reports.sections.advice import advice
+from nodewise.reports.sections.comparison import comparison
+from nodewise.reports.sections.cost import cost
+from nodewise.reports.sections.failures import failures, nodes
+from nodewise.reports.sections.memory import memory
+from nodewise.reports.sections.summary import summary, tiles
+from nodewise.reports.sections.trends import trends
+from nodewise.reports.subject import Subject
+
+_NAMES_IN_A_TITLE = 4
+
+
+def compose(subject: Subject, peers: Peers) -> Report:
+    """Returns the report on a subject. One without jobs is a page that says so."""
+    figures: list[Tile] = []
+    opening, sections = Section("Summary"), []
+    if subject.waste.figures["jobs"]:
+        standings, steps = peers.compare(subject), actions(subject)
+        figures, opening = tiles(subject), summary(subject, standings, steps)
+        sections = [
+            cost(subject),
+            comparison(subject, standings),
+            trends(subject),
+            memory(subject),
+            failures(subject),
+            *([nodes(subject)] if subject.is_cluster else []),
+            advice(subject, steps),
+        ]
+    else:
+        opening.say(*subject.waste.summary)
+        sections = [nodes(subject)] if subject.nodes.tables.get("nodes") else []
+    names, more = subject.names[:_NAMES_IN_A_TITLE], len(subject.names) - _NAMES_IN_A_TITLE
+    return Report(
+        genre=f"{subject.kind.capitalize()} report",
+        name=(", ".join(names) + (f" and {more:,} more" if more > 0 else "")) or "No data",
+        period=_period(subject.scope),
+        facts=_facts(subject),
+        tiles=figures,
+        summary=opening,
+        sections=sections,
+        simulated=subject.waste.simulated,
+        assumes_prices=bool(price_notes(subject.scope)),
+    )
+
+
+def _period(scope: Scope) -> str:
+    since, until = scope.window
+    if since is None:
+        everyone = scope.refine(user=None, account=None)
+        first_s = scope.engine.value(f"SELECT min(begin_s) FROM {everyone.jobs} j")
+        since = None if first_s is None else datetime.fromtimestamp(first_s, UTC)
+    until = until or scope.data_end
+    if since is None or until is None or until < since:
+        bounds = (("From", since), ("Before", scope.window[1]))
+        return next((f"{w} {_day(scope, at)}" for w, at in bounds if at), "Undated")
+    # The end is excluded, so a period that ends at midnight ends on the day before.
+    if until.astimezone(scope.zone).time() == time() and until > since:
+        until -= timedelta(seconds=1)
+    return " to ".join(dict.fromkeys([_day(scope, since), _day(scope, until)]))
+
+
+def _facts(subject: Subject) -> list[str]:
+    scope, facts = subject.scope, []
+    for field in FILTERS:
+        names = getattr(scope.selection, field) or (scope.clusters if field == "cluster" else ())
+        if names and field != subject.kind:
+            facts.append(f"{field.capitalize().replace('Gpu_', 'GPU ')}: {', '.join(names)}")
+    if end := scope.data_end:
+        clock = f"{end.astimezone(scope.zone):%H:%M}"
+        facts.append(f"Data up to {_day(scope, end)}, {clock} ({scope.zone.key})")
+    return facts
+
+
+def _day(scope: Scope, moment: datetime) -> str:
+    local = moment.astimezone(scope.zone)
+    return f"{local.day} {local:%B %Y}"

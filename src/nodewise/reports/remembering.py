@@ -1,0 +1,40 @@
+"""Lets many reports share the work that they have in common."""
+
+from functools import cache, lru_cache
+
+import pyarrow as pa
+
+from nodewise.domain.engine import Engine
+
+# More than one report asks, so that what every report asks is never forgotten.
+_ANSWERS_KEPT = 1024
+
+
+class RememberingEngine(Engine):
+    """Answers a repeated query from memory, which is sound because a snapshot never changes.
+
+    Each user's analyses ask the same things about the whole cluster, such as the peers' VRAM and
+    the advice's margins. Equal relations get equal names, so queries built on them repeat too.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._table = lru_cache(_ANSWERS_KEPT)(engine.table)
+        self._keep = cache(engine.keep)
+        self._provided: list[tuple[pa.Table, str]] = []
+
+    def table(self, sql: str) -> pa.Table:
+        """Returns all the rows of a query."""
+        return self._table(sql)
+
+    def keep(self, sql: str) -> str:
+        """Computes a query unless it is already kept, and returns its name."""
+        return self._keep(sql)
+
+    def provide(self, data: pa.Table) -> str:
+        """Makes `data` available unless its equal already is, and returns its name."""
+        for known, name in self._provided:
+            if known.shape == data.shape and known.equals(data):
+                return name
+        self._provided.append((data, self._engine.provide(data)))
+        return self._provided[-1][1]

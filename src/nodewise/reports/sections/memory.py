@@ -1,0 +1,39 @@
+"""GPU memory that went unused, and GPUs stranded by RAM or cores."""
+
+from nodewise.reports.document import Section
+from nodewise.reports.subject import Subject
+
+_JOBS = 5
+
+
+def memory(subject: Subject) -> Section:
+    """Returns VRAM and hoarding: by user for a group, and by job for one user."""
+    section, vram, hoarding = Section("GPU memory and hoarding"), subject.vram, subject.hoarding
+    section.heading("GPU memory (VRAM)")
+    # The comparison with peers has a section of its own.
+    section.say(*(line for line in vram.summary if " uses more of their VRAM than " not in line))
+    if vram.figures.get("vram_coverage"):
+        section.charts(vram, "bands", "sizes", across=2)
+        if subject.is_one_user:
+            own = ("user_name", "allocated_vram_score")
+            title = "Jobs that left the most GPU memory unused"
+            section.table(vram, "jobs", without=own, title=title, most=_JOBS)
+        else:
+            title = "Users who left the most GPU memory unused"
+            section.table(vram, "breakdown", without=("allocated_vram_score",), title=title)
+    if subject.is_one_user:
+        section.table(vram, "no_vram_jobs", without=("user_name",), most=_JOBS)
+    else:
+        section.table(vram, "no_vram", most=_JOBS)
+    section.table(vram, "smaller_gpus", most=_JOBS)
+    section.heading("Hoarding of RAM and cores")
+    section.say(*hoarding.summary)
+    if hoarding.figures.get("hoarding_jobs"):
+        if subject.is_one_user:
+            section.table(hoarding, "jobs", without=("user_name",), most=_JOBS)
+        else:
+            section.charts(hoarding, "breakdown")
+            section.table(hoarding, "breakdown", most=_JOBS)
+    section.note(note for note in vram.notes if not note.startswith("Too few other users"))
+    section.note(hoarding.notes)
+    return section

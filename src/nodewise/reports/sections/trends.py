@@ -1,0 +1,25 @@
+"""The ledger over time."""
+
+from nodewise.reports.document import Section
+from nodewise.reports.subject import Subject
+
+
+def trends(subject: Subject) -> Section:
+    """Returns the hours and waste in each period, and the change from the period before."""
+    section, waste = Section("Trends"), subject.waste
+    trend = waste.tables.get("trend")
+    if trend is None:
+        section.say("The jobs have no dates. A dump with Submit, Start and End would give a trend.")
+        return section
+    if change := [line for line in waste.summary if line.endswith("the period before.")]:
+        section.say(*change)
+    elif "change" not in waste.tables:
+        section.say("The data holds no earlier period of these jobs to compare with.")
+    if len(trend) > 1:
+        section.charts(waste, "trend")
+        section.note(["The first and last periods of a chart may be incomplete."])
+    else:
+        section.table(waste, "trend")
+    section.table(waste, "change")
+    section.note(note for note in waste.notes if "before" in note or note.startswith("Costs"))
+    return section

@@ -1,0 +1,108 @@
+"""Whom a report is about, and the analyses' answers about them."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from nodewise.analyses.advice.report import advice
+from nodewise.analyses.efficiency import efficiency
+from nodewise.analyses.failures.study import failures
+from nodewise.analyses.hoarding import hoarding
+from nodewise.analyses.ledger import Resource
+from nodewise.analyses.vram import vram
+from nodewise.analyses.waste import leading_resource, waste
+from nodewise.domain.progress import Progress
+from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import money
+
+
+class Subject:
+    """A cluster, an account or a user.
+
+    Every result here is of the subject's own jobs. That is what keeps other people's names out of
+    a report: only `peers` looks further, and it returns no names.
+
+    Attributes:
+        scope: The selection.
+        kind: `user`, `account` or `cluster`: the narrowest that the selection names.
+        names: The users, accounts or clusters.
+    """
+
+    def __init__(self, scope: Scope, progress: Progress) -> None:
+        chosen = scope.selection
+        self.scope, self._progress = scope, progress
+        self.kind = "user" if chosen.user else "account" if chosen.account else "cluster"
+        names = chosen.user or chosen.account or chosen.cluster or scope.clusters
+        self.names = tuple(dict.fromkeys(names))
+
+    @property
+    def is_cluster(self) -> bool:
+        """Whether the report is for those who run the machine."""
+        return self.kind == "cluster"
+
+    @property
+    def is_one_user(self) -> bool:
+        """Whether a breakdown by user would have only one row."""
+        return self.kind == "user" and len(self.names) == 1
+
+    @property
+    def noun(self) -> str:
+        """What a sentence calls the subject: "this user", "these accounts"."""
+        return f"these {self.kind}s" if len(self.names) > 1 else f"this {self.kind}"
+
+    @property
+    def needless_columns(self) -> tuple[str, ...]:
+        """The columns that would say the same in every row."""
+        return ("user_name", "users") if self.is_one_user else ()
+
+    @property
+    def lead(self) -> Resource:
+        """The resource that costs more."""
+        return leading_resource(self.waste.figures)
+
+    def money(self, amount: float) -> str:
+        """Returns an amount in the site's currency."""
+        return money(amount, self.scope.settings.prices.currency)
+
+    def answer(self, question: Callable[[Scope], Result]) -> Result:
+        """Returns an analysis of the subject, as its command would."""
+        return self.scope.stamp(question(self.scope))
+
+    @cached_property
+    def waste(self) -> Result:
+        """The result of `nodewise waste`."""
+        return self.answer(waste)
+
+    @cached_property
+    def vram(self) -> Result:
+        """The result of `nodewise vram`."""
+        return self.answer(vram)
+
+    @cached_property
+    def hoarding(self) -> Result:
+        """The result of `nodewise hoarding`."""
+        return self.answer(hoarding)
+
+    @cached_property
+    def efficiency(self) -> Result:
+        """The result of `nodewise efficiency`."""
+        return self.answer(efficiency)
+
+    @cached_property
+    def failures(self) -> Result:
+        """The result of `nodewise failures`."""
+        return self.answer(failures)
+
+    @cached_property
+    def advice(self) -> Result:
+        """The result of `nodewise advice`."""
+        return self.answer(advice)
+
+    @cached_property
+    def nodes(self) -> Result:
+        """The result of `nodewise nodes`. Nodes run everyone's jobs, so only a cluster has it."""
+        if not self.is_cluster:
+            return Result("")
+        from nodewise.risk.nodes.ranking import nodes
+
+        return self.answer(lambda scope: nodes(scope, self._progress))
