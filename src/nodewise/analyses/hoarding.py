@@ -70,8 +70,11 @@ _LABELS = {
 }
 
 
-def hoarding(scope: Scope, by: str | None = None) -> Result:
-    """Returns hoarding and the GPU-hours that it strands, ranked by user or by `by`."""
+def hoarding(scope: Scope, by: str | None = None, *, has_all_jobs: bool = True) -> Result:
+    """Returns hoarding and the GPU-hours that it strands, ranked by user or by `by`.
+
+    Without `has_all_jobs` it is unknown whether other jobs took those hours up.
+    """
     by = checked_breakdown(by)
     if not scope.engine.value(f"SELECT count(*) FROM {scope.jobs} j"):
         return no_jobs(scope, TITLE)
@@ -90,7 +93,7 @@ def hoarding(scope: Scope, by: str | None = None) -> Result:
         "GPU-hours stranded on each node", scope.engine.table(_per_node(ranked)), detail=True
     )
     empty = sum(nodes.data["unallocated_stranded_gpu_hours"].to_pylist())
-    figures["unallocated_stranded_gpu_hours"] = float(empty)
+    figures["unallocated_stranded_gpu_hours"] = float(empty) if has_all_jobs else None
     judged = percent(figures["judged_jobs"] / figures["jobs"])
     notes = [
         f"Hoarding is a job's share of its nodes' RAM or cores less its share of their GPUs. It is "
@@ -105,6 +108,8 @@ def hoarding(scope: Scope, by: str | None = None) -> Result:
         labels=_LABELS,
         units={f"{name}_hoarding": "percent" for name in _RESOURCES},
     )
+    if not has_all_jobs:
+        return combined(head, _rankings(ranked, by))
     on_nodes = Chart(
         nodes.title, "bar", "nodes", "gpu_hours", "node", limit=15, side_by_side=True,
         series=("stranded_gpu_hours", "unallocated_stranded_gpu_hours"),
@@ -206,9 +211,12 @@ def _summary(figures: Row, currency: str) -> list[str]:
     if not figures["hoarding_jobs"]:
         return [f"None of {jobs} held a larger share of RAM or cores than of GPUs."]
     hours, empty = figures["stranded_gpu_hours"], figures["unallocated_stranded_gpu_hours"]
+    ending = "."
+    if empty is not None:
+        share = percent(min(1.0, round(ratio(empty, hours) or 0, 6)))
+        ending = f"; {share} of them stayed unallocated."
     return [
         f"{figures['hoarding_jobs']:,} of {jobs} held a larger share of RAM or cores than of GPUs.",
         f"That stranded {number(hours)} GPU-hours, worth "
-        f"{money(figures['stranded_cost'], currency)}; "
-        f"{percent(min(1.0, round(ratio(empty, hours) or 0, 6)))} of them stayed unallocated.",
+        f"{money(figures['stranded_cost'], currency)}{ending}",
     ]

@@ -62,15 +62,16 @@ class RankedJobs:
     ) -> Table:
         """Returns the first jobs in an order, as a table that a summary leaves out."""
         chosen = f"FROM {self.relation} j WHERE {where}"
+        most = self.scope.settings.lists.most_rows or MOST_JOBS_LISTED
         data = self.scope.engine.table(f"""
             SELECT {", ".join([*JOB_COLUMNS, *columns])} {chosen}
-            ORDER BY {order}, cluster, job_id, submitted_at LIMIT {MOST_JOBS_LISTED}""")
+            ORDER BY {order}, cluster, job_id, submitted_at LIMIT {most}""")
         table = Table(title, data, ("job_id", "user_name", *shown), detail=True)
-        if len(table) < MOST_JOBS_LISTED:
+        if len(table) < most:
             return table
         return replace(
             table,
-            title=f"{title}: the first {MOST_JOBS_LISTED:,}",
+            title=f"{title}: the first {most:,}",
             total_rows=self.scope.engine.value(f"SELECT count(*) {chosen}"),
         )
 

@@ -65,10 +65,11 @@ def job(scope: Scope, job_id: str) -> Result:
     is_array = totals["tasks"] > 1
     figures = latest | totals | (_array_figures(scope, rows, latest) if is_array else {})
     order = "length(job_id), job_id, place DESC"
+    most = scope.settings.lists.most_rows or _MOST_ROWS
     tables = {
         "attempts": Table(
             "Tasks and attempts" if is_array else "Attempts",
-            scope.engine.table(f"{listed} ORDER BY {order} LIMIT {_MOST_ROWS}"),
+            scope.engine.table(f"{listed} ORDER BY {order} LIMIT {most}"),
             shown=("job_id", "state", "exit_code", "started_at", "elapsed_s", "cost", "nodes"),
             total_rows=totals["attempts"],
         ),

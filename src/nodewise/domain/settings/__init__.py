@@ -6,6 +6,7 @@ from nodewise.domain.settings.efficiency import Efficiency
 from nodewise.domain.settings.failures import Advice, Failures
 from nodewise.domain.settings.general import EngineSettings, Prices, Site
 from nodewise.domain.settings.job_risk import JobRisk
+from nodewise.domain.settings.lists import Lists
 from nodewise.domain.settings.live import Prometheus, Slurm
 from nodewise.domain.settings.node_risk import NodeRisk, Placement
 from nodewise.domain.settings.section import Section
@@ -30,6 +31,7 @@ class Settings(Section):
     slurm: Slurm = Field(default_factory=Slurm)
     prometheus: Prometheus = Field(default_factory=Prometheus)
     unity: Unity = Field(default_factory=Unity)
+    lists: Lists = Field(default_factory=Lists)
     web: Web = Field(default_factory=Web)
     storage: Storage = Field(default_factory=Storage)
     engine: EngineSettings = Field(default_factory=EngineSettings)
