@@ -64,8 +64,8 @@ def backtest_nodes(scope: Scope, test_from: datetime | str | None) -> Backtest:
         return Backtest(Result(_TITLE, [why_no_nodes(scope)], {"predictions": 0}), predictions)
     if not len(data):
         advice = (
-            "There is no whole week to test on. Choose an earlier --from, or load a longer "
-            f"history of faults from {EVENTS_SOURCE}."
+            "The selected nodes have no whole week to test on. Choose an earlier --from, or load "
+            f"a longer history of faults from {EVENTS_SOURCE}."
         )
         return Backtest(Result(_TITLE, [advice], {"predictions": 0}), predictions)
     return Backtest(_judge(data, fleets), predictions)

@@ -59,8 +59,8 @@ def judged(
     With `with_absent`, nodes that have been retired are included.
     """
     blames = [health.excess.blame for health in healths]
-    failed = sum(blame.weight @ blame.failed for blame in blames)
-    nodes, usual_rate = [], failed / (sum(blame.weight.sum() for blame in blames) + 1)
+    failed = sum(float(blame.weight @ blame.failed) for blame in blames)
+    nodes, usual_rate = [], failed / (sum(float(blame.weight.sum()) for blame in blames) + 1)
     for health in healths:
         described, loss = health.machines, health.job_loss(usual_rate, run_s)
         wanted = selected(health.fleet, described, selection) & (health.present | with_absent)
@@ -148,7 +148,7 @@ def _reason(health: Health, number: int) -> str:
     parts = []
     if excess.jobs[number]:
         parts.append(_failures(health, number))
-    if health.can_forecast:
+    if health.can_forecast and health.observed_s[number]:
         faults = round(float(health.faults[number]), 1)
         parts.append(
             f"{faults:g} fault{'s' * (faults != 1)} in {days}" if faults else f"no fault in {days}"
