@@ -93,7 +93,7 @@ def predict(
         tables=tables,
         charts=[Chart("What moves this job's risk", "bar", "reasons", "shap_score", "topic")],
         notes=_notes(scope, model, job, candidate, facts),
-        labels={"shap_score": "Log-odds", "failures_share": "Share of like failures"},
+        labels={"shap_score": "Log-odds", "failures_share": "Of failures"},
     )
 
 

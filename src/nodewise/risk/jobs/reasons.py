@@ -6,6 +6,7 @@ from typing import Any
 from nodewise.domain.units import count, duration, size
 from nodewise.risk.evidence import Array
 from nodewise.risk.jobs.features import FEATURES, TOPICS
+from nodewise.risk.jobs.history import GROUPS
 
 Facts = Mapping[str, Any]
 
@@ -27,7 +28,11 @@ def reasons(facts: Facts, contributions: Array) -> list[dict[str, Any]]:
     """Returns a row for each topic that moved the score, strongest first."""
     totals = dict.fromkeys(TOPICS, 0.0)
     for feature, value in zip(FEATURES.values(), contributions.tolist(), strict=True):
-        totals[feature.topic] += value
+        topic = feature.topic
+        if topic in _RECORDS and not facts[f"{topic}_seen"]:
+            # A group without outcomes takes the rate of a wider one, which is then the reason.
+            topic = "cluster" if GROUPS[topic].shared_by else "user"
+        totals[topic] += value
     return [
         {
             "reason": _sentence(topic, facts),

@@ -42,7 +42,9 @@ class Candidate:
 
 def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Candidate:
     """Returns a request as it would be recorded here if it were submitted at `now_s`."""
-    stated = {name: value for name, value in asdict(request).items() if name in REQUEST}
+    stated: dict[str, Any] = {
+        name: value for name, value in asdict(request).items() if name in REQUEST
+    }
     stated["user_name"] = user
     jobs = submissions(scope)
     if request.cluster:
@@ -66,7 +68,9 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
         if stated.get(name) is None and row[name] is not None
     }
     job_id = f"{_NEW_ID}_0" if request.array_tasks else _NEW_ID
-    values = stated | taken | {"job_id": job_id, "family_id": _NEW_ID, "submit_s": now_s}
+    values: dict[str, Any] = (
+        stated | taken | {"job_id": job_id, "family_id": _NEW_ID, "submit_s": now_s}
+    )
     borrowed = tuple(name for name in taken if name in _LEFT_TO_THE_SITE)
     return Candidate(
         values, request.array_tasks or 1, borrowed, request.time_limit_s or values["time_limit_s"]
