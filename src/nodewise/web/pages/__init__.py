@@ -1,26 +1,12 @@
-"""The dashboard's pages."""
+"""The dashboard's pages. A route asks its questions through the gate, and fills a template."""
 
-from html import escape
+from fastapi import APIRouter
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import HTMLResponse
-
-from nodewise.web import questions
-from nodewise.web.visit import CurrentVisit
+from nodewise.web.pages import evidence, home, jobs, nodes, placement, runtime, studies, tables
+from nodewise.web.pages.errors import error_page
 
 router = APIRouter()
+for _module in (home, nodes, placement, studies, jobs, evidence, tables, runtime):
+    router.include_router(_module.router)
 
-
-@router.get("/")
-def home(visit: CurrentVisit) -> Response:
-    """Shows the overview's summary."""
-    return _page(" ".join(visit.ask_as_in_url(questions.OVERVIEW).summary))
-
-
-def error_page(request: Request, status: int, message: str) -> Response:
-    """Returns the page for a failed request. It may come from a stranger, and shows no data."""
-    return _page(message, status)
-
-
-def _page(text: str, status: int = 200) -> Response:
-    return HTMLResponse(f"<!doctype html><title>nodewise</title><p>{escape(text)}", status)
+__all__ = ["error_page", "router"]

@@ -1,0 +1,76 @@
+"""How one value shows: as text, as links, or as a badge."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from nodewise.domain.result import Row
+from nodewise.domain.text import printable
+from nodewise.web import questions
+
+if TYPE_CHECKING:
+    from nodewise.web.pages.answer import Answer
+
+_SUBJECTS = {
+    "node": "node", "nodes": "node", "best_node": "node", "user_name": "user",
+    "account": "account", "job_id": "job", "job_ids": "job", "family_id": "job",
+    "first_job_id": "job", "last_job_id": "job",
+}  # fmt: skip
+_STATUSES = ("band", "state", "verdict", "severity")
+_MOST_LINKS = 4
+_LONGEST_LINE = 36
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A value. `text` follows any links, and `share` is drawn as a small bar."""
+
+    text: str
+    kind: Literal["plain", "prose", "status", "unknown"] = "plain"
+    links: tuple[tuple[str, str], ...] = ()
+    share: float | None = None
+
+
+@dataclass(frozen=True)
+class Look:
+    """A badge's colour, and the icon that says the same without colour."""
+
+    tone: str = ""
+    icon: str = ""
+
+
+_BAD, _WARN, _GOOD = Look("bad", "cross"), Look("warn", "triangle"), Look("good", "check")
+_LOOKS = {
+    **dict.fromkeys(("critical", "failed", "out_of_memory", "node_fail", "boot_fail"), _BAD),
+    **dict.fromkeys(("watch", "warning", "timeout", "deadline", "investigate first"), _WARN),
+    **dict.fromkeys(("healthy", "completed", "safe to reclaim"), _GOOD),
+    "running": Look("accent"),
+}
+
+
+def look_of(word: str) -> Look:
+    """Returns how a band, a state or a severity looks."""
+    return _LOOKS.get(word.lower(), Look())
+
+
+def cell_of(answer: "Answer", key: str, row: Row) -> Cell:
+    """Returns the value of `key` in a row or in the figures."""
+    value = row[key]
+    text = answer.format(key, value)
+    if value is None:
+        return Cell(text, "unknown")
+    if key in _STATUSES:
+        return Cell(text, "status")
+    kind, page = _SUBJECTS.get(key), answer.page
+    if kind and isinstance(value, str | list) and value:
+        names = [value] if isinstance(value, str) else value
+        rest = f" and {len(names) - _MOST_LINKS:,} more" if len(names) > _MOST_LINKS else ""
+        if kind == "node" and not page.visit.may_ask(questions.NODE):
+            return Cell(answer.format(key, names[:_MOST_LINKS]) + rest)
+        links = (
+            (printable(name), page.url_of(kind, name, row.get("cluster")))
+            for name in names[:_MOST_LINKS]
+        )
+        return Cell(rest, links=tuple(links))
+    if key.endswith(("efficiency", "_util")) and isinstance(value, float):
+        return Cell(text, share=value)
+    return Cell(text, "prose" if len(text) > _LONGEST_LINE else "plain")

@@ -1,0 +1,110 @@
+"""A page of a table. Its order and page number are in the URL, as `TABLE.sort` and `TABLE.page`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from nodewise.domain.arrange import arrange
+from nodewise.domain.errors import ArgumentError
+from nodewise.domain.result import Table
+from nodewise.domain.units import count
+from nodewise.web.pages.cells import Cell
+from nodewise.web.parameters import JobList
+
+if TYPE_CHECKING:
+    from nodewise.web.pages.answer import Answer
+    from nodewise.web.pages.page import Page
+
+_LAST_PAGE = 10**7
+
+
+@dataclass(frozen=True)
+class Column:
+    """A heading. `href` sorts by it, and `order` is how it is sorted now."""
+
+    key: str
+    label: str
+    numeric: bool
+    href: str | None
+    order: str | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The rows to show, with links to the neighbouring pages and to the export."""
+
+    id: str
+    title: str
+    columns: list[Column]
+    rows: list[list[Cell]]
+    extent: str
+    previous: str | None
+    next: str | None
+    csv: str
+
+
+def page_number(page: "Page", name: str) -> int:
+    """Returns the page of a table that the URL asks for, counted from 1.
+
+    Raises:
+        ArgumentError: It is not such a number.
+    """
+    text = page.value(f"{name}.page") or "1"
+    if not (text.isdecimal() and len(text) < len(str(_LAST_PAGE)) and int(text) > 0):
+        raise ArgumentError(f"{text!r} is not a page. Give a number from 1.")
+    return int(text)
+
+
+def neighbours(page: "Page", name: str, number: int, last: int) -> tuple[str | None, str | None]:
+    """Returns the links to the pages before and after `number`, where there are any."""
+    return (
+        page.here(**{f"{name}.page": number - 1 if number > 2 else None}) if number > 1 else None,
+        page.here(**{f"{name}.page": number + 1}) if number < last else None,
+    )
+
+
+def listing_of(answer: "Answer", key: str, shown: Sequence[str], size: int) -> Listing:
+    """Returns a page of `size` rows of one of an answer's tables."""
+    page, table = answer.page, answer.result.tables[key]
+    name = "-".join(dict.fromkeys([*answer.question.name.split("/"), key]))
+    sort, number = page.value(f"{name}.sort"), page_number(page, name)
+    if isinstance(answer.given, JobList):
+        # The engine has sorted and cut these already.
+        held, data = table.total_rows or len(table), table.data.slice(0, size)
+    else:
+        held = len(table)
+        number = min(number, -(-held // size))
+        data = arrange(table, answer.zone, sort=sort).data.slice((number - 1) * size, size)
+    first = (number - 1) * size
+    extent = count(held, "row")
+    if held > size:
+        extent = f"{first + 1:,} to {first + data.num_rows:,} of {held:,}"
+    if (table.total_rows or 0) > held:
+        extent += f", the first of {table.total_rows:,}"
+    if "cluster" in table.columns and "cluster" not in shown and len(page.choices["cluster"]) > 1:
+        shown = [*shown, "cluster"]
+    return Listing(
+        name,
+        table.title,
+        [_column(answer, name, data.schema.field(column), sort) for column in shown],
+        [[answer.cell(column, row) for column in shown] for row in Table("", data).rows],
+        extent,
+        *neighbours(page, name, number, -(-held // size)),
+        csv=answer.csv_url(key, sort),
+    )
+
+
+def _column(answer: "Answer", name: str, field: pa.Field, sort: str | None) -> Column:
+    kind = field.type
+    numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    sorted_by, _, direction = (sort or "").partition(":")
+    order = None
+    ascending = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    if sorted_by == field.name:
+        order = "ascending" if direction == "asc" else "descending"
+        ascending = direction != "asc"
+    changes = {f"{name}.sort": field.name + ":asc" * ascending, f"{name}.page": None}
+    href = None if pa.types.is_nested(kind) else answer.page.here(**changes)
+    return Column(field.name, answer.label(field.name), numeric, href, order)

@@ -1,0 +1,136 @@
+"""One view of the dashboard: what its URL asks for, and the links that lead on from it."""
+
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cached_property
+from typing import Annotated, Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Depends
+
+from nodewise.domain.settings import Settings
+from nodewise.web import questions
+from nodewise.web.gate import Question
+from nodewise.web.pages.answer import Answer
+from nodewise.web.visit import CurrentVisit, Visit
+
+FILTER_LABELS = {
+    "since": "From", "until": "Until", "cluster": "Cluster", "partition": "Partition",
+    "user": "User", "account": "Account", "node": "Node", "gpu_model": "GPU model",
+}  # fmt: skip
+_ASSUMPTIONS = ("watch_probability", "critical_probability", "false_discovery_rate", "gpu_price")
+_SUBJECT_PATHS = {"node": "/nodes", "user": "/users", "account": "/accounts", "job": "/jobs"}
+# How long a page waits for an answer that it can also load afterwards.
+_PATIENCE_S = 0.1
+_BACKGROUND = ThreadPoolExecutor(max_workers=8, thread_name_prefix="panel")
+
+
+class Page:
+    """A visit as templates see it. All of a view's state is in its URL."""
+
+    def __init__(self, visit: Visit) -> None:
+        self.visit, self.viewer = visit, visit.viewer
+        self.base: str = visit.request.scope.get("root_path", "")
+        self.route: str = visit.request.scope["path"].removeprefix(self.base)
+        self.path = visit.url(self.route)
+        stated = visit.request.query_params.multi_items()
+        # `part` names the panel that a script is fetching, and belongs in no link.
+        self._part = visit.request.query_params.get("part")
+        self._query = [(name, text) for name, text in stated if text.strip() and name != "part"]
+        # Read before any answer, so that a change during the page is noticed afterwards.
+        self.revision = visit.gate.revision()
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The workspace's settings."""
+        return self.visit.gate.settings
+
+    @cached_property
+    def choices(self) -> dict[str, list[str]]:
+        """The values that each filter can take."""
+        found: dict[str, list[str]] = {name: [] for name in FILTER_LABELS}
+        for row in self.visit.ask(questions.CHOICES).table().rows:
+            found[row["filter"]].append(row["value"])
+        return found
+
+    @property
+    def filters(self) -> dict[str, str]:
+        """The window and the filters in force, as text."""
+        return {name: ", ".join(self.values(name)) for name in FILTER_LABELS if self.value(name)}
+
+    def values(self, name: str) -> list[str]:
+        """Returns every value of a parameter in the URL."""
+        return [text for stated, text in self._query if stated == name]
+
+    def value(self, name: str) -> str | None:
+        """Returns a parameter's last value in the URL."""
+        return next(reversed(self.values(name)), None)
+
+    def ask(self, question: Question[Any], *, filtered: bool = True, **values: Any) -> Answer:
+        """Returns an answer for the URL's parameters and `values`, or else for `values` alone."""
+        if not filtered:
+            values = dict.fromkeys(question.parameters.model_fields) | values
+        given = self.visit.read(question.parameters, **values)
+        return Answer(self, question, given, self.visit.gate.ask(self.viewer, question, given))
+
+    def soon(self, panels: str, question: Question[Any], **values: Any) -> Answer | None:
+        """Returns an answer, or None if it is slow: the browser then fetches its panels.
+
+        Args:
+            panels: The ids of the elements that show it, separated by spaces.
+            question: What to ask.
+            values: As for `ask`.
+        """
+        if self._part in ("all", *panels.split()):
+            return self.ask(question, **values)
+        asking = _BACKGROUND.submit(self.ask, question, **values)
+        if wait([asking], _PATIENCE_S).done:
+            return asking.result()
+        # One that has started runs on, and the browser's request finds it in the gate's cache.
+        asking.cancel()
+        return None
+
+    def url(self, route: str, **changes: Any) -> str:
+        """Returns a link to another page that keeps the window, filters and assumptions."""
+        return self._link(self.visit.url(route), (*FILTER_LABELS, *_ASSUMPTIONS), changes)
+
+    def url_of(self, kind: str, name: str, cluster: str | None = None) -> str:
+        """Returns the link to a node, user, account or job. It drops filters that may hide it."""
+        path = f"{self.base}{_SUBJECT_PATHS[kind]}/{quote(name, safe='')}"
+        kept = ("cluster", *_ASSUMPTIONS, *(() if kind == "job" else ("since", "until")))
+        is_ambiguous = cluster and kind in ("node", "job") and len(self.choices["cluster"]) > 1
+        return self._link(path, kept, {"cluster": cluster} if is_ambiguous else {})
+
+    def here(self, **changes: Any) -> str:
+        """Returns this view with some parameters changed. None removes one."""
+        kept = [name for name, _ in self.kept(changes, paging=_is_paging(changes))]
+        return self._link(self.path, kept, changes)
+
+    def unfiltered(self) -> str:
+        """Returns this view without its window and filters."""
+        return self.here(**dict.fromkeys(FILTER_LABELS))
+
+    def kept(self, changed: Collection[str], *, paging: bool = False) -> list[tuple[str, str]]:
+        """Returns the parameters that outlast a change. Other rows mean back to the first page."""
+        ended = () if paging else (".page", *((".sort",) if "by" in changed else ()))
+        return [
+            (name, text)
+            for name, text in self._query
+            if name not in changed and not name.endswith(ended)
+        ]
+
+    def _link(self, path: str, kept: Collection[str], changes: dict[str, Any]) -> str:
+        query = [(name, text) for name, text in self._query if name in kept and name not in changes]
+        query += [(name, value) for name, value in changes.items() if value is not None]
+        return f"{path}?{urlencode(query, doseq=True)}" if query else path
+
+
+def _is_paging(changes: Collection[str]) -> bool:
+    return any(name.endswith((".page", ".sort")) for name in changes)
+
+
+def _page(visit: CurrentVisit) -> Page:
+    return Page(visit)
+
+
+CurrentPage = Annotated[Page, Depends(_page)]

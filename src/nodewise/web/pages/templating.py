@@ -1,0 +1,63 @@
+"""Renders the templates, with everything escaped."""
+
+import re
+from importlib.metadata import version
+from typing import Any
+
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from nodewise.domain import units
+from nodewise.domain.text import printable
+from nodewise.render import theme
+from nodewise.web.pages.cells import look_of
+from nodewise.web.pages.frame import frame_of, navigation
+from nodewise.web.pages.page import FILTER_LABELS, Page
+
+CHART_RUNTIME = f"/static/vega-{version('vl-convert-python')}.js"
+
+
+def _prose(sentence: str) -> Markup:
+    """Returns a sentence of a result, with what it quotes in backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(sentence))))
+
+
+def _extent(share: float) -> str:
+    return f"{min(max(share, 0), 1):.2%}"
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("nodewise.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(
+    prose=_prose,
+    extent=_extent,
+    printable=printable,
+    percent=units.percent,
+    duration=units.duration,
+    money=units.money,
+    counted=units.count,
+)
+_TEMPLATES.globals.update(
+    look_of=look_of,
+    FILTER_LABELS=FILTER_LABELS,
+    CHART_RUNTIME=CHART_RUNTIME,
+    CHART_THEMES={"light": theme.config(dark=False), "dark": theme.config(dark=True)},
+)
+
+
+def render(page: Page, template: str, *, status: int = 200, **values: Any) -> HTMLResponse:
+    """Returns a page inside the frame that all pages share."""
+    frame = frame_of(page)
+    shared = {"page": page, "base": page.base, "frame": frame, "sections": navigation(page)}
+    return render_alone(f"pages/{template}", status, **shared, **values)
+
+
+def render_alone(template: str, status: int, **values: Any) -> HTMLResponse:
+    """Returns a template with these values and no others."""
+    return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(values), status)
