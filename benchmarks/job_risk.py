@@ -6,7 +6,9 @@ python benchmarks/job_risk.py TRACES [NAME...]
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import nodewise
+from nodewise.risk.jobs.features import FEATURES
 
 # Each trace's files and the start of its test period; None is the last 30% of its jobs.
 TRACES = {
@@ -22,7 +25,13 @@ TRACES = {
     "ccr": ("sacct/ccr/*.log", None),
     "pai": ("pai2020/instances/pai_instance_table.csv", None),
 }
-CONTROLS = {"shuffled": "helios", "pai-filled": "pai"}
+CONTROLS = {"shuffled": "helios", "pai-blind": "pai", "pai-filled": "pai"}
+# An earlier job without an end time looks unfinished, and only these features can tell.
+BLINDED = {
+    name: replace(feature, sql="0")
+    for name, feature in FEATURES.items()
+    if feature.topic == "open" or name.endswith("_previous")
+}
 
 
 def shuffled(workspace: nodewise.Workspace) -> pa.Table:
@@ -36,7 +45,7 @@ def filled(workspace: nodewise.Workspace) -> pa.Table:
     """Returns the jobs with none of their times missing, where their family has a start.
 
     A missing start becomes the family's first. A missing end follows a run time drawn from the
-    jobs that have one. If the model gained from missing times, it would score less on these.
+    jobs that have one.
     """
     start = "coalesce(started_at, min(started_at) OVER (PARTITION BY family_id)) AS started_at"
     jobs = _rows(workspace, f"family_id, job_name, task_role, {start}, ended_at, elapsed_s")
@@ -56,13 +65,13 @@ def measure(name: str, traces: Path, scratch: Path) -> str:
     pattern, test_from = TRACES[CONTROLS.get(name, name)]
     workspace = nodewise.open(scratch / "trace")
     workspace.ingest(*sorted(traces.glob(pattern)))
-    if name in CONTROLS:
-        change = shuffled if name == "shuffled" else filled
+    if change := {"shuffled": shuffled, "pai-filled": filled}.get(name):
         pq.write_table(change(workspace), scratch / "jobs.parquet")
         workspace = nodewise.open(scratch / "control")
         workspace.ingest(scratch / "jobs.parquet")
     began = time.process_time()
-    found = workspace.backtest_jobs(test_from=test_from).figures
+    with mock.patch.dict(FEATURES, BLINDED if name == "pai-blind" else {}):
+        found = workspace.backtest_jobs(test_from=test_from).figures
     row = (
         "| {name} | {test_jobs:,} | {roc_auc:.3f} ({roc_auc_low:.3f} to {roc_auc_high:.3f}) "
         "| {baseline_roc_auc:.3f} ({baseline_name}) | {brier_score:.3f} "
