@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from nodewise.api.alerts import AlertMethods
 from nodewise.api.files import FileMethods
 from nodewise.api.general import GeneralMethods
 from nodewise.api.live import LiveMethods
@@ -18,6 +19,7 @@ class Workspace(
     FileMethods,
     LiveMethods,
     UpkeepMethods,
+    AlertMethods,
     GeneralMethods,
     UsageMethods,
     WorkloadMethods,

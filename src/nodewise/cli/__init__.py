@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from nodewise.cli import (
+    alerts,
     demo,
     files,
     general,
@@ -31,6 +32,7 @@ _SECTIONS = {
     "Where the hours go": usage.COMMANDS,
     "Jobs": workload.COMMANDS,
     "Risk": [*job_risk.COMMANDS, *node_risk.COMMANDS, backtest],
+    "What needs attention": alerts.COMMANDS,
     "Reports": reports.COMMANDS,
 }
 

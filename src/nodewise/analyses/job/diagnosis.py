@@ -75,6 +75,8 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> tuple[list[str], s
             for key, line in (("mem", sbatch.memory_line), ("time", sbatch.time_line))
             if stopped[key]
         ]
+        if not lines:
+            return [], "No advice on its request: that needs its time limit or memory."
         return lines, (
             "It ran into a limit, so its need is unknown. Try half as much again, if the partition "
             "allows it."
@@ -86,14 +88,14 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> tuple[list[str], s
     found = current(scope, attempts)
     kinds = scope.engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY runs DESC, kind_id LIMIT 1")
     if not kinds:
-        return _from_its_own_use(scope, attempts)
+        return from_its_own_use(scope, attempts)
     if lines := found.lines(kinds[0]):
         runs = count(kinds[0]["runs"], "run")
         return lines, f"The lines rest on the latest {runs} of this kind of job, not on this one."
     return [], f"No advice on its request: {found.reason(kinds[0])}."
 
 
-def _from_its_own_use(scope: Scope, attempts: str) -> tuple[list[str], str]:
+def from_its_own_use(scope: Scope, attempts: str) -> tuple[list[str], str]:
     """For a job that has seldom run, suggests twice what its completed runs needed."""
     site = scope.select(Selection(cluster=scope.selection.cluster, until=scope.window[1]))
     amounts = ", ".join(

@@ -14,6 +14,7 @@ from nodewise.domain.sql import literal
 from nodewise.domain.units import count, money, percent
 
 SAFE, INVESTIGATE = "safe to reclaim", "investigate first"
+UNMEASURED = "most hours unmeasured"
 _COLUMNS = (
     "node", "cluster", "gpu_model", "measured_jobs", "gpu_hours", "measured_gpu_hours", "gpu_util",
     "idle_gpu_hours", "saving_cost", "verdict", "reason", "failure_rate", "fault_events",
@@ -143,7 +144,7 @@ def _doubts(node: Row) -> list[str]:
     ):
         doubts.append(f"{percent(node['failure_rate'])} of jobs failed")
     if node["measured_gpu_hours"] < node["gpu_hours"] / 2:
-        doubts.append("most hours unmeasured")
+        doubts.append(UNMEASURED)
     return doubts
 
 

@@ -2,6 +2,8 @@
 
 from pydantic import Field
 
+from nodewise.domain.settings.alerts import Warnings
+from nodewise.domain.settings.delivery import Delivery, LanguageModel
 from nodewise.domain.settings.efficiency import Efficiency
 from nodewise.domain.settings.failures import Advice, Failures
 from nodewise.domain.settings.general import EngineSettings, Prices, Site
@@ -28,6 +30,9 @@ class Settings(Section):
     job_risk: JobRisk = Field(default_factory=JobRisk)
     node_risk: NodeRisk = Field(default_factory=NodeRisk)
     placement: Placement = Field(default_factory=Placement)
+    warnings: Warnings = Field(default_factory=Warnings)
+    delivery: Delivery = Field(default_factory=Delivery)
+    language_model: LanguageModel = Field(default_factory=LanguageModel)
     slurm: Slurm = Field(default_factory=Slurm)
     prometheus: Prometheus = Field(default_factory=Prometheus)
     unity: Unity = Field(default_factory=Unity)

@@ -1,0 +1,1 @@
+"""Warnings: their rules, their history, their delivery, and explanations."""

@@ -1,0 +1,94 @@
+"""Runs the rules. One that fails, or lacks its data, does not stop the rest."""
+
+import hashlib
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from nodewise.alerts.evidence import Evidence, Surroundings
+from nodewise.alerts.finding import Finding, LacksDataError, Rule
+from nodewise.alerts.rules import RULES
+from nodewise.domain.errors import NodewiseError
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.domain.settings import Settings
+from nodewise.domain.settings.alerts import WarningRule
+
+Status = Literal["failed", "checked", "lacks data", "off"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """What came of one rule on one cluster, or on the workspace if `cluster` is None.
+
+    `basis` stands for the settings, and for a rule about the model that too. A warning that is
+    gone after they changed was removed on purpose.
+    """
+
+    rule: Rule
+    cluster: str | None
+    now: datetime
+    basis: str
+    status: Status
+    detail: str | None = None
+    findings: dict[str, Finding] = field(default_factory=dict)
+
+
+def check_all(scope: Scope, around: Surroundings) -> list[Check]:
+    """Returns each rule's result on each selected cluster, as of the end of that cluster's data.
+
+    The selection's other filters play no part: a warning is the same however it is asked for.
+    """
+    since, until = scope.selection.since, scope.selection.until
+    checks = []
+    for cluster in (None, *scope.clusters):
+        whole = scope.select(Selection(cluster=cluster, since=since, until=until))
+        evidence = Evidence(whole, around)
+        for rule in RULES.values():
+            if rule.is_per_cluster == bool(cluster) and (rule.is_personal or not around.is_limited):
+                around.progress(f"Checking {rule.key}")
+                checks.append(_check(rule, cluster, evidence))
+    return checks
+
+
+def now_for(rule: Rule | None, scope: Scope, clock: datetime) -> datetime:
+    """Returns the time that a rule's warnings go by. A stale source has only the clock."""
+    return clock if rule and rule.about == "source" else scope.now or clock
+
+
+def _settings(settings: Settings, key: str) -> WarningRule:
+    own: WarningRule | None = getattr(settings.warnings, key, None)
+    if own is not None:
+        return own
+    efficiency = getattr(settings.efficiency, key, None)
+    return WarningRule(enabled=efficiency is None or efficiency.enabled)
+
+
+def _basis(rule: Rule, evidence: Evidence) -> str:
+    sections = {"warnings", "efficiency", "failures", "node_risk", "waste"}
+    stated = evidence.scope.settings.model_dump_json(include=sections)
+    model = evidence.around.model_id if rule.about == "model" else ""
+    return hashlib.sha256((stated + model).encode()).hexdigest()[:12]
+
+
+def _check(rule: Rule, cluster: str | None, evidence: Evidence) -> Check:
+    now = now_for(rule, evidence.scope, evidence.around.clock)
+    basis = _basis(rule, evidence)
+    settings = _settings(evidence.scope.settings, rule.key)
+    if not settings.enabled:
+        return Check(rule, cluster, now, basis, "off")
+    stamp = {"rule": rule.key, "cluster": cluster}
+    stamp |= {"severity": settings.severity} if settings.severity else {}
+    try:
+        found = [finding.model_copy(update=stamp) for finding in rule.check(evidence)]
+    except LacksDataError as lack:
+        return Check(rule, cluster, now, basis, "lacks data", str(lack))
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        detail = cause if isinstance(error, NodewiseError) else f"{type(error).__name__}: {cause}"
+        return Check(rule, cluster, now, basis, "failed", detail)
+    # Of two findings with one identity, the costlier stays.
+    found.sort(key=lambda finding: finding.stake.cost or 0)
+    return Check(
+        rule, cluster, now, basis, "checked", findings={finding.id: finding for finding in found}
+    )

@@ -1,0 +1,1 @@
+"""Tells operators and users of warnings."""

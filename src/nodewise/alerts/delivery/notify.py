@@ -1,0 +1,30 @@
+"""Sends the digest to Slack, a webhook or any other service that Apprise knows."""
+
+import logging
+
+from nodewise.alerts.delivery.message import Text
+from nodewise.domain.errors import InputError
+
+
+def notify(url: str, text: Text) -> None:
+    """Sends one notification. No error names the URL, which holds a secret.
+
+    Raises:
+        InputError: Apprise is missing, or it was not accepted.
+    """
+    try:
+        import apprise
+    except ImportError:
+        raise InputError("It needs Apprise: pip install 'nodewise[apprise]'.") from None
+    # Its own messages can quote the URL.
+    logging.getLogger("apprise").propagate = False
+    service = apprise.Apprise()
+    if not service.add(url):
+        raise InputError("Apprise does not understand this URL. Check delivery.apprise_urls.")
+    if not service.notify(
+        title=text.subject,
+        body=text.body,
+        notify_type=apprise.NotifyType.WARNING,
+        body_format=apprise.NotifyFormat.TEXT,
+    ):
+        raise InputError("The service was unreachable or refused it. `apprise -vv URL` says why.")

@@ -1,0 +1,149 @@
+"""What rules read. Each analysis runs once, however many rules use it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from nodewise.alerts.finding import LacksDataError
+from nodewise.analyses.efficiency.rule import rated_jobs
+from nodewise.analyses.rankings import RankedJobs, is_exempt
+from nodewise.domain.progress import Progress, silent
+from nodewise.domain.result import Result, Row
+from nodewise.domain.scope import Scope
+from nodewise.domain.settings.alerts import Warnings
+from nodewise.domain.settings.efficiency import Exemptions
+from nodewise.risk.jobs.health import model_health
+from nodewise.risk.jobs.saved import SavedModel
+from nodewise.risk.nodes.health import assess
+from nodewise.risk.nodes.rows import Judged, judged
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a scan needs from outside the tables.
+
+    Attributes:
+        clock: The wall clock, for live sources and the time between mails.
+        live: The health of each live source.
+        job_model: Reads the saved model, if there is one.
+        model_id: Changes when that model does.
+        threads: How many a model may use.
+        progress: Where long work reports its step.
+        is_limited: The tables hold only some users' jobs, so only those can be judged.
+    """
+
+    clock: datetime
+    live: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    job_model: Callable[[], SavedModel | None] = lambda: None
+    model_id: str = ""
+    threads: int = 1
+    progress: Progress = silent
+    is_limited: bool = False
+
+
+class _WithoutExempt(Scope):
+    def __init__(self, scope: Scope, exemptions: list[Exemptions]) -> None:
+        super().__init__(scope.engine, scope.selection, scope.settings)
+        counted = " AND ".join(f"NOT {is_exempt(each)}" for each in exemptions)
+        self.jobs = f"(SELECT * FROM {scope.jobs} j WHERE {counted})"
+
+
+class Evidence:
+    """One cluster, or for models and sources the whole workspace, as of the end of its data.
+
+    Attributes:
+        scope: All of it, with no filter.
+        around: What lies outside the tables.
+        settings: The settings of warnings.
+    """
+
+    def __init__(self, scope: Scope, around: Surroundings) -> None:
+        self.scope = scope
+        self.around = around
+        self.settings: Warnings = scope.settings.warnings
+
+    @property
+    def now(self) -> datetime:
+        """The end of the data."""
+        if self.scope.now is None:
+            raise LacksDataError("It needs jobs or node events with times: `nodewise ingest FILE`.")
+        return self.scope.now
+
+    def last(self, days: float) -> Scope:
+        """Returns the latest days, or the window that the caller asked for."""
+        return self.scope.refine(since=self.scope.window[0] or self.now - timedelta(days=days))
+
+    def counted(self, scope: Scope, *exemptions: Exemptions) -> Scope:
+        """Returns a scope whose `jobs` lack those that are exempt from all rules, or from one."""
+        return _WithoutExempt(scope, [self.settings, *exemptions])
+
+    def require_jobs(self) -> None:
+        """Raises `LacksDataError` unless jobs are loaded."""
+        if not self._has_jobs:
+            raise LacksDataError("It needs jobs, from sacct: `nodewise ingest FILE`.")
+
+    @cached_property
+    def _has_jobs(self) -> bool:
+        found = f"SELECT 1 AS found FROM jobs WHERE {self.scope.in_cluster} LIMIT 1"
+        return bool(self.scope.engine.value(found))
+
+    @cached_property
+    def recent(self) -> Scope:
+        """The period over which hours are added up."""
+        return self.last(self.settings.window_days)
+
+    @cached_property
+    def recent_days(self) -> float:
+        """The length of that period."""
+        return (self.now - (self.recent.window[0] or self.now)) / timedelta(days=1)
+
+    @cached_property
+    def recent_cost(self) -> float:
+        """What all jobs cost in that period."""
+        return float(self.scope.engine.value(f"SELECT sum(cost) FROM {self.recent.jobs} j") or 0)
+
+    @cached_property
+    def rated(self) -> RankedJobs:
+        """That period's jobs, as the efficiency rules read them."""
+        self.require_jobs()
+        return rated_jobs(self.counted(self.recent))
+
+    @cached_property
+    def nodes(self) -> dict[str, Judged]:
+        """The nodes that are not exempt, worst first."""
+        every = judged(assess(self.scope, self.around.progress), self.scope.selection)
+        if not every:
+            raise LacksDataError("It needs node names: sacct's NodeList, or node events.")
+        spared = set(self.settings.exempt_partitions)
+        return {
+            node.row["node"]: node
+            for node in every
+            if node.row["node"] not in self.settings.exempt_nodes
+            and not (node.machine.partitions and spared.issuperset(node.machine.partitions))
+        }
+
+    @cached_property
+    def node_work(self) -> dict[str, Row]:
+        """The jobs, hours and cost that each node carried lately."""
+        if not self._has_jobs or self.scope.now is None:
+            return {}
+        rows = self.scope.engine.rows(f"""
+            SELECT grp AS node, count(*) AS jobs, sum(gpu_hours) AS gpu_hours,
+                sum(core_hours) AS core_hours, sum(cost) AS cost
+            FROM {self.recent.slices("node")} j WHERE grp IS NOT NULL GROUP BY grp""")
+        return {row["node"]: row for row in rows}
+
+    @cached_property
+    def model(self) -> Mapping[str, Any]:
+        """The figures of the saved job model's health."""
+        saved = self.around.job_model()
+        if saved is None:
+            raise LacksDataError("It needs a job model: `nodewise train`, or `sync --refit`.")
+        return _with_drift(model_health(self.scope, saved, self.around.progress))
+
+
+def _with_drift(health: Result) -> dict[str, Any]:
+    drift = health.tables.get("drift")
+    return {**health.figures, "drift": drift.rows if drift else []}

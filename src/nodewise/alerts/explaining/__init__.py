@@ -1,0 +1,1 @@
+"""A node, a job or a warning in a few sentences, with similar past failures."""

@@ -1,0 +1,140 @@
+"""Builds each explanation's sentences from the analyses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from nodewise.alerts.explaining import similar
+from nodewise.alerts.inbox import Entry
+from nodewise.alerts.rules import RULES
+from nodewise.alerts.rules.wording import amount
+from nodewise.analyses.caveats import price_notes
+from nodewise.analyses.job.report import job
+from nodewise.domain.errors import ArgumentError
+from nodewise.domain.progress import Progress
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.domain.units import display, percent
+from nodewise.risk.nodes.detail import node
+from nodewise.risk.nodes.health import CRITICAL, WATCH
+
+_SHARES = {"gpu_util": "GPUs", "cpu_efficiency": "cores", "ram_efficiency": "RAM"}
+# A smaller part of a node's log-odds changes its chance by under a tenth.
+_NOTABLE = 0.1
+_ADVICE = {
+    CRITICAL: "Drain it and run hardware diagnostics.",
+    WATCH: "Keep long and large jobs off it, and test it when it is next free.",
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """An explanation before any rewording.
+
+    Attributes:
+        kind: `node`, `job` or `warning`.
+        subject: Its name or id.
+        sentences: The explanation.
+        alike: Similar past failures.
+        private: Text in the sentences that must not leave the site, with the kind of each.
+            Users, accounts, nodes, clusters and partitions need not be listed.
+        commands: Lines to copy.
+        notes: Assumptions.
+    """
+
+    kind: str
+    subject: str
+    sentences: list[str]
+    alike: similar.Similar
+    private: dict[str | None, str] = field(default_factory=dict)
+    commands: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    @property
+    def text(self) -> str:
+        """All the sentences, with the one on similar failures."""
+        return " ".join(filter(None, [*self.sentences, self.alike.sentence]))
+
+
+def of_node(scope: Scope, name: str, progress: Progress) -> Facts:
+    """Returns why a node is in its band."""
+    found = node(scope, [name], progress)
+    rows = found.table("nodes").rows
+    if len(rows) > 1:
+        clusters = " and ".join(row["cluster"] for row in rows)
+        raise ArgumentError(f"Node {name} is on {clusters}. Choose with --cluster.")
+    row, sentences = rows[0], list(found.summary)
+    parts = found.table("contributions").rows[1:]
+    parts.sort(key=lambda part: -part["contribution_score"])
+    if raising := [part["signal"] for part in parts if part["contribution_score"] > _NOTABLE]:
+        sentences.append(f"What raises its risk most: {'; '.join(raising[:3])}.")
+    if row["trend"] in ("rising", "falling"):
+        sentences.append(f"The risk is {row['trend']}.")
+    private: dict[str | None, str] = {}
+    faults = [event for event in found.table("events").rows if event["kind"] in ("outage", "xid")]
+    if faults:
+        reason = faults[0]["reason"] or faults[0]["category"]
+        began = _time(scope, faults[0]["started_at"])
+        sentences.append(f"Its last fault was on {began}" + (f": {reason}." if reason else "."))
+        private[reason] = "reason"
+    sentences += [_ADVICE[row["band"]]] if row["band"] in _ADVICE and row["in_service"] else []
+    alike = similar.on_node(_history(scope, row["cluster"]), name)
+    return Facts("node", name, sentences, alike, private, found.commands)
+
+
+def of_job(scope: Scope, job_id: str) -> Facts:
+    """Returns what happened to a job, and probably why."""
+    found = job(scope, job_id)
+    figures = found.figures
+    sentences = [f"Job {figures['job_id']}: {found.summary[0]}", *found.summary[1:]]
+    used = [
+        f"{percent(figures[k])} of its {w}" for k, w in _SHARES.items() if figures[k] is not None
+    ]
+    sentences += [f"It used {', '.join(used)}."] if used else []
+    history = _history(scope, figures["cluster"])
+    alike = similar.like_job(history, figures["job_id"], figures["user_name"])
+    private = {figures["job_id"]: "job", **{row["job_id"]: "job" for row in alike.table.rows}}
+    notes = price_notes(scope) if figures["cost"] else []
+    return Facts("job", figures["job_id"], sentences, alike, private, found.commands, notes)
+
+
+def of_warning(scope: Scope, entry: Entry) -> Facts:
+    """Returns why a warning was raised, what is at stake and what to do."""
+    finding, record = entry.finding, entry.record
+    sentences = [f"{finding.title}.", finding.evidence]
+    if finding.stake.hours is not None:
+        sentences.append(f"At stake: {amount(finding.stake, scope.settings.prices.currency)}.")
+    sentences += [finding.action, finding.projection]
+    state = "" if entry.state == "open" else f", and is {entry.state}"
+    sentences.append(f"The warning opened on {_time(scope, record.opened_at)}{state}.")
+    sentences += [record.outcome] if record.outcome else []
+    history, about = _history(scope, finding.cluster), RULES[finding.rule].about
+    alike = similar.none()
+    if finding.node:
+        alike = similar.on_node(history, finding.node)
+    elif about == "job" or finding.rule == "retry_loop":
+        alike = similar.like_job(history, finding.jobs[0].job_id, finding.user_name)
+    elif about == "user":
+        alike = similar.of_user(history, finding.user_name)
+    elif finding.period:
+        alike = similar.of_anyone(history, *finding.period)
+    private: dict[str | None, str] = {row["job_id"]: "job" for row in alike.table.rows}
+    private[finding.job_name] = "script"
+    private |= {finding.subject: "job"} if about == "job" else {}
+    # A source's error can hold an address or a path.
+    private[finding.evidence.partition("The last try failed: ")[2]] = "reason"
+    commands = {"To act on it": finding.command} if finding.command else {}
+    notes = price_notes(scope) if finding.stake.cost else []
+    return Facts("warning", finding.id, sentences, alike, private, commands, notes)
+
+
+def _history(scope: Scope, cluster: str | None) -> Scope:
+    """Returns the cluster's past. A selection of people still limits whose jobs are named."""
+    chosen = scope.selection
+    return scope.select(
+        Selection(cluster=cluster, until=scope.window[1], user=chosen.user, account=chosen.account)
+    )
+
+
+def _time(scope: Scope, moment: datetime) -> str:
+    return display(moment, "plain", "", scope.zone)

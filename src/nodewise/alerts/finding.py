@@ -1,0 +1,130 @@
+"""What a rule reports, and what a rule is."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from nodewise.domain.settings.alerts import Severity
+
+if TYPE_CHECKING:
+    from nodewise.alerts.evidence import Evidence
+
+SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "notice")
+About = Literal["node", "job", "user", "cluster", "model", "source"]
+
+
+class LacksDataError(Exception):
+    """A rule cannot be checked. The message says what would supply the data."""
+
+
+class Stake(BaseModel):
+    """The hours and money that a warning is about; None if unknown."""
+
+    model_config = ConfigDict(frozen=True)
+
+    hours: float | None = None
+    unit: str | None = None
+    cost: float | None = None
+
+    @classmethod
+    def held(cls, gpu_hours: float | None, core_hours: float | None, cost: float | None) -> "Stake":
+        """Returns GPU-hours if there are any, or else core-hours."""
+        if gpu_hours or (core_hours is None and gpu_hours is not None):
+            return cls(hours=gpu_hours, unit="GPU-hours", cost=cost)
+        return cls() if core_hours is None else cls(hours=core_hours, unit="core-hours", cost=cost)
+
+
+class JobLine(BaseModel):
+    """A job behind a warning, with what it shows in a few words."""
+
+    model_config = ConfigDict(frozen=True)
+
+    job_id: str
+    submitted_at: datetime | None = None
+    detail: str = ""
+
+
+class Finding(BaseModel):
+    """One thing that a rule found.
+
+    Attributes:
+        subject: The node, job, user or source, as people know it.
+        key: What else tells it from the rule's other findings on that subject.
+        title: What is wrong, in a line.
+        evidence: The figures behind it.
+        chance: The share of the stake that is likely to be lost. It only orders warnings.
+        action: What to do.
+        effect: What that is projected to bring, as the end of a sentence.
+        command: A line that does it. nodewise never runs it.
+        period: When it happened, for an incident.
+        rule: Set by the scan, as is `cluster`.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    subject: str
+    key: str = ""
+    severity: Severity
+    title: str
+    evidence: str
+    stake: Stake = Stake()
+    chance: float = 1.0
+    action: str
+    effect: str
+    command: str | None = None
+    user_name: str | None = None
+    account: str | None = None
+    node: str | None = None
+    job_name: str | None = None
+    jobs: tuple[JobLine, ...] = ()
+    period: tuple[datetime, datetime] | None = None
+    rule: str = ""
+    cluster: str | None = None
+
+    @property
+    def id(self) -> str:
+        """The same for as long as the rule finds the same thing, whatever its figures."""
+        identity = json.dumps([self.rule, self.cluster, self.subject, self.key])
+        return "w" + hashlib.sha256(identity.encode()).hexdigest()[:8]
+
+    @property
+    def projection(self) -> str:
+        """The effect, labelled for what it is."""
+        return f"Projection: {self.effect}."
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One kind of warning.
+
+    Attributes:
+        key: Its name, and that of its settings.
+        title: What it looks for.
+        about: What its subjects are. Rules about a model or a source run once for the workspace,
+            and the others once for each cluster.
+        check: Gives its findings, or raises `LacksDataError`.
+        lingers: Its measure can waver around the threshold, so a warning waits before it clears.
+        covered_by: The rules whose warning on the same subject makes this one's redundant.
+    """
+
+    key: str
+    title: str
+    about: About
+    check: Callable[["Evidence"], Iterable[Finding]]
+    lingers: bool = True
+    covered_by: tuple[str, ...] = ()
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether its warnings are about one user's jobs."""
+        return self.about in ("job", "user")
+
+    @property
+    def is_per_cluster(self) -> bool:
+        """Whether it runs once for each cluster."""
+        return self.about not in ("model", "source")

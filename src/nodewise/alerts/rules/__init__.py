@@ -1,0 +1,37 @@
+"""The registry of warning rules. A new rule is one module and one line here."""
+
+from nodewise.alerts.finding import Rule
+from nodewise.alerts.rules import (
+    efficiency,
+    failure_burst,
+    gpu_idle_now,
+    job_at_risk,
+    model_drift,
+    model_trust,
+    node_critical,
+    node_rising,
+    node_watch,
+    node_xids,
+    retry_loop,
+    source_stale,
+    unsafe_reclaim,
+)
+
+RULES: dict[str, Rule] = {
+    rule.key: rule
+    for rule in (
+        node_critical.RULE,
+        node_watch.RULE,
+        node_rising.RULE,
+        node_xids.RULE,
+        unsafe_reclaim.RULE,
+        model_drift.RULE,
+        model_trust.RULE,
+        source_stale.RULE,
+        gpu_idle_now.RULE,
+        job_at_risk.RULE,
+        retry_loop.RULE,
+        failure_burst.RULE,
+        *efficiency.RULES,
+    )
+}

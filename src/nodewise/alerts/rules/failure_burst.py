@@ -1,0 +1,46 @@
+"""Many users' jobs failed at once, which points at the system."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from nodewise.alerts.evidence import Evidence
+from nodewise.alerts.finding import Finding, Rule, Stake
+from nodewise.alerts.rules.histories import require_histories
+from nodewise.alerts.rules.wording import amount, command
+from nodewise.analyses.failures.bursts import bursts
+from nodewise.domain.units import count, display, duration
+
+_ONGOING = timedelta(hours=2)
+
+
+def _check(evidence: Evidence) -> Iterator[Finding]:
+    limits, zone = evidence.settings.failure_burst, evidence.scope.zone
+    require_histories(evidence, "nullif(state, 'UNKNOWN')", "State")
+    lately = evidence.scope.window[0] or evidence.now - timedelta(days=limits.recent_days)
+    baseline = evidence.scope.refine(since=lately - timedelta(days=limits.baseline_days))
+    for burst in bursts(evidence.counted(baseline, limits)):
+        if burst.ended_at < lately:
+            continue
+        stake = Stake.held(burst.gpu_hours, burst.core_hours, burst.cost)
+        began = display(burst.started_at, "plain", "", zone)
+        until = display(burst.ended_at + timedelta(minutes=1), "plain", "", zone)
+        nodes = f" on {count(burst.nodes, 'node')}" if burst.nodes else ""
+        span = duration((burst.ended_at - burst.started_at).total_seconds())
+        yield Finding(
+            # By its day, as its first failure can move while records come in.
+            subject=f"burst of {began[:10]}",
+            severity="critical" if evidence.now - burst.ended_at <= _ONGOING else "warning",
+            title=f"Jobs of {burst.users} users failed together",
+            evidence=f"From {began}, {count(burst.failed_jobs, 'job')} of {burst.users} users "
+            f"failed within {span}{nodes}, where {burst.expected_users:.1f} users were expected. "
+            f"Commonest cause: {burst.cause}.",
+            stake=stake,
+            period=(burst.started_at, burst.ended_at),
+            action="Check the file systems, the network, and what changed at that time.",
+            effect="removing the cause spares another "
+            f"{amount(stake, baseline.settings.prices.currency)} each time that it would recur",
+            command=command(evidence, "nodewise", "failures", "--since", began, "--until", until),
+        )
+
+
+RULE = Rule("failure_burst", "Many users' jobs failed at once", "cluster", _check, lingers=False)

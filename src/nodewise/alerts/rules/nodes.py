@@ -1,0 +1,73 @@
+"""What the rules about nodes share: the stake, and the effect of taking a node out."""
+
+from nodewise.alerts.evidence import Evidence
+from nodewise.alerts.finding import Finding, LacksDataError, Stake
+from nodewise.alerts.rules.wording import command, days
+from nodewise.domain.settings.alerts import Severity
+from nodewise.domain.units import count, percent
+from nodewise.risk.nodes.health import UNPROVEN
+from nodewise.risk.nodes.rows import Judged, scontrol_update
+
+
+def judgeable(evidence: Evidence) -> list[Judged]:
+    """Returns the nodes with enough of a record to have a band."""
+    nodes = [node for node in evidence.nodes.values() if node.row["band"] != UNPROVEN]
+    if evidence.nodes and not nodes:
+        raise LacksDataError("No node has enough jobs or events yet: load a longer period.")
+    return nodes
+
+
+def about_node(
+    evidence: Evidence,
+    node: Judged,
+    *,
+    severity: Severity,
+    title: str,
+    action: str,
+    facts: str | None = None,
+    drain_for: str | None = None,
+) -> Finding:
+    """Returns a finding whose stake is the work that the node carried lately.
+
+    Args:
+        evidence: The node's cluster.
+        node: The node.
+        severity: Its severity while it takes jobs. Out of service, it is only a notice.
+        title: What is wrong, after the node's name.
+        action: What to do while it takes jobs.
+        facts: The evidence, if not the reason for its band.
+        drain_for: The reason for a drain line. Without one, the command shows the node.
+    """
+    row, name, unusable = node.row, node.row["node"], node.machine.unusable
+    work = evidence.node_work.get(name)
+    line = command(evidence, "nodewise", "node", name)
+    if drain_for and not unusable:
+        line = scontrol_update(node, "State=DRAIN", f"Reason=nodewise: {drain_for}")
+    facts = facts or f"{row['reason'][0].upper()}{row['reason'][1:]}."
+    return Finding(
+        subject=name,
+        node=name,
+        severity="notice" if unusable else severity,
+        title=f"{name} {title}",
+        evidence=facts + (f" It takes no jobs now ({unusable})." if unusable else ""),
+        stake=Stake.held(work["gpu_hours"], work["core_hours"], work["cost"]) if work else Stake(),
+        chance=min((row["fault_probability"] or 0) + _excess_rate(node), 1),
+        action="Test it before it returns to service." if unusable else action,
+        effect=_effect(evidence, node, work["jobs"] if work else 0),
+        command=line,
+    )
+
+
+def _excess_rate(node: Judged) -> float:
+    """Returns the share of the node's jobs that fail because they ran there."""
+    row = node.row
+    return float(row["failure_rate"] * max(1 - 1 / row["failure_ratio"], 0)) if row["jobs"] else 0
+
+
+def _effect(evidence: Evidence, node: Judged, jobs: int) -> str:
+    parts = []
+    if spared := round(jobs * _excess_rate(node)):
+        parts.append(f"about {count(spared, 'failed job')} in {days(evidence.recent_days)}")
+    if (chance := node.row["fault_probability"]) is not None:
+        parts.append(f"a {percent(round(chance, 2))} chance of a fault within 7 days")
+    return f"keeping jobs off it avoids {' and '.join(parts) or 'its excess of failures'}"

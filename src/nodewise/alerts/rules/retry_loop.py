@@ -1,0 +1,55 @@
+"""A user submits the same job again and again, and it keeps failing."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from nodewise.alerts.evidence import Evidence
+from nodewise.alerts.finding import Finding, JobLine, Rule, Stake
+from nodewise.alerts.rules.histories import require_histories
+from nodewise.alerts.rules.wording import amount, command
+from nodewise.analyses.failures.causes import MEANINGS
+from nodewise.analyses.failures.retries import retry_loops
+from nodewise.domain.sql import literal
+from nodewise.domain.units import duration
+
+# A loop that is still going may have begun long before.
+_BEGAN_WITHIN_DAYS = 14
+
+
+def _check(evidence: Evidence) -> Iterator[Finding]:
+    limits = evidence.settings.retry_loop
+    scope = evidence.counted(evidence.last(limits.recent_days + _BEGAN_WITHIN_DAYS), limits)
+    require_histories(evidence, "submitted_at", "Submit")
+    lately = evidence.scope.window[0] or evidence.now - timedelta(days=limits.recent_days)
+    for loop in retry_loops(scope):
+        if loop.completed_since or loop.last_ended_at < lately:
+            continue
+        stake = Stake.held(loop.gpu_hours, loop.core_hours, loop.cost)
+        span = duration((loop.last_ended_at - loop.first_submitted_at).total_seconds())
+        ago_s = (evidence.now - loop.last_ended_at).total_seconds()
+        exit_code = f", exit code {loop.exit_code}" if loop.exit_code else ""
+        yield Finding(
+            subject=loop.user_name,
+            key=loop.job_name or "",
+            user_name=loop.user_name,
+            account=scope.engine.value(f"""
+                SELECT account FROM {scope.jobs} j WHERE job_id = {literal(loop.last_job_id)}
+                    AND user_name = {literal(loop.user_name)}"""),
+            job_name=loop.job_name,
+            severity="warning",
+            title=f"{loop.user_name}: {loop.job_name or 'a job'} is in a retry loop",
+            evidence=f"{loop.tries:,} tries in {span} failed the same way ({loop.cause}{exit_code})"
+            + (f", the last {duration(ago_s)} ago." if ago_s >= 60 else "."),
+            stake=stake,
+            action=f"Stop resubmitting it until the cause is mended. {MEANINGS[loop.cause]}",
+            effect="stopping it spares, over as many tries again, "
+            f"{amount(stake, scope.settings.prices.currency)}",
+            command=command(evidence, "nodewise", "job", loop.last_job_id),
+            jobs=(
+                JobLine(job_id=loop.last_job_id, detail="the latest try"),
+                JobLine(job_id=loop.first_job_id, detail="the first try"),
+            ),
+        )
+
+
+RULE = Rule("retry_loop", "A job is in a retry loop", "user", _check, lingers=False)

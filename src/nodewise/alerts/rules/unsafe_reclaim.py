@@ -1,0 +1,51 @@
+"""A node looks free to reclaim, but may be idle because it is unwell."""
+
+from collections.abc import Iterator
+
+from nodewise.alerts.evidence import Evidence
+from nodewise.alerts.finding import Finding, LacksDataError, Rule, Stake
+from nodewise.alerts.rules.wording import amount, command
+from nodewise.analyses.waste import waste_ledger
+from nodewise.analyses.waste.underused import UNMEASURED, underused_nodes
+from nodewise.domain.units import count, percent
+from nodewise.risk.nodes.health import CRITICAL, WATCH
+
+
+def _check(evidence: Evidence) -> Iterator[Finding]:
+    evidence.require_jobs()
+    scope = evidence.last(evidence.settings.unsafe_reclaim.window_days)
+    ledger = waste_ledger(scope).figures
+    found = underused_nodes(scope, ledger) if ledger["jobs"] else None
+    if found is None or not found.figures["judged_nodes"]:
+        raise LacksDataError("It needs GPU use by node, from Prometheus, Jobstats or gres/gpuutil.")
+    for row in found.table().rows:
+        if (node := evidence.nodes.get(row["node"])) is None:
+            continue
+        doubts = [doubt for doubt in row["reason"].split("; ") if doubt not in ("", UNMEASURED)]
+        if node.row["band"] in (CRITICAL, WATCH):
+            doubts.append(f"its band is {node.row['band']}")
+        if not doubts:
+            continue
+        stake = Stake(hours=row["idle_gpu_hours"], unit="GPU-hours", cost=row["saving_cost"])
+        yield Finding(
+            subject=row["node"],
+            node=row["node"],
+            severity="warning",
+            title=f"{row['node']} is idle, but unhealthy",
+            evidence=f"{count(row['measured_jobs'], 'job')} used {percent(row['gpu_util'])} of "
+            f"its GPUs, and: {'; '.join(doubts)}.",
+            stake=stake,
+            action="Test it before you reclaim it or give it other work.",
+            effect="if a fault explains the low use, a repair recovers up to "
+            f"{amount(stake, scope.settings.prices.currency)} in a like period",
+            command=command(evidence, "nodewise", "node", row["node"]),
+        )
+
+
+RULE = Rule(
+    "unsafe_reclaim",
+    "An underused node is unhealthy",
+    "node",
+    _check,
+    covered_by=("node_critical",),
+)

@@ -1,0 +1,113 @@
+"""One scan: check the rules, bring the history up to date, and log what would have been done."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from nodewise.alerts.checking import Check, check_all
+from nodewise.alerts.choosing import selected_ids
+from nodewise.alerts.evidence import Surroundings
+from nodewise.alerts.inbox import Entry, entries
+from nodewise.alerts.lifecycle import Change, advance
+from nodewise.alerts.outcomes import follow_up
+from nodewise.alerts.state import Keeper, Record, State
+from nodewise.domain.scope import Scope
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What a scan found.
+
+    Attributes:
+        checks: What came of each rule.
+        entries: The selected warnings, cleared ones too, most worth attention first.
+        changes: What it did to them.
+        state: The history, with those changes.
+    """
+
+    checks: list[Check]
+    entries: list[Entry]
+    changes: list[Change]
+    state: State
+
+
+def look(scope: Scope, around: Surroundings, stored: State) -> Scan:
+    """Returns the warnings as a scan would leave them, and saves nothing."""
+    checks = check_all(scope, around)
+    if any(scope.window):
+        # The history is of the usual windows, up to the end of the data.
+        stored = State()
+    elif around.is_limited:
+        stored = _own_part(stored, checks)
+    return _reconciled(scope, checks, stored)
+
+
+def scan(scope: Scope, around: Surroundings, keeper: Keeper) -> Scan:
+    """Returns the warnings, and records them."""
+    checks = check_all(scope, around)
+    # The state is read only now, so that an acknowledgement made meanwhile is kept.
+    with keeper.editing() as state:
+        done = _reconciled(scope, checks, state)
+        keeper.log(_log_entries(done, around.clock, scope.now))
+    return done
+
+
+def _own_part(stored: State, checks: list[Check]) -> State:
+    """Returns, for what the visible jobs themselves show, only its dates and its state."""
+    kept = {"opened_at", "seen_at", "cleared_at", "acknowledged_as", "snoozed_until"}
+    return State(
+        records={
+            key: Record(finding=finding, **stored.records[key].model_dump(include=kept))
+            for check in checks
+            for key, finding in check.findings.items()
+            if key in stored.records
+        }
+    )
+
+
+def _reconciled(scope: Scope, checks: list[Check], state: State) -> Scan:
+    known = {key: record.finding for key, record in state.records.items()}
+    known |= {key: finding for check in checks for key, finding in check.findings.items()}
+    chosen = selected_ids(scope, known.values())
+    changes = advance(state, checks, chosen, scope.settings.warnings)
+    changes += follow_up(scope, state, checks, chosen)
+    now = {(check.rule.key, check.cluster): check.now for check in checks}
+    dated = [
+        (record, now[place])
+        for key, record in state.records.items()
+        if key in chosen and (place := (record.finding.rule, record.finding.cluster)) in now
+    ]
+    return Scan(checks, entries(dated), changes, state)
+
+
+def log_entry(event: str, record: Record, clock: datetime) -> dict[str, Any]:
+    """Returns the line of the log for something that happened to a warning."""
+    finding = record.finding
+    return {
+        "at": clock.isoformat(),
+        "event": event,
+        "id": finding.id,
+        **finding.model_dump(include={"rule", "severity", "cluster", "subject", "user_name"}),
+        "opened_at": record.opened_at.isoformat(),
+    }
+
+
+def _log_entries(done: Scan, clock: datetime, now: datetime | None) -> list[dict[str, Any]]:
+    lines = []
+    for change in done.changes:
+        record, finding = change.record, change.record.finding
+        line = log_entry(change.event, record, clock)
+        if change.event == "settled":
+            line |= {"verdict": record.verdict, "outcome": record.outcome}
+        elif change.event != "cleared":
+            line |= finding.model_dump(include={"evidence", "stake", "action", "command"})
+            line["projection"] = finding.projection
+        lines.append(line)
+    summary = {
+        "at": clock.isoformat(),
+        "event": "scan",
+        "data_end_at": now and now.isoformat(),
+        "would_act_on": [entry.finding.id for entry in done.entries if entry.needs_attention],
+        "failed_rules": sorted({c.rule.key for c in done.checks if c.status == "failed"}),
+    }
+    return [*lines, summary]

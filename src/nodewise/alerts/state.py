@@ -1,0 +1,93 @@
+"""What is remembered between scans, and what the workspace must offer to keep it."""
+
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Any, Literal, Protocol
+
+from pydantic import BaseModel, Field
+
+from nodewise.alerts.finding import Finding
+from nodewise.domain.settings.alerts import Severity
+
+STATE_FORMAT = 1
+Verdict = Literal["confirmed", "not confirmed", "resolved", "continues", "too early", "unknown"]
+
+
+class Record(BaseModel):
+    """One warning's history. Its times are in its data's time, except for a source's.
+
+    Attributes:
+        finding: What its rule found when it last did.
+        seen_at: When that was.
+        absent: The latest scan did not find it.
+        basis: That of the check that last found it.
+        acknowledged_as: Its severity when someone acknowledged it. A higher one opens it again.
+        announced: For each digest's destination, the highest severity that it was told of.
+        verdict: How it turned out, with the facts in `outcome`.
+        settled: The verdict is final.
+    """
+
+    finding: Finding
+    opened_at: datetime
+    seen_at: datetime
+    absent: bool = False
+    basis: str = ""
+    cleared_at: datetime | None = None
+    acknowledged_as: Severity | None = None
+    snoozed_until: datetime | None = None
+    note: str | None = None
+    announced: dict[str, Severity] = Field(default_factory=dict)
+    verdict: Verdict = "too early"
+    outcome: str | None = None
+    settled: bool = False
+
+
+class Mailed(BaseModel):
+    """The last mail to a user about a rule: when by the clock, and a hash of each job."""
+
+    at: datetime
+    about: str
+
+
+class Undelivered(BaseModel):
+    """A message that failed. It is written afresh, from the warnings then open, for each try."""
+
+    user_name: str | None = None
+    tries: int
+    error: str
+
+
+class State(BaseModel):
+    """The stored document.
+
+    Attributes:
+        records: The warnings by id.
+        mailed: By user, then by rule.
+        outbox: The messages that are owed, by their key.
+    """
+
+    format: int = STATE_FORMAT
+    records: dict[str, Record] = Field(default_factory=dict)
+    mailed: dict[str, dict[str, Mailed]] = Field(default_factory=dict)
+    outbox: dict[str, Undelivered] = Field(default_factory=dict)
+
+    def forget(self, user: str) -> set[str]:
+        """Removes all that is about a user, and returns the ids of their warnings."""
+        ids = {key for key, record in self.records.items() if record.finding.user_name == user}
+        self.records = {key: record for key, record in self.records.items() if key not in ids}
+        self.mailed.pop(user, None)
+        self.outbox = {key: owed for key, owed in self.outbox.items() if owed.user_name != user}
+        return ids
+
+
+class Keeper(Protocol):
+    """Keeps the state and the log."""
+
+    def read(self) -> State:
+        """Returns the state, without waiting for anyone."""
+
+    def editing(self) -> AbstractContextManager[State]:
+        """Yields the state to one process at a time, and saves it if the block ends well."""
+
+    def log(self, entries: list[dict[str, Any]]) -> None:
+        """Appends to the log. Call it while editing."""

@@ -1,0 +1,119 @@
+"""Keeps the warnings' state and log among the workspace's documents."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from nodewise.alerts.state import STATE_FORMAT, State
+from nodewise.domain.errors import WorkspaceError
+from nodewise.domain.progress import Progress, silent
+from nodewise.store.folder import explaining_write_errors
+from nodewise.store.storage import Store
+
+_STATE, _LOG = "warnings", "documents/warnings.jsonl"
+
+
+class AlertKeeper:
+    """Reads the state freely, and changes it under a lock."""
+
+    def __init__(self, store: Store, progress: Progress = silent) -> None:
+        self._store = store
+        self._progress = progress
+
+    def read(self) -> State:
+        """Returns the state.
+
+        Raises:
+            WorkspaceError: It is damaged, or from a newer release.
+        """
+        document = self._store.documents.read(_STATE) or {}
+        path = self._store.root / "documents" / f"{_STATE}.json"
+        if document.get("format", STATE_FORMAT) != STATE_FORMAT:
+            raise WorkspaceError(f"{path} was written by a newer nodewise. Upgrade to read it.")
+        try:
+            return State.model_validate(document)
+        except ValidationError:
+            raise WorkspaceError(
+                f"{path} is damaged. Restore it from a backup, or delete it: open warnings are "
+                "then sent again."
+            ) from None
+
+    @contextmanager
+    def editing(self) -> Iterator[State]:
+        """Yields the state to one process at a time, and saves it if it was changed."""
+        with self._locked("warnings.lock"):
+            state = self.read()
+            before = state.model_dump(mode="json")
+            yield state
+            # An idle scan leaves the file alone, and so the dashboard's cache.
+            if (after := state.model_dump(mode="json")) != before:
+                self._store.documents.write(_STATE, after)
+
+    @contextmanager
+    def scanning(self) -> Iterator[None]:
+        """Makes scans take turns, from reading the data to sending the last message."""
+        with self._locked("scan.lock"):
+            yield
+
+    def log(self, entries: list[dict[str, Any]]) -> None:
+        """Appends lines to the log."""
+        path = self._store.root / _LOG
+        with explaining_write_errors(self._store.root):
+            if not path.exists():
+                self._store.folder.write(_LOG, b"")
+            with path.open("ab+") as stream:
+                # A line that a crash cut short must not swallow the next.
+                if stream.tell() and os.pread(stream.fileno(), 1, stream.tell() - 1) != b"\n":
+                    stream.write(b"\n")
+                stream.write(_lines(entries))
+
+    def forget(self, user: str) -> int:
+        """Removes a user from the state and the log, and returns how many warnings were theirs."""
+        path = self._store.root / _LOG
+        if not (path.exists() or self._store.documents.read(_STATE)):
+            return 0
+        with self.scanning(), self.editing() as state, explaining_write_errors(self._store.root):
+            ids = state.forget(user)
+            if path.exists():
+                entries = list(_parsed(path.read_bytes()))
+                ids |= {e["id"] for e in entries if e.get("user_name") == user and "id" in e}
+                kept = [entry for entry in entries if entry.get("user_name") != user]
+                for entry in kept:
+                    for key in entry.keys() & {"would_act_on", "warnings"}:
+                        entry[key] = [each for each in entry[key] if each not in ids]
+                self._store.folder.write(_LOG, _lines(kept))
+        return len(ids)
+
+    @contextmanager
+    def _locked(self, name: str) -> Iterator[None]:
+        with explaining_write_errors(self._store.root):
+            lock = FileLock(self._store.folder.make("documents") / name, mode=0o600)
+            try:
+                lock.acquire(timeout=1)
+            except Timeout:
+                self._progress("Waiting for another scan to finish")
+                lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _lines(entries: list[dict[str, Any]]) -> bytes:
+    return "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+
+
+def _parsed(content: bytes) -> Iterator[dict[str, Any]]:
+    """Yields the whole lines. One that was cut short might name anyone, and is dropped."""
+    for line in content.splitlines():
+        try:
+            entry = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(entry, dict):
+            yield entry

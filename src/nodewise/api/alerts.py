@@ -1,0 +1,260 @@
+"""`Workspace` methods about warnings and explanations."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from nodewise.api.job_risk import JobRiskMethods
+from nodewise.domain.errors import (
+    ArgumentError,
+    NodewiseError,
+    NotFoundError,
+    WorkspaceError,
+    require_choice,
+)
+from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.store.folder import MANIFEST_FILE
+from nodewise.store.manifest import LIVE_MARK
+from nodewise.store.storage import Snapshot
+
+if TYPE_CHECKING:
+    from nodewise.alerts.evidence import Surroundings
+    from nodewise.alerts.explaining.facts import Facts
+    from nodewise.alerts.marking import Mark
+    from nodewise.api.alert_keeper import AlertKeeper
+
+_WARNING_ID = re.compile("w[0-9a-f]{8}")
+
+
+class AlertMethods(JobRiskMethods):
+    """Warnings and explanations."""
+
+    def warnings(
+        self,
+        selection: Selection | None = None,
+        *,
+        everything: bool = False,
+        record: bool = True,
+        preview: bool = False,
+        send: bool = False,
+    ) -> Result:
+        """Checks every rule, and returns the warnings that need attention, most worth first.
+
+        A rule or a message that fails does not raise: see the figures `failed_rules` and
+        `failed_messages`.
+
+        Args:
+            selection: The filters choose which warnings to list, record and send. With `since`
+                or `until` it is a look at another period, which is not recorded.
+            everything: List all current warnings, not only the inbox.
+            record: Save and log the scan. A workspace that cannot be written is only listed.
+            preview: Write out the messages that are due.
+            send: Send them.
+
+        Raises:
+            NodewiseError: `send` was asked for with nobody to send to, or cannot be recorded.
+        """
+        from nodewise.alerts.delivery import dispatch
+        from nodewise.alerts.report import report
+        from nodewise.alerts.scan import look, scan
+        from nodewise.loading.anonymise import ANONYMISED_MARK
+
+        chosen, keeper, settings = selection or Selection(), self._keeper(), self._store.settings
+        unrecorded = self._why_unrecorded(chosen)
+        if send:
+            if unrecorded or not record:
+                raise ArgumentError(f"--send needs a recorded scan. {unrecorded or ''}".strip())
+            dispatch.require_recipients(settings.delivery)
+        records = record and not unrecorded
+        with ExitStack() as stack:
+            if records:
+                stack.enter_context(keeper.scanning())
+            scope, snapshot = stack.enter_context(self._reading(chosen))
+            around = self._surroundings(snapshot)
+            done = scan(scope, around, keeper) if records else look(scope, around, keeper.read())
+            result = report(scope, done, everything=everything)
+            tells = send or preview or (record and dispatch.is_set_up(settings.delivery))
+            if tells and not around.is_limited:
+                anonymised = ANONYMISED_MARK in snapshot.manifest.marks
+                due = dispatch.due(
+                    scope, done, self.path, clock=around.clock, anonymised=anonymised
+                )
+                rows = (
+                    dispatch.send(due, settings.delivery, keeper, around.clock)
+                    if send
+                    else dispatch.preview(due, done.state, with_text=preview)
+                )
+                result = dispatch.with_messages(result, rows, sent=send, with_text=preview)
+            if record and unrecorded and scope.clusters and not around.is_limited:
+                result = replace(result, notes=[f"Not recorded. {unrecorded}", *result.notes])
+            return scope.stamp(result)
+
+    def acknowledge(
+        self, ids: str | Iterable[str], *, note: str | None = None, undo: bool = False
+    ) -> Result:
+        """Takes warnings out of the inbox and the messages, until they clear or get worse.
+
+        Args:
+            ids: One warning's id, or several.
+            note: Kept with them, such as a ticket's number.
+            undo: Take back an acknowledgement or a snooze instead.
+
+        Raises:
+            NotFoundError: An id names no warning. Then none is changed.
+        """
+        from nodewise.alerts.marking import acknowledged, restored
+
+        mark, event = (restored, "restored") if undo else (acknowledged, "acknowledged")
+        return self._mark(ids, mark, event, note)
+
+    def snooze(
+        self, ids: str | Iterable[str], *, time: str | timedelta = "7d", note: str | None = None
+    ) -> Result:
+        """Takes warnings out of the inbox and the messages for a time.
+
+        Args:
+            ids: One warning's id, or several.
+            time: How long, as `12h`, `3d` or `2w`, from the end of the data.
+            note: Kept with them.
+
+        Raises:
+            NotFoundError: An id names no warning. Then none is changed.
+        """
+        from nodewise.alerts.marking import snoozed
+
+        return self._mark(ids, snoozed(time), "snoozed", note)
+
+    def explain(
+        self,
+        name: str | int,
+        selection: Selection | None = None,
+        *,
+        kind: str | None = None,
+        reword: bool = True,
+    ) -> Result:
+        """Returns a few sentences on a node, a job or a warning, with similar past failures.
+
+        Args:
+            name: The node's name, the job's id or the warning's id.
+            selection: Where to look.
+            kind: `node`, `job` or `warning`, if the name could be more than one.
+            reword: Use the language model in the settings, if there is one.
+
+        Raises:
+            NotFoundError: Nothing has that name.
+        """
+        from nodewise.alerts.explaining.report import explanation
+
+        wanted = str(name).strip()
+        kinds = ["warning"] if _WARNING_ID.fullmatch(wanted) else ["job", "node"]
+        if kind is not None:
+            kinds = [require_choice("kind", kind, ("node", "job", "warning"))]
+        with self._reading(selection) as (scope, snapshot):
+            for each in kinds:
+                try:
+                    facts = self._facts(each, wanted, scope, snapshot)
+                except NotFoundError as error:
+                    missing = str(error)
+                else:
+                    return scope.stamp(explanation(scope, facts, reword=reword))
+        raise NotFoundError(missing.replace("no node", "no job or node", len(kinds) - 1))
+
+    def _facts(self, kind: str, name: str, scope: Scope, snapshot: Snapshot) -> "Facts":
+        from nodewise.alerts.explaining import facts
+        from nodewise.alerts.marking import no_such_warning
+        from nodewise.alerts.scan import look
+
+        if kind == "job":
+            return facts.of_job(scope, name)
+        if kind == "node":
+            return facts.of_node(scope, name, self._progress)
+        done = look(scope, self._surroundings(snapshot), self._keeper().read())
+        for entry in done.entries:
+            if entry.finding.id == name:
+                return facts.of_warning(scope, entry)
+        raise no_such_warning(name)
+
+    def _mark(self, ids: str | Iterable[str], mark: "Mark", event: str, note: str | None) -> Result:
+        from nodewise.alerts.marking import mark_all, no_such_warning
+
+        wanted = [key.strip() for key in dict.fromkeys([ids] if isinstance(ids, str) else ids)]
+        if not wanted:
+            raise ArgumentError("Name at least one warning, by its id.")
+        if self._store.visible_jobs:
+            raise NodewiseError("Only an operator can acknowledge or snooze a warning.")
+        keeper = self._keeper()
+        known = keeper.read().records
+        if unseen := [key for key in wanted if key not in known or known[key].cleared_at]:
+            if not (all(map(_WARNING_ID.fullmatch, unseen)) and self._exists):
+                raise no_such_warning(min(unseen, key=lambda key: bool(_WARNING_ID.match(key))))
+            # It may have been listed, as on the dashboard, and never recorded.
+            self.warnings()
+        clock = datetime.now(UTC)
+        return self._answer(
+            None,
+            lambda scope: mark_all(
+                scope, keeper, wanted, mark, event=event, note=note, clock=clock
+            ),
+        )
+
+    def _refit_if_due(self) -> Result | None:
+        """Trains the job model if there is none or it is old, and returns what came of it."""
+        model = None
+        # One that is damaged, or from another release, is as good as none.
+        with suppress(WorkspaceError):
+            model = self._job_model()
+        with self._reading(None) as (scope, _):
+            now = scope.now
+        if now is None:
+            return None
+        due_s = self._store.settings.warnings.refit_days * 86400
+        return None if model and now.timestamp() - model.data_end_s < due_s else self.train()
+
+    def _forget_warnings(self, user: str) -> int:
+        """Removes a user from the warnings' state and log, and returns how many were theirs."""
+        return self._keeper().forget(user)
+
+    @property
+    def _exists(self) -> bool:
+        return (self.path / MANIFEST_FILE).exists()
+
+    def _why_unrecorded(self, selection: Selection) -> str | None:
+        if self._store.visible_jobs:
+            return "This view holds only some users' jobs."
+        if selection.since is not None or selection.until is not None:
+            return "--since and --until look at another period than the warnings' history."
+        if not self._exists:
+            return "Nothing is loaded."
+        documents = self.path / "documents"
+        if not os.access(documents if documents.exists() else self.path, os.W_OK):
+            return "You cannot write to this workspace."
+        return None
+
+    def _keeper(self) -> "AlertKeeper":
+        from nodewise.api.alert_keeper import AlertKeeper
+
+        return AlertKeeper(self._store, self._progress)
+
+    def _surroundings(self, snapshot: Snapshot) -> "Surroundings":
+        from nodewise.alerts.evidence import Surroundings
+
+        model_id = ""
+        # The rules that need the model report its damage.
+        with suppress(WorkspaceError):
+            if model := self._job_model():
+                model_id = model.evidence.figures["model_id"]
+        return Surroundings(
+            clock=datetime.now(UTC),
+            live=snapshot.manifest.marks.get(LIVE_MARK, {}),
+            job_model=self._job_model,
+            model_id=model_id,
+            threads=self._threads,
+            progress=self._progress,
+            is_limited=self._store.visible_jobs is not None,
+        )
