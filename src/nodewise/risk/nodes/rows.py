@@ -19,7 +19,7 @@ COLUMNS = (
     "cluster", "node", "band", "flagged", "trend", "fault_probability", "fault_score", "faults",
     "jobs", "failed_jobs", "failure_rate", "families", "observed_failures", "expected_failures",
     "failure_ratio", "failure_ratio_low", "failure_ratio_high", "q_value", "job_loss_probability",
-    "in_service", "gpu_model", "gpus", "reason",
+    "in_service", "gpu_model", "gpus", "partitions", "reason",
 )  # fmt: skip
 LABELS = {
     "fault_probability": "Fault in 7 days",
@@ -137,6 +137,7 @@ def _row(health: Health, number: int, machine: Machine, loss: float) -> Row:
         "in_service": machine.unusable is None,
         "gpu_model": machine.gpu_model,
         "gpus": machine.gpus,
+        "partitions": machine.partitions or None,
         "reason": _reason(health, number),
     }
     return {key: finite(row[key]) for key in COLUMNS}

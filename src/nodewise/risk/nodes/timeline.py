@@ -49,7 +49,6 @@ def metrics(scope: Scope, node: Judged) -> Row:
         "gpu_mem_bytes": machine.gpu_mem_bytes,
         "cpus": machine.cpus,
         "mem_bytes": machine.mem_bytes,
-        "partitions": machine.partitions or None,
         **sampled,
         **use,
         "gpu_util": sampled["gpu_util"] if use["gpu_util"] is None else use["gpu_util"],
@@ -131,6 +130,6 @@ def _own(scope: Scope, node: Judged) -> Scope:
 
 
 def _latest(scope: Scope, query: str, order: str) -> tuple[pa.Table, int]:
-    kept = scope.engine.keep(query)
-    data = scope.engine.table(f"SELECT * FROM {kept} ORDER BY {order} LIMIT {_MOST_ROWS}")
+    kept, most = scope.engine.keep(query), scope.settings.lists.most_rows or _MOST_ROWS
+    data = scope.engine.table(f"SELECT * FROM {kept} ORDER BY {order} LIMIT {most}")
     return data, scope.engine.value(f"SELECT count(*) FROM {kept}")
