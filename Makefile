@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 .PHONY: demo test lint reference pins
 
 demo: $(INSTALLED)
-	$(BIN)/nodewise demo
+	$(BIN)/nodewise demo $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadscope $(ARGS)
