@@ -43,6 +43,7 @@ def test_a_filter_chooses_the_jobs_that_are_judged(site):
 def test_the_saved_evidence_can_be_drawn(site):
     result = site.job_model()
     assert {chart.table for chart in result.charts} >= {"roc", "calibration", "folds", "importance"}
+    assert "backtest_drift" in result.tables
     assert all(chart_spec(result, chart) for chart in result.charts)
 
 

@@ -58,7 +58,8 @@ def model_health(scope: Scope, model: SavedModel | None, progress: Progress = si
             f"The largest drift is in {moved[0]['input']}: PSI {since['psi_score']:.2f}."
         )
         notes = ["By the usual rule, a PSI under 0.1 is stable and one over 0.25 is a large shift."]
-    found = Evidence(figures, model.evidence.tables | {"drift": moved})
+    saved = model.evidence.tables
+    found = Evidence(figures, saved | {"drift": moved, "backtest_drift": saved["drift"]})
     return present(TITLE, found, summary, notes)
 
 

@@ -20,6 +20,7 @@ _TABLES = {
     "folds": ("Through the test period", False),
     "importance": ("What moves the score", False),
     "drift": ("Drift of the inputs", True),
+    "backtest_drift": ("Drift of the inputs in the backtest", True),
     "confusion": ("Confusion matrix", True),
     "calibration": ("Calibration", True),
     "roc": ("ROC curve", True),
@@ -44,6 +45,8 @@ _CHARTS = (
     Chart("What moves the score", "bar", "importance", "shap_score", "topic"),
     Chart("Confusion matrix", "heatmap", "confusion", "predicted", "outcome", color="jobs"),
     Chart("Drift of the inputs", "bar", "drift", "psi_score", "input", reference=0.25),
+    Chart("Drift of the inputs in the backtest", "bar", "backtest_drift", "psi_score", "input",
+          reference=0.25),
 )  # fmt: skip
 LABELS = {
     "roc_auc_low": "95% from",
