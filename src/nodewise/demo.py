@@ -31,7 +31,7 @@ def write_simulation(folder: Path, *, jobs: int, seed: int, nodes: int | None = 
 
 
 def open_demo(folder: str | None, *, jobs: int, seed: int, progress: Progress) -> Workspace:
-    """Returns a workspace with a simulated cluster, which it ingests the first time.
+    """Returns a workspace with a simulated cluster, which it ingests and trains on the first time.
 
     Args:
         folder: The workspace that the user named. Otherwise it is `NODEWISE_WORKSPACE`, unless
@@ -57,6 +57,7 @@ def open_demo(folder: str | None, *, jobs: int, seed: int, progress: Progress) -
         progress("Simulating a cluster")
         with tempfile.TemporaryDirectory(prefix="nodewise-") as scratch:
             workspace.ingest(*write_simulation(Path(scratch), jobs=jobs, seed=seed), strict=True)
+        workspace.train()
     return workspace
 
 

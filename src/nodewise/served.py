@@ -70,6 +70,13 @@ class ServedWorkspace(Workspace):
         waste, failures, *_about_nodes = whole.summary
         return replace(whole, summary=[waste, failures], tables=tables)
 
+    def hoarding(self, selection: Selection | None = None, *, by: str | None = None) -> Result:
+        """Returns hoarding, without what only all the jobs on a node can tell."""
+        from nodewise.analyses.hoarding import hoarding
+
+        whole = not self._store.visible_jobs
+        return self._answer(selection, lambda scope: hoarding(scope, by, has_all_jobs=whole))
+
     def _job_evidence(self, scope: Scope, snapshot: Snapshot) -> Result:
         # The stored evidence comes from all jobs, and a backtest on a few would mislead.
         return Result("") if self._store.visible_jobs else super()._job_evidence(scope, snapshot)

@@ -1,12 +1,14 @@
 """Commands about the simulated cluster."""
 
 import shlex
+import sys
 from pathlib import Path
 
 import click
 
 from nodewise.cli.options import WORKSPACE, format_option, stacked, workspace_option
 from nodewise.cli.progress import progress_on_stderr
+from nodewise.cli.serve import port_option, run_dashboard
 from nodewise.cli.session import View, show
 
 _size_options = stacked(
@@ -21,22 +23,37 @@ _size_options = stacked(
 
 @click.command()
 @_size_options
+@port_option
+@click.option(
+    "--serve/--no-serve",
+    default=None,
+    help="End in the dashboard. Default: at a terminal, or with --port.",
+)
 @format_option
 @workspace_option
 @click.pass_context
-def demo(ctx: click.Context, jobs: int, seed: int, output: str) -> None:
+def demo(
+    ctx: click.Context, jobs: int, seed: int, port: int | None, serve: bool | None, output: str
+) -> None:
     """Try nodewise on a simulated cluster.
 
+    It prints the overview and starts the dashboard; with --output json or csv it only prints.
     The demo keeps a workspace of its own, and never mixes with real records.
     """
     from nodewise.demo import open_demo
 
+    if serve is None:
+        serve = port is not None or sys.stdout.isatty()
     with progress_on_stderr() as progress:
         workspace = open_demo(ctx.meta.get(WORKSPACE), jobs=jobs, seed=seed, progress=progress)
         result = workspace.overview()
     show(result, View(output))
     folder = shlex.quote(str(workspace.path))
     click.echo(f"\nTry any other command on it: nodewise --workspace {folder} waste", err=True)
+    if serve and output == "table":
+        run_dashboard(workspace.path, port)
+    else:
+        click.echo(f"Open its dashboard: nodewise --workspace {folder} serve", err=True)
 
 
 @click.command()

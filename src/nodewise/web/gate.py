@@ -16,6 +16,9 @@ from nodewise.web.cache import Answers
 
 Parameters = TypeVar("Parameters", bound=BaseModel)
 
+# Such a list is held in memory whole. The list of jobs is fetched in parts, and has no limit.
+MOST_EXPORTED_ROWS = 2_000_000
+
 
 class ForbiddenError(NodewiseError):
     """The viewer may not ask or do this."""
@@ -72,9 +75,11 @@ class Gate:
         question: Question[Parameters],
         given: Parameters,
         *,
-        keep: bool = True,
+        export: bool = False,
     ) -> Result:
-        """Returns the answer that `viewer` may see, and keeps it for others unless told not to.
+        """Returns the answer that `viewer` may see.
+
+        For an `export`, long lists are not cut short, and the answer is not kept.
 
         Raises:
             ForbiddenError: There is none.
@@ -89,8 +94,10 @@ class Gate:
             given = question.narrow(given, viewer, own) if question.narrow else given
             if question.for_users == "own":
                 workspace, audience = own, viewer
+        if export:
+            workspace = workspace.with_settings("lists", most_rows=MOST_EXPORTED_ROWS)
         key = (revision, audience, question.name, given.model_dump_json())
-        return self._answers.get(key, lambda: question.answer(workspace, given), keep=keep)
+        return self._answers.get(key, lambda: question.answer(workspace, given), keep=not export)
 
     def change(self, viewer: Viewer, action: Callable[[ServedWorkspace], Result]) -> Result:
         """Runs an action that writes to the workspace.

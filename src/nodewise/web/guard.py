@@ -168,7 +168,7 @@ class Guard:
         elif origin := headers.get("origin"):
             is_ours = origin.partition("://")[2].lower() == headers["host"].lower()
         else:
-            # No page can send this type to another origin without a preflight, which we never grant.
+            # To send this type, another origin needs a preflight, which we never grant.
             is_ours = headers.get("content-type", "").lower().startswith("application/json")
         if not is_ours and not self._access.has_bearer_token(request):
             raise HTTPException(

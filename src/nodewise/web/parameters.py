@@ -184,6 +184,13 @@ class AdviceBacktest(Backtest, BrokenDown):
     """A backtest of the advice."""
 
 
+class Report(Selected):
+    """A report. `user` or `account` makes it theirs; with neither it is the cluster's."""
+
+    format: Literal["html", "pdf"] = "html"
+    """The file's format."""
+
+
 class Search(Parameters):
     """Part of a name."""
 

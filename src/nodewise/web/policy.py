@@ -36,6 +36,17 @@ def naming_no_one_else(given: Chosen, viewer: Viewer, _own: ServedWorkspace) -> 
     return given
 
 
+def about_them(given: Chosen, viewer: Viewer, own: ServedWorkspace) -> Chosen:
+    """Makes the viewer the subject, unless it is an account that they lead.
+
+    Raises:
+        ForbiddenError: It is someone else.
+    """
+    if given.user or given.account:
+        return naming_no_one_else(given, viewer, own)
+    return given.model_copy(update={"user": [viewer.name]})
+
+
 def submitted_by_them(given: Submission, viewer: Viewer, own: ServedWorkspace) -> Submission:
     """Makes the viewer the submitter, or pins a job's id to a job that they may see.
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 from nodewise.domain.errors import ArgumentError, NotFoundError
-from nodewise.domain.result import Result
+from nodewise.domain.result import Result, Table
 from nodewise.domain.selection import Selection
 from nodewise.served import ServedWorkspace
 from nodewise.web import parameters as takes
 from nodewise.web.gate import Question
-from nodewise.web.policy import as_theirs, naming_no_one_else, submitted_by_them
+from nodewise.web.policy import about_them, as_theirs, naming_no_one_else, submitted_by_them
 
 DEFAULT_JOBS = 1000
 
@@ -52,6 +52,13 @@ def _predict(workspace: ServedWorkspace, given: takes.Submission) -> Result:
     if given.job_id and given.user not in (None, result.figures.get("user_name", given.user)):
         raise NotFoundError(f"The latest job with the id {given.job_id!r} is not this user's.")
     return result
+
+
+def _report(workspace: ServedWorkspace, given: takes.Report) -> Result:
+    content = workspace.report_bytes(given.selection(), format=given.format)
+    subject = given.user or given.account or given.cluster or ["cluster"]
+    file = Table.of("File", [{"subject": ",".join(subject), "content": content}])
+    return Result("Report", tables={"file": file})
 
 
 def _study(method: str, summary: str) -> Question[takes.BrokenDown]:
@@ -193,7 +200,10 @@ CHOICES = Question(
     lambda w, _: w.choices(),
     "own",
 )
+# It is given all jobs for the medians of peers, and names nobody outside its subject.
+REPORT = Question("report", "A report as a file", takes.Report, _report, "all", about_them)
 
+# Those whose answers are served as JSON and CSV.
 QUESTIONS: tuple[Question[Any], ...] = (
     OVERVIEW, STATUS, WASTE, VRAM, HOARDING, EFFICIENCY, QUEUE, FAILURES, ADVICE, JOBS, JOB, NODES,
     NODE, PLACE, PREDICT, MODEL, RUNNING_RISK, BACKTEST_JOBS, BACKTEST_NODES, BACKTEST_PLACEMENT,

@@ -5,6 +5,7 @@ import ipaddress
 import os
 import secrets
 import shutil
+import signal
 import socket
 import stat
 from collections.abc import Callable, Iterator, Mapping
@@ -47,7 +48,7 @@ def ways_in(
     secret = environment.get(SECRET_VARIABLE, "").strip() or None
     if settings.user_header and not (secret or address.socket_path):
         raise NodewiseError(
-            f"web.user_header is set, but anyone who reaches a port could send {settings.user_header}. "
+            "web.user_header is set, but anyone who reaches a port could send that header. "
             f"Listen with --socket PATH, or set {SECRET_VARIABLE} here and in the proxy."
         )
     if secret and not settings.user_header:
@@ -89,8 +90,10 @@ def serve(
     with listening(address, settings.socket_group) as listener:
         for caution in _cautions(listener, access):
             warn(caution)
-        announce(_welcome(listener, address, access, settings))
+        # Uvicorn raises the signal again once it has stopped, which would leave the socket behind.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
+            announce(_welcome(listener, address, access, settings))
             server_for(app).run([listener])
 
 

@@ -35,6 +35,8 @@ def all_rows(
     result = visit.gate.ask(visit.viewer, question, given)
     if not result.tables:
         return result, iter([Table.of(result.title, [result.figures])])
+    if (table := result.table(key)).total_rows and table.total_rows > len(table):
+        result = visit.gate.ask(visit.viewer, question, given, export=True)
     return result, iter([arranged(result, key, view)])
 
 
@@ -47,7 +49,7 @@ def _job_list(
     def batch(done: int) -> Result:
         size = min(JOBS_AT_ONCE, given.limit - done) if given.limit else JOBS_AT_ONCE
         part = given.model_copy(update={"offset": given.offset + done, "limit": size})
-        return visit.gate.ask(visit.viewer, question, part, keep=False)
+        return visit.gate.ask(visit.viewer, question, part, export=True)
 
     def parts(table: Table) -> Iterator[Table]:
         left = max(0, (table.total_rows or 0) - given.offset)

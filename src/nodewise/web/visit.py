@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 from fastapi import Depends, Request
 from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from nodewise.domain.result import Result
 from nodewise.web.access import Viewer
@@ -40,6 +40,12 @@ class Visit:
             if given := [text for text in self.request.query_params.getlist(name) if text.strip()]:
                 in_url[name] = given if get_origin(field.annotation) is list else given[-1]
         return validated(model, in_url | values)
+
+    def refuse_repeats(self, asked: BaseModel) -> None:
+        """Refuses a single value that the URL gives twice, where FastAPI would take the last."""
+        for name, value in asked:
+            if len(self.request.query_params.getlist(name)) > 1 and not isinstance(value, list):
+                raise RequestValidationError([{"loc": ("query", name), "msg": "Give it once"}])
 
     def url(self, path: str, **query: Any) -> str:
         """Returns a link to one of this server's paths."""

@@ -2,8 +2,10 @@
 
 from fastapi import APIRouter
 
-from nodewise.web.api import answers, service
+from nodewise.web.api import answers, metrics, reports, service
 
 router = APIRouter()
 router.include_router(service.router)
 router.include_router(answers.router)
+router.include_router(reports.router)
+router.include_router(metrics.router)

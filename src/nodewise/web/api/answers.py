@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from pydantic import create_model
 
@@ -92,9 +91,7 @@ def _add_routes(question: Question[Any]) -> None:
     combined: Any = create_model(f"{model.__name__}View", __base__=bases)
 
     def own_part(visit: Visit, asked: View) -> Parameters:
-        for name, value in asked:
-            if len(visit.request.query_params.getlist(name)) > 1 and not isinstance(value, list):
-                raise RequestValidationError([{"loc": ("query", name), "msg": "Give it once"}])
+        visit.refuse_repeats(asked)
         part: Parameters = model(**{name: getattr(asked, name) for name in model.model_fields})
         return part
 
