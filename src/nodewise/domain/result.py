@@ -151,9 +151,10 @@ class Result:
     def only(self, *keys: str) -> "Result":
         """Returns just these tables, with their charts and the notes, for a notebook to show.
 
+        A result with no tables at all is returned whole, since its summary says what is missing.
+
         Raises:
-            ArgumentError: There is no such table. A result with no tables at all is returned
-                whole, since its summary says what is missing.
+            ArgumentError: There is no such table.
         """
         if not self.tables:
             return self

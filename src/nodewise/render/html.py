@@ -134,7 +134,7 @@ def _raw(value: Any) -> str:
 
 def _prose(text: str) -> Markup:
     """Returns a sentence with what it has in backticks set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(text))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 def _is_number(table: Table, name: str) -> bool:

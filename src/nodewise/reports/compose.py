@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, time, timedelta
 
 from nodewise.analyses.caveats import price_notes
+from nodewise.domain.schemas import UNNAMED_CLUSTER
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import FILTERS
 from nodewise.reports.actions import actions
@@ -39,10 +40,9 @@ def compose(subject: Subject, peers: Peers) -> Report:
     else:
         opening.say(*subject.waste.summary)
         sections = [nodes(subject)] if subject.nodes.tables.get("nodes") else []
-    names, more = subject.names[:_NAMES_IN_A_TITLE], len(subject.names) - _NAMES_IN_A_TITLE
     return Report(
         genre=f"{subject.kind.capitalize()} report",
-        name=(", ".join(names) + (f" and {more:,} more" if more > 0 else "")) or "No data",
+        name=_name(subject),
         period=_period(subject.scope),
         facts=_facts(subject),
         tiles=figures,
@@ -51,6 +51,13 @@ def compose(subject: Subject, peers: Peers) -> Report:
         simulated=subject.waste.simulated,
         assumes_prices=bool(price_notes(subject.scope)),
     )
+
+
+def _name(subject: Subject) -> str:
+    if subject.is_cluster and subject.names in ((), (UNNAMED_CLUSTER,)):
+        return "The cluster"
+    names, more = subject.names[:_NAMES_IN_A_TITLE], len(subject.names) - _NAMES_IN_A_TITLE
+    return ", ".join(names) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _period(scope: Scope) -> str:
@@ -72,7 +79,9 @@ def _period(scope: Scope) -> str:
 def _facts(subject: Subject) -> list[str]:
     scope, facts = subject.scope, []
     for field in FILTERS:
-        names = getattr(scope.selection, field) or (scope.clusters if field == "cluster" else ())
+        names = getattr(scope.selection, field)
+        if field == "cluster" and not names:
+            names = [] if scope.clusters == [UNNAMED_CLUSTER] else scope.clusters
         if names and field != subject.kind:
             facts.append(f"{field.capitalize().replace('Gpu_', 'GPU ')}: {', '.join(names)}")
     if end := scope.data_end:

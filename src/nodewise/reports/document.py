@@ -9,6 +9,7 @@ from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Table
 
 ROWS = 10
+_HALF_A_LINE = 40
 _VIEW_FLAG = re.compile(r"--(table|rule|output)\b")
 
 
@@ -55,6 +56,11 @@ class Script:
     title: str
     why: str
     lines: str
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether two like it fit side by side."""
+        return max(map(len, self.lines.split("\n"))) <= _HALF_A_LINE
 
 
 @dataclass(frozen=True)
@@ -115,13 +121,13 @@ class Section:
             table = replace(table, title=title or table.title, shown=shown)
             self.blocks.append(Rows(result, table, most))
 
-    def charts(self, result: Result, *keys: str, across: int = 1) -> None:
+    def charts(self, result: Result, *keys: str, across: int = 1, most: int = ROWS) -> None:
         """Adds a result's charts of these tables, `across` of them to a line."""
         found = [
-            replace(chart, limit=min(chart.limit, ROWS)) if chart.limit else chart
+            replace(chart, limit=min(chart.limit, most)) if chart.limit else chart
             for key in keys
             for chart in result.charts
-            if chart.table == key and _has_values(result.tables[key], chart)
+            if chart.table == key and _worth_drawing(result.tables[key], chart)
         ]
         self.blocks += [Charts(result, found[i : i + across]) for i in range(0, len(found), across)]
 
@@ -153,7 +159,10 @@ class Report:
     assumes_prices: bool
 
 
-def _has_values(table: Table, chart: Chart) -> bool:
+def _worth_drawing(table: Table, chart: Chart) -> bool:
+    if len(table) == 1 and not chart.series:
+        # One bar says nothing that its table does not.
+        return False
     value = chart.x if chart.kind in ("bar", "interval") else chart.y
     return any(any(table.data[name].to_pylist()) for name in chart.series or (value,))
 

@@ -1,6 +1,7 @@
 """Whom a report is about, and the analyses' answers about them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 from nodewise.analyses.advice.report import advice
@@ -11,9 +12,11 @@ from nodewise.analyses.ledger import Resource
 from nodewise.analyses.vram import vram
 from nodewise.analyses.waste import leading_resource, waste
 from nodewise.domain.progress import Progress
-from nodewise.domain.result import Result
+from nodewise.domain.result import Result, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.units import money
+
+_MOST_JOBS_COPIED = 100_000
 
 
 class Subject:
@@ -34,6 +37,9 @@ class Subject:
         self.kind = "user" if chosen.user else "account" if chosen.account else "cluster"
         names = chosen.user or chosen.account or chosen.cluster or scope.clusters
         self.names = tuple(dict.fromkeys(names))
+        if not self.is_cluster and _job_count(scope) <= _MOST_JOBS_COPIED:
+            # A hundred queries follow. Picking the jobs out once halves their time.
+            scope.jobs = scope.engine.keep(f"SELECT * FROM {scope.jobs} j")
 
     @property
     def is_cluster(self) -> bool:
@@ -60,13 +66,24 @@ class Subject:
         """The resource that costs more."""
         return leading_resource(self.waste.figures)
 
+    @property
+    def use_is_measured(self) -> bool:
+        """Whether the use of any hour of the leading resource is known."""
+        return any(self.waste.figures[f"{use}_{self.lead.hours}"] for use in ("busy", "idle"))
+
     def money(self, amount: float) -> str:
         """Returns an amount in the site's currency."""
         return money(amount, self.scope.settings.prices.currency)
 
     def answer(self, question: Callable[[Scope], Result]) -> Result:
         """Returns an analysis of the subject, as its command would."""
-        return self.scope.stamp(question(self.scope))
+        result = self.scope.stamp(question(self.scope))
+        return replace(result, tables={k: _in_words(t) for k, t in result.tables.items()})
+
+    @property
+    def change(self) -> list[str]:
+        """The sentence on how the waste moved, if there is a period to compare with."""
+        return [line for line in self.waste.summary if line.endswith("the period before.")]
 
     @cached_property
     def waste(self) -> Result:
@@ -106,3 +123,16 @@ class Subject:
         from nodewise.risk.nodes.ranking import nodes
 
         return self.answer(lambda scope: nodes(scope, self._progress))
+
+
+def _job_count(scope: Scope) -> int:
+    return int(scope.engine.value(f"SELECT count(*) FROM {scope.jobs} j"))
+
+
+def _in_words(table: Table) -> Table:
+    """Returns a table in which the outcome `timed_out` reads "timed out"."""
+    if "outcome" not in table.columns or not len(table):
+        return table
+    words = [name and name.replace("_", " ") for name in table.data["outcome"].to_pylist()]
+    place = table.columns.index("outcome")
+    return replace(table, data=table.data.set_column(place, "outcome", [words]))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from nodewise.analyses.caveats import price_notes
+from nodewise.analyses.efficiency import RULES
 from nodewise.domain.result import Table
 from nodewise.domain.units import count
 from nodewise.reports.actions import OVERLAP_NOTE
@@ -17,11 +18,11 @@ def advice(subject: Subject, steps: list[Action]) -> Section:
     """Returns every step, the efficiency rules' findings, and `#SBATCH` lines."""
     section = Section("Advice")
     section.blocks += steps
-    if not steps:
-        section.say("Nothing in the data that is loaded calls for a change.")
     if any(step.cost for step in steps):
         section.note([OVERLAP_NOTE, *price_notes(subject.scope)])
     _findings(section, subject)
+    if not section.blocks:
+        section.say("Nothing in the data that is loaded calls for a change.")
     section.heading("Lines to change in job scripts")
     section.say(*subject.advice.summary)
     kinds = subject.advice.tables.get("advice")
@@ -39,7 +40,10 @@ def advice(subject: Subject, steps: list[Action]) -> Section:
 def _findings(section: Section, subject: Subject) -> None:
     efficiency = subject.efficiency
     rules = efficiency.tables.get("rules")
-    if not (broken := [row for row in rules.rows if row["users"]] if rules else []):
+    checked = rules.rows if rules else []
+    if needs := dict.fromkeys(RULES[row["rule"]].needs for row in checked if not row["coverage"]):
+        section.note([f"Some rules could not be checked. They need: {'; '.join(needs)}."])
+    if not (broken := [row for row in checked if row["users"]]):
         return
     columns = ["finding", "users", "jobs", "advice"]
     if subject.is_one_user:

@@ -36,10 +36,10 @@ def comparison(subject: Subject, standings: list[Standing]) -> Section:
         )
     section.heading("Use of what was requested")
     section.say(*efficiency.summary[:1])
-    if not subject.is_one_user:
+    if not subject.is_one_user and any(c.table == "distribution" for c in efficiency.charts):
         section.charts(efficiency, "distribution")
         section.table(efficiency, "breakdown", without=("low_use_gpu_hours", "low_use_core_hours"))
-    section.note(efficiency.notes)
+    section.note(note for note in efficiency.notes if "could not be checked" not in note)
     return section
 
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from nodewise.analyses.compose import ratio
-from nodewise.analyses.ledger import LINES
+from nodewise.analyses.ledger import LINES, USES
 from nodewise.analyses.waste import waste_ledger
 from nodewise.domain.result import Result, Table
-from nodewise.domain.units import percent
+from nodewise.domain.units import number, percent
 from nodewise.reports.document import Section
 from nodewise.reports.subject import Subject
 
@@ -14,11 +14,20 @@ from nodewise.reports.subject import Subject
 def cost(subject: Subject) -> Section:
     """Returns the ledger, its largest holders, and for a cluster its capacity."""
     section, waste = Section("Cost"), subject.waste
-    section.say(*(line for line in waste.summary if not line.endswith("the period before.")))
+    section.say(*(line for line in waste.summary if line not in subject.change))
+    if (energy := waste.figures["energy_kwh"]) is not None:
+        wasted = number(waste.figures["wasted_energy_kwh"] or 0)
+        section.say(f"Metered energy came to {number(energy)} kWh, of which {wasted} were wasted.")
     if waste.figures["cost"] is not None:
         section.table(_lines(subject), "lines")
     section.charts(waste, "ledger")
-    section.table(waste, "ledger")
+    if subject.use_is_measured:
+        section.table(waste, "ledger")
+    else:
+        uses = [f"{use}_{subject.lead.hours}" for use in USES]
+        section.table(waste, "ledger", without=uses, title=f"{subject.lead.heading} by outcome")
+    if waste.figures["gpu_cost"] and waste.figures["core_cost"]:
+        section.note(["A cost covers all jobs: GPU-hours, and core-hours in jobs without GPUs."])
     if not subject.is_one_user and _has_names(waste, "user_name"):
         section.heading("Who holds the waste")
         section.charts(waste, "breakdown")
@@ -58,6 +67,8 @@ def _lines(subject: Subject) -> Result:
         key: figures[key] and max(0.0, figures[key] - sum(row[key] or 0 for row in rows))
         for key in (hours, "cost")
     }
+    if not subject.use_is_measured and not figures["headroom_cost"]:
+        rows[LINES.index("headroom")] |= {hours: None, "cost": None}
     rows.append({"line": "Remaining", "meaning": "In use, or not measured", **rest})
     rows.append({"line": "Total", "meaning": "", hours: figures[hours], "cost": figures["cost"]})
     for row in rows:

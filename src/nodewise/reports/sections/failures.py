@@ -27,7 +27,7 @@ def failures(subject: Subject) -> Section:
     if subject.is_cluster and study.tables:
         section.table(study, "bursts", most=_LISTED)
         _study(section, study)
-    section.note(study.notes)
+    section.note(note for note in study.notes if subject.is_cluster or "bursts." not in note)
     return section
 
 

@@ -3,7 +3,7 @@
 from nodewise.reports.document import Section
 from nodewise.reports.subject import Subject
 
-_JOBS = 5
+_LISTED = 5
 
 
 def memory(subject: Subject) -> Section:
@@ -16,24 +16,24 @@ def memory(subject: Subject) -> Section:
         section.charts(vram, "bands", "sizes", across=2)
         if subject.is_one_user:
             own = ("user_name", "allocated_vram_score")
-            title = "Jobs that left the most GPU memory unused"
-            section.table(vram, "jobs", without=own, title=title, most=_JOBS)
+            title = "GPU memory by job, worst first"
+            section.table(vram, "jobs", without=own, title=title, most=_LISTED)
         else:
-            title = "Users who left the most GPU memory unused"
+            title = "GPU memory by user, worst first"
             section.table(vram, "breakdown", without=("allocated_vram_score",), title=title)
     if subject.is_one_user:
-        section.table(vram, "no_vram_jobs", without=("user_name",), most=_JOBS)
+        section.table(vram, "no_vram_jobs", without=("user_name",), most=_LISTED)
     else:
-        section.table(vram, "no_vram", most=_JOBS)
-    section.table(vram, "smaller_gpus", most=_JOBS)
+        section.table(vram, "no_vram", most=_LISTED)
+    section.table(vram, "smaller_gpus", most=_LISTED)
     section.heading("Hoarding of RAM and cores")
     section.say(*hoarding.summary)
     if hoarding.figures.get("hoarding_jobs"):
         if subject.is_one_user:
-            section.table(hoarding, "jobs", without=("user_name",), most=_JOBS)
+            section.table(hoarding, "jobs", without=("user_name",), most=_LISTED)
         else:
-            section.charts(hoarding, "breakdown")
-            section.table(hoarding, "breakdown", most=_JOBS)
+            section.charts(hoarding, "breakdown", most=_LISTED)
+            section.table(hoarding, "breakdown", most=_LISTED)
     section.note(note for note in vram.notes if not note.startswith("Too few other users"))
     section.note(hoarding.notes)
     return section

@@ -64,7 +64,12 @@ def _spending(subject: Subject) -> list[str]:
         sentences.append(
             f"Another {subject.money(lost)} went to jobs that ran out of time, and may be lost."
         )
-    if unmeasured := ratio(figures[f"unmeasured_{hours}"], figures[hours]):
+    if not subject.use_is_measured:
+        sentences.append(
+            f"The use of the {subject.lead.noun} was not measured, so the true waste may be "
+            "much higher."
+        )
+    elif unmeasured := ratio(figures[f"unmeasured_{hours}"], figures[hours]):
         sentences.append(
             f"Use was not measured for {percent(unmeasured)} of the {subject.lead.noun}, so the "
             "true waste may be higher."
@@ -73,12 +78,12 @@ def _spending(subject: Subject) -> list[str]:
 
 
 def _context(subject: Subject, standings: list[Standing]) -> list[str]:
-    sentences = [line for line in subject.waste.summary if line.endswith("the period before.")]
+    sentences = subject.change
     for standing in standings:
         if standing.measure.key == "wasted_cost_share":
             sentences.append(
                 f"Among {standing.peers:,} other {subject.kind}s, the typical one wasted "
-                f"{percent(standing.median)} of the cost."
+                f"{percent(standing.median)} of their cost."
             )
     users = subject.waste.tables["breakdown"].rows
     holders = [row for row in users if row["user_name"] is not None and row["wasted_cost"]]

@@ -11,8 +11,8 @@ def trends(subject: Subject) -> Section:
     if trend is None:
         section.say("The jobs have no dates. A dump with Submit, Start and End would give a trend.")
         return section
-    if change := [line for line in waste.summary if line.endswith("the period before.")]:
-        section.say(*change)
+    if subject.change:
+        section.say(*subject.change)
     elif "change" not in waste.tables:
         section.say("The data holds no earlier period of these jobs to compare with.")
     if len(trend) > 1:
