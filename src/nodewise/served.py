@@ -1,17 +1,26 @@
 """A workspace as the dashboard needs it: cut down to what one person may see."""
 
 import copy
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
 from nodewise.domain.settings import Settings
+from nodewise.domain.settings.file import SETTINGS_FILE
 from nodewise.domain.sql import is_in, literal
+from nodewise.store.folder import MANIFEST_FILE
+from nodewise.store.manifest import LIVE_MARK, read_manifest
 from nodewise.store.storage import Snapshot
 from nodewise.workspace import Workspace
+
+_MODEL_FILE = "documents/job-model.json"
+_TICK_S = 600
 
 
 class ServedWorkspace(Workspace):
@@ -23,8 +32,25 @@ class ServedWorkspace(Workspace):
         return self._store.settings
 
     def revision(self) -> str:
-        """Returns a short text that changes whenever data, models or settings do."""
-        return self._store.revision()
+        """Returns a short text that changes whenever data, models, warnings or settings do.
+
+        A live source falls behind by the clock alone, so with one it also changes now and then.
+        """
+        tick = f"-{time.time() // _TICK_S:.0f}" if self._has_live_source else ""
+        return self._store.revision() + tick
+
+    def data_revision(self) -> str:
+        """Returns a text that changes with the data, the model or the settings alone."""
+        stamps = []
+        for name in (MANIFEST_FILE, SETTINGS_FILE, _MODEL_FILE):
+            with suppress(FileNotFoundError):
+                found = (self.path / name).stat()
+                stamps.append((name, found.st_ino, found.st_mtime_ns))
+        return repr(stamps)
+
+    @cached_property
+    def _has_live_source(self) -> bool:
+        return bool(read_manifest(self.path).marks.get(LIVE_MARK))
 
     def limited_to(self, user: str, accounts: Sequence[str]) -> Self:
         """Returns this workspace with only the jobs of a user and of some accounts.
@@ -82,7 +108,7 @@ class ServedWorkspace(Workspace):
         return Result("") if self._store.visible_jobs else super()._job_evidence(scope, snapshot)
 
     def _cache_evidence(self, scope: Scope, snapshot: Snapshot, gist: Result) -> None:
-        """Stores nothing: a write would change the revision, and so discard every answer."""
+        """Stores nothing: reading must not change the revision, which open pages watch."""
 
     def _copy(self) -> Self:
         twin = copy.copy(self)

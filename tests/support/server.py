@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import httpx
 from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 
 from nodewise.web.access import PROXY_SECRET_HEADER, Access
 from nodewise.web.app import create_app
@@ -21,6 +22,17 @@ BEARER = {"Authorization": f"Bearer {TOKEN}"}
 def as_user(name):
     """The headers of a proxy. The workspace must set `web.user_header` to `USER_HEADER`."""
     return {PROXY_SECRET_HEADER: PROXY_SECRET, USER_HEADER: name}
+
+
+def every_route(app):
+    """The method and path of each route: pages, API and files alike."""
+    return sorted(
+        {
+            (method, route.path)
+            for route in iter_route_contexts(app.routes)
+            for method in route.methods or ()
+        }
+    )
 
 
 @dataclass(frozen=True)

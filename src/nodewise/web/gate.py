@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
@@ -38,6 +38,7 @@ class Question(Generic[Parameters]):
             but theirs. `nothing`: a refusal.
         narrow: Adapts the parameters for such a person, as by filling in their name. It is given
             their own part of the workspace, and may raise `ForbiddenError`.
+        volatile: The answer also depends on the clock or on which warnings are acknowledged.
     """
 
     name: str
@@ -46,6 +47,13 @@ class Question(Generic[Parameters]):
     answer: Callable[[ServedWorkspace, Parameters], Result]
     for_users: Literal["own", "all", "nothing"] = "nothing"
     narrow: Callable[[Parameters, Viewer, ServedWorkspace], Parameters] | None = None
+    volatile: bool = False
+
+
+class _Opened(NamedTuple):
+    revision: str
+    data_revision: str
+    workspace: ServedWorkspace
 
 
 class Gate:
@@ -53,17 +61,21 @@ class Gate:
 
     def __init__(self, path: Path) -> None:
         # No revision yet, as the settings could change between reading them and stamping them.
-        self._current = ("", ServedWorkspace(path))
+        self._current = _Opened("", "", ServedWorkspace(path))
         self._answers = Answers()
 
     @property
     def settings(self) -> Settings:
         """The workspace's settings now."""
-        return self._fresh()[1].settings
+        return self._fresh().workspace.settings
 
     def revision(self) -> str:
         """Returns a short text that changes whenever an answer may have."""
-        return self._fresh()[0]
+        return self._fresh().revision
+
+    def data_revision(self) -> str:
+        """Returns a text that changes whenever an answer that is not volatile may have."""
+        return self._fresh().data_revision
 
     def may_ask(self, viewer: Viewer, question: Question[Parameters]) -> bool:
         """Returns whether `viewer` gets any answer to `question`."""
@@ -87,7 +99,7 @@ class Gate:
         """
         if not self.may_ask(viewer, question):
             raise ForbiddenError("This shows everyone's jobs, so it is for operators only.")
-        revision, workspace = self._fresh()
+        revision, data_revision, workspace = self._fresh()
         audience = None
         if not viewer.sees_all:
             own = workspace.limited_to(viewer.name, viewer.accounts)
@@ -96,7 +108,8 @@ class Gate:
                 workspace, audience = own, viewer
         if export:
             workspace = workspace.with_settings("lists", most_rows=MOST_EXPORTED_ROWS)
-        key = (revision, audience, question.name, given.model_dump_json())
+        state = revision if question.volatile else data_revision
+        key = (state, audience, question.name, given.model_dump_json())
         return self._answers.get(key, lambda: question.answer(workspace, given), keep=not export)
 
     def change(self, viewer: Viewer, action: Callable[[ServedWorkspace], Result]) -> Result:
@@ -107,11 +120,12 @@ class Gate:
         """
         if viewer.role != "operator":
             raise ForbiddenError("Only an operator can change this.")
-        return action(self._fresh()[1])
+        return action(self._fresh().workspace)
 
-    def _fresh(self) -> tuple[str, ServedWorkspace]:
-        known, workspace = self._current
-        if (revision := workspace.revision()) != known:
-            workspace = ServedWorkspace(workspace.path)
-            self._current = (revision, workspace)
-        return revision, workspace
+    def _fresh(self) -> _Opened:
+        opened = self._current
+        if (revision := opened.workspace.revision()) != opened.revision:
+            data_revision = opened.workspace.data_revision()
+            opened = _Opened(revision, data_revision, ServedWorkspace(opened.workspace.path))
+            self._current = opened
+        return opened

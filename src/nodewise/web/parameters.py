@@ -184,6 +184,47 @@ class AdviceBacktest(Backtest, BrokenDown):
     """A backtest of the advice."""
 
 
+class Inbox(Selected):
+    """A selection of warnings."""
+
+    everything: bool = False
+    """List all current warnings, not only those most worth attention."""
+
+
+class Explained(Selected):
+    """A node, a job or a warning to put into words."""
+
+    kind: Literal["node", "job", "warning"]
+    """What `name` names."""
+    name: Name
+    """The node's name, or the job's or warning's id."""
+    reword: bool = False
+    """Use the language model in the settings, if there is one. It may take a while."""
+
+
+class Marking(Parameters):
+    """Some warnings to take out of the inbox."""
+
+    ids: Annotated[list[Name], Field(min_length=1, max_length=500)]
+    """The warnings' ids."""
+    note: Text | None = None
+    """Kept with them, such as a ticket's number."""
+
+
+class Acknowledgement(Marking):
+    """Warnings that have been seen to."""
+
+    undo: Annotated[bool, Field(strict=True)] = False
+    """Take back an acknowledgement or a snooze instead."""
+
+
+class Snooze(Marking):
+    """Warnings that can wait."""
+
+    time: Name = "7d"
+    """How long, as `12h`, `3d` or `2w`, from the end of the data."""
+
+
 class Report(Selected):
     """A report. `user` or `account` makes it theirs; with neither it is the cluster's."""
 

@@ -6,7 +6,7 @@ from nodewise.domain.selection import Selection
 from nodewise.served import ServedWorkspace
 from nodewise.web.access import Viewer
 from nodewise.web.gate import ForbiddenError
-from nodewise.web.parameters import Selected, Submission
+from nodewise.web.parameters import Explained, Selected, Submission
 
 Chosen = TypeVar("Chosen", bound=Selected)
 
@@ -45,6 +45,17 @@ def about_them(given: Chosen, viewer: Viewer, own: ServedWorkspace) -> Chosen:
     if given.user or given.account:
         return naming_no_one_else(given, viewer, own)
     return given.model_copy(update={"user": [viewer.name]})
+
+
+def not_a_node(given: Explained, _viewer: Viewer, _own: ServedWorkspace) -> Explained:
+    """Refuses to explain a node, which a part of its jobs would misjudge.
+
+    Raises:
+        ForbiddenError: It is one.
+    """
+    if given.kind == "node":
+        raise ForbiddenError("A node's story holds everyone's jobs, so it is for operators only.")
+    return given
 
 
 def submitted_by_them(given: Submission, viewer: Viewer, own: ServedWorkspace) -> Submission:

@@ -8,7 +8,13 @@ from nodewise.domain.selection import Selection
 from nodewise.served import ServedWorkspace
 from nodewise.web import parameters as takes
 from nodewise.web.gate import Question
-from nodewise.web.policy import about_them, as_theirs, naming_no_one_else, submitted_by_them
+from nodewise.web.policy import (
+    about_them,
+    as_theirs,
+    naming_no_one_else,
+    not_a_node,
+    submitted_by_them,
+)
 
 DEFAULT_JOBS = 1000
 
@@ -83,6 +89,7 @@ STATUS = Question(
     takes.Selected,
     lambda w, given: w.status(given.selection()),
     "own",
+    volatile=True,
 )
 WASTE = Question(
     "waste",
@@ -186,6 +193,23 @@ BACKTEST_ADVICE = Question(
     "own",
     as_theirs,
 )
+WARNINGS = Question(
+    "warnings",
+    "The warnings that need attention, most worth first",
+    takes.Inbox,
+    lambda w, given: w.warnings(given.selection(), everything=given.everything, record=False),
+    "own",
+    volatile=True,
+)
+EXPLAIN = Question(
+    "explain",
+    "A few sentences on a node, a job or a warning",
+    takes.Explained,
+    lambda w, given: w.explain(given.name, given.selection(), **given.stated("kind", "reword")),
+    "own",
+    not_a_node,
+    volatile=True,
+)
 SEARCH = Question(
     "search",
     "Nodes, users, accounts and jobs by part of a name",
@@ -207,5 +231,5 @@ REPORT = Question("report", "A report as a file", takes.Report, _report, "all", 
 QUESTIONS: tuple[Question[Any], ...] = (
     OVERVIEW, STATUS, WASTE, VRAM, HOARDING, EFFICIENCY, QUEUE, FAILURES, ADVICE, JOBS, JOB, NODES,
     NODE, PLACE, PREDICT, MODEL, RUNNING_RISK, BACKTEST_JOBS, BACKTEST_NODES, BACKTEST_PLACEMENT,
-    BACKTEST_ADVICE, SEARCH, CHOICES,
+    BACKTEST_ADVICE, WARNINGS, EXPLAIN, SEARCH, CHOICES,
 )  # fmt: skip

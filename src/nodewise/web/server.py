@@ -2,12 +2,14 @@
 
 import errno
 import ipaddress
+import logging
 import os
 import secrets
 import shutil
 import signal
 import socket
 import stat
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -79,7 +81,7 @@ def serve(
     announce: Callable[[str], None],
     warn: Callable[[str], None],
 ) -> None:
-    """Serves a workspace until the process is interrupted or terminated.
+    """Serves a workspace until it is interrupted or terminated, and then ends the process.
 
     Raises:
         NodewiseError: The workspace cannot be opened, or the address cannot be used safely.
@@ -87,14 +89,33 @@ def serve(
     settings = ServedWorkspace(path).settings.web
     access = ways_in(address, settings, os.environ, public=public)
     app = create_app(path, access)
-    with listening(address, settings.socket_group) as listener:
+    with _leaving_promptly(), listening(address, settings.socket_group) as listener:
         for caution in _cautions(listener, access):
             warn(caution)
-        # Uvicorn raises the signal again once it has stopped, which would leave the socket behind.
+        # Uvicorn raises the signal again once it has stopped, which would skip the cleaning up.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt):
-            announce(_welcome(listener, address, access, settings))
-            server_for(app).run([listener])
+        announce(_welcome(listener, address, access, settings))
+        server_for(app).run([listener])
+
+
+@contextmanager
+def _leaving_promptly() -> Iterator[None]:
+    """Ends the process after the block, without waiting for answers that nobody will read.
+
+    A query cannot be stopped from outside, and Python aborts if it exits in the middle of one.
+    Their scratch files go in one folder, which can then be removed for them.
+    """
+    with tempfile.TemporaryDirectory(prefix="nodewise-", ignore_cleanup_errors=True) as scratch:
+        usual, tempfile.tempdir = tempfile.tempdir, scratch
+        try:
+            with suppress(KeyboardInterrupt):
+                yield
+        except BaseException:
+            tempfile.tempdir = usual
+            raise
+        # Work that loses its folder would fail aloud.
+        logging.disable()
+    os._exit(0)
 
 
 def server_for(app: FastAPI) -> uvicorn.Server:

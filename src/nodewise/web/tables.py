@@ -44,7 +44,7 @@ def _job_list(
     visit: Visit, question: Question[JobList], given: JobList, key: str | None
 ) -> tuple[Result, Iterator[Table]]:
     """Fetches jobs a batch at a time, as all of them would not fit in memory."""
-    revision = visit.gate.revision()
+    revision = visit.gate.data_revision()
 
     def batch(done: int) -> Result:
         size = min(JOBS_AT_ONCE, given.limit - done) if given.limit else JOBS_AT_ONCE
@@ -56,7 +56,7 @@ def _job_list(
         yield table
         for done in range(JOBS_AT_ONCE, min(given.limit or left, left), JOBS_AT_ONCE):
             table = batch(done).table()
-            if visit.gate.revision() != revision:
+            if visit.gate.data_revision() != revision:
                 # Breaking off the download is better than a file with rows missing or doubled.
                 raise WorkspaceError("The data changed during an export, so it was broken off.")
             yield table

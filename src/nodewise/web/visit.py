@@ -47,6 +47,11 @@ class Visit:
             if len(self.request.query_params.getlist(name)) > 1 and not isinstance(value, list):
                 raise RequestValidationError([{"loc": ("query", name), "msg": "Give it once"}])
 
+    def note_body(self, body: BaseModel) -> None:
+        """Notes a body's parameters, so that a refusal can name the one that caused it."""
+        stated = body.model_dump(exclude_defaults=True)
+        self.request.state.body_parameters = [(name, str(value)) for name, value in stated.items()]
+
     def url(self, path: str, **query: Any) -> str:
         """Returns a link to one of this server's paths."""
         return url(self.request, path, **query)

@@ -12,7 +12,8 @@ from nodewise.web.gate import Gate
 # What the pages ask with no filter, the first page's needs first.
 COMMON = (
     questions.STATUS, questions.CHOICES, questions.OVERVIEW, questions.NODES, questions.WASTE,
-    questions.MODEL, questions.EFFICIENCY, questions.FAILURES, questions.ADVICE, questions.VRAM,
+    questions.WARNINGS, questions.MODEL,
+    questions.EFFICIENCY, questions.FAILURES, questions.ADVICE, questions.VRAM,
     questions.HOARDING, questions.QUEUE,
 )  # fmt: skip
 _POLL_S = 2

@@ -38,8 +38,7 @@ class View(Arranged):
 )
 def predict(visit: CurrentVisit, job: Submission) -> Response:
     """Gives a job's chance of failing, its likeliest way to fail, the stake and why."""
-    stated = job.model_dump(exclude_defaults=True)
-    visit.request.state.body_parameters = [(name, str(value)) for name, value in stated.items()]
+    visit.note_body(job)
     return document_response(visit.gate.ask(visit.viewer, PREDICT, job))
 
 

@@ -1,0 +1,34 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nodewise.domain.result import Result
+from nodewise.web import cache
+
+
+def test_callers_who_ask_together_share_one_computation():
+    answers, together, computed = cache.Answers(), threading.Barrier(8), []
+
+    def ask(_):
+        together.wait()
+        return answers.get("key", lambda: computed.append(1) or Result("shared"))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert {result.title for result in pool.map(ask, range(8))} == {"shared"}
+    assert computed == [1]
+
+
+def test_a_failure_is_not_kept():
+    answers = cache.Answers()
+    with pytest.raises(ZeroDivisionError):
+        answers.get("key", lambda: 1 / 0)
+    assert answers.get("key", lambda: Result("second")).title == "second"
+
+
+def test_the_least_recently_used_answer_goes_first(monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_ANSWERS", 2)
+    answers = cache.Answers()
+    for key in "abac":
+        answers.get(key, lambda: Result("old"))
+    assert [answers.get(key, lambda: Result("new")).title for key in "ab"] == ["old", "new"]

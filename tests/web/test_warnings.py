@@ -1,0 +1,49 @@
+import pytest
+
+from nodewise.served import ServedWorkspace
+from support.server import as_user, serving
+from support.site import SETTINGS, load_site
+
+
+@pytest.fixture(scope="module")
+def site(new_workspace):
+    with serving(load_site(new_workspace(SETTINGS)), public=True) as running:
+        yield running
+
+
+def listed(site):
+    tables = site.operator.get("/api/warnings").json()["tables"]
+    return {row["id"]: row for row in [*tables["warnings"], *tables["others"]]}
+
+
+def test_an_operator_acknowledges_and_snoozes(site, monkeypatch):
+    first, second, *_ = listed(site)
+    site.operator.get("/api/queue")
+    site.operator.post("/api/warnings/acknowledge", json={"ids": [first], "note": "T-1"})
+    site.operator.post("/api/warnings/snooze", json={"ids": [second], "time": "2d"})
+    now = listed(site)
+    assert (now[first]["state"], now[first]["note"]) == ("acknowledged", "T-1")
+    assert now[second]["state"] == "snoozed"
+    # Answers that do not depend on warnings are still at hand.
+    monkeypatch.setattr(ServedWorkspace, "queue", None)
+    assert site.operator.get("/api/queue").status_code == 200
+
+
+@pytest.mark.parametrize("action", ["acknowledge", "snooze"])
+@pytest.mark.parametrize("headers", [{}, as_user("alice"), as_user("pat")])
+def test_nobody_else_does(site, action, headers):
+    response = site.stranger.post(f"/api/warnings/{action}", json={"ids": ["w0"]}, headers=headers)
+    assert response.status_code == 403
+
+
+def test_a_wrong_id_or_time_is_refused(site):
+    assert site.operator.post("/api/warnings/snooze", json={"ids": ["no"]}).status_code == 404
+    response = site.operator.post("/api/warnings/snooze", json={"ids": ["no"], "time": "ages"})
+    assert (response.status_code, response.json()["parameters"]) == (400, ["time"])
+
+
+def test_her_warning_is_unknown_to_another_user(site):
+    hers = next(key for key, row in listed(site).items() if row["user_name"] == "zelda")
+    path = f"/api/explain?kind=warning&name={hers}"
+    assert site.stranger.get(path, headers=as_user("alice")).status_code == 404
+    assert site.stranger.get(path, headers=as_user("zelda")).status_code == 200
