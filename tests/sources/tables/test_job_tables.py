@@ -6,11 +6,11 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.reading import read
-from support.records import job, load
 
 from nodewise.domain.errors import InputError
 from nodewise.sources.tables import delimited
+from support.reading import read
+from support.records import job, load
 
 GIB = 2**30
 HEADER = "job_id,job_name,user_name,started_at,elapsed_s,state,gpus,mem_bytes,nodes\n"
@@ -228,3 +228,22 @@ def test_slurms_name_for_memory(tmp_path, value, mapping, stored, note):
     found = read(tmp_path, f"job_id,state,mem_req\n1,FAILED,{value}\n", mapping=mapping)
     assert found.column("mem_bytes") == [stored]
     assert note in found.notes[0]
+
+
+def test_attempts_that_share_a_submit_time_keep_their_id(tmp_path, workspace):
+    rows = [
+        (3, "REQUEUED", 1, 3),
+        (3, "COMPLETED", 3, 4),
+        (4, "COMPLETED", 1, 2),
+        (4, "FAILED", 2, 3),
+    ]
+    (tmp_path / "jobs.csv").write_text(
+        "job_id,state,submitted_at,started_at,ended_at\n"
+        + "".join(f"{n},{state},2025-01-01,2025-01-0{a},2025-01-0{b}\n" for n, state, a, b in rows)
+    )
+    for _ in range(2):
+        workspace.ingest(tmp_path / "jobs.csv")
+        stored = workspace.sql("SELECT job_id, elapsed_s / 86400 FROM jobs ORDER BY 1, started_at")
+        assert [tuple(row.values()) for row in stored.rows] == [
+            ("3", 2), ("3", 1), ("4_1", 1), ("4_2", 1),
+        ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Tells apart the tasks of an array, in a table that gives them all the array's id."""
+"""Tells apart the attempts of a job, or the tasks of an array, that share an id in a table."""
 
 from nodewise.domain import states
 from nodewise.domain.sql import is_in
@@ -24,25 +24,35 @@ def with_tasks_apart(typed: TypedTable) -> str:
     key = f"{'cluster, ' if 'cluster' in typed.values else ''}job_id, submitted_at"
     finished = is_in("state", states.FINISHED) if "state" in typed.values else "TRUE"
     ran = f"coalesce(_problem IS NULL AND {finished} AND ended_at >= started_at, FALSE)"
+    goes_on = "state <> 'COMPLETED'" if "state" in typed.values else "FALSE"
     # Two records with one start may be a correction. Three are tasks that started together.
     db.execute(f"""CREATE OR REPLACE TEMP TABLE table_tasks AS
         WITH runs AS (
-            SELECT {key}, started_at, ended_at, list(_row ORDER BY _row) AS twins
+            SELECT {key}, started_at, ended_at, list(_row ORDER BY _row) AS twins,
+                bool_and({goes_on}) AS goes_on
             FROM ({query}) WHERE {ran} AND submitted_at NOT NULL GROUP BY ALL
         ), shared AS (
             -- If every run is there twice, the file was joined to itself.
             SELECT *, min(len(twins)) OVER same AS copies FROM runs
             WINDOW same AS (PARTITION BY {key})
             QUALIFY min(started_at) OVER same < max(started_at) OVER same OR count(*) OVER same > 2
+        ), linked AS (
+            -- Attempts follow one another, and only the last can have completed.
+            SELECT *, len(twins) = copies AND (lead(started_at) OVER in_turn IS NULL
+                OR goes_on AND lead(started_at) OVER in_turn >= ended_at) AS is_attempt
+            FROM shared WINDOW in_turn AS (PARTITION BY {key} ORDER BY started_at, ended_at)
         ), tasks AS (
             SELECT *, unnest(twins) AS _row, unnest(range(len(twins))) // copies AS twin
-            FROM shared
+            FROM (SELECT *, bool_and(is_attempt) OVER (PARTITION BY {key}) AS is_one_job
+                  FROM linked)
         )
-        SELECT _row, job_id || '_' || dense_rank() OVER (
-                PARTITION BY {key} ORDER BY started_at, ended_at, twin) AS task_id,
+        SELECT _row, CASE WHEN NOT is_one_job THEN job_id || '_' || dense_rank() OVER (
+                PARTITION BY {key} ORDER BY started_at, ended_at, twin) END AS task_id,
             concat_ws('-', job_id, epoch_ms(started_at), epoch_ms(ended_at), twin) AS job_id_raw
         FROM tasks""")
-    ((tasks, example),) = db.execute("SELECT count(*), min(task_id) FROM table_tasks").fetchall()
+    ((tasks, example),) = db.execute(
+        "SELECT count(task_id), min(task_id) FROM table_tasks"
+    ).fetchall()
     if tasks:
         typed.intake.note(
             typed.file,

@@ -59,8 +59,9 @@ def _column_notes(layout: Layout) -> list[str]:
         )
     lacking = {what: names[0] for what, names in _NEEDS.items() if not {*names} & {*layout.names}}
     if lacking:
+        *others, last = lacking
         notes.append(
-            f"Its jobs' {' and '.join(lacking)} are unknown. "
+            f"Its jobs' {', '.join(others)}{' and ' * bool(others)}{last} are unknown. "
             f"Add {','.join(lacking.values())} to sacct's -o."
         )
     return notes

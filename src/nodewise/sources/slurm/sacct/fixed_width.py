@@ -6,7 +6,7 @@ from nodewise.sources.slurm.accounting.cells import USED_COLUMNS, cells_of
 from nodewise.sources.slurm.accounting.records import Records
 from nodewise.sources.slurm.sacct.columns import ID_COLUMNS
 from nodewise.sources.slurm.sacct.doubts import Doubts
-from nodewise.sources.slurm.sacct.layout import Layout
+from nodewise.sources.slurm.sacct.layout import HARD_SPACE, Layout
 from nodewise.sources.slurm.sacct.repair import CHATTER
 from nodewise.sources.slurm.sacct.sections import Section
 
@@ -40,7 +40,10 @@ def read_fixed_width(section: Section, records: Records, doubts: Doubts) -> None
 
 def _records(section: Section) -> Iterator[tuple[int, str, list[str] | None]]:
     """Yields each record's first line, its text, and its cells if it has any."""
-    layout, lines = section.layout, section.data.replace(b"\0", b"?").split(b"\n")
+    layout, data = section.layout, section.data.replace(b"\0", b"?")
+    if layout.has_hard_spaces:
+        data = data.replace(HARD_SPACE.encode(), b" ")
+    lines = data.split(b"\n")
     number = 0
     while number < len(lines):
         line, length = lines[number], 1

@@ -12,10 +12,12 @@ from nodewise.sources.slurm.sacct.columns import CUT, Shape
 
 TABLE_DELIMITERS = (",", ";", "\t")
 RULER = re.compile(r" *-+(?: +-+)* *")
+HARD_SPACE = "\u00a0"
 _USUAL_DELIMITERS = ("|", *TABLE_DELIMITERS, "\x1f")
 _LONGEST_DELIMITER = 32
 _LONGEST_HEADER = 10_000
 _SAMPLE_LINES = 50
+_FEW_LINES = 3
 _ID_WIDTH = 12
 _CLOSING = ""
 
@@ -30,6 +32,7 @@ class Layout:
         spans: For fixed width, where each column starts and ends.
         is_padded: Delimited cells have spaces around them; fixed-width lines have their full width.
         is_quoted: Every text is in quotes, as some programs save it.
+        has_hard_spaces: Fixed-width padding is no-break spaces, as in text copied from a page.
     """
 
     names: tuple[str, ...]
@@ -37,6 +40,7 @@ class Layout:
     spans: tuple[tuple[int, int], ...] = ()
     is_padded: bool = False
     is_quoted: bool = False
+    has_hard_spaces: bool = False
 
     @cached_property
     def shapes(self) -> tuple[Shape, ...]:
@@ -100,14 +104,24 @@ def header_layout(line: str, following: str, options: ReadOptions) -> Layout | N
     is_command = re.search(r"sacct\s|--format|\s-o\s", line)
     if len(line) > _LONGEST_HEADER or is_command or not (mapping or "job" in line.lower()):
         return None
+    following = following.replace(HARD_SPACE, " ")
     if RULER.fullmatch(following) and " " in following.strip():
         spans = tuple(found.span() for found in re.finditer("-+", following))
-        names = [columns.column_named(line[a:b], mapping, may_be_cut=True) for a, b in spans]
-        layout = Layout(_unique(names), spans=spans, is_padded=following.endswith(" "))
+        plain = line.replace(HARD_SPACE, " ")
+        names = [columns.column_named(plain[a:b], mapping, may_be_cut=True) for a, b in spans]
+        layout = Layout(
+            _unique(names),
+            spans=spans,
+            is_padded=following.endswith(" "),
+            has_hard_spaces=plain != line,
+        )
         if _known(layout):
             return layout
     layouts = [_split_header(line, delimiter, mapping) for delimiter in _delimiters_in(line)]
     best = max(layouts, key=_known)
+    if best.delimiter == " " and "  " in line:
+        # Labels padded with spaces and no ruler below, as in --helpformat, divide no rows.
+        return None
     return best if _known(best) > (len(best.names) > 1 or line.strip() != best.names[0]) else None
 
 
@@ -180,6 +194,9 @@ def _without_header(lines: Sequence[str], options: ReadOptions) -> Opening | Non
     fitting = {layout: _fitting_lines(layout, lines) for layout in layouts}
     best = max(layouts, key=lambda layout: len(fitting[layout]))
     is_given = bool(given) and best.names[: len(given)] == given
+    if not fitting[best] and _is_one_awkward_name(Layout(given, "|"), lines):
+        layout = Layout(given, "|")
+        return Opening(layout, 0, _is_surely_sacct(layout, ",".join(options.columns), options))
     if not fitting[best] or (not is_given and 2 * len(fitting[best]) < sum(map(bool, lines)) - 4):
         return None
     # What comes before the first record is a title, unless it is itself a damaged record.
@@ -187,6 +204,20 @@ def _without_header(lines: Sequence[str], options: ReadOptions) -> Opening | Non
     skipped = next(n for n, line in enumerate(lines) if separator in line or n == fitting[best][0])
     is_sure = not is_given or _is_surely_sacct(best, ",".join(options.columns), options)
     return Opening(best, skipped, is_sure)
+
+
+def _is_one_awkward_name(layout: Layout, lines: Sequence[str]) -> bool:
+    """Returns whether a very short file fits once JobName may hold delimiters and line breaks.
+
+    Where many rows all have spare delimiters, it is likelier that a column was not named.
+    """
+    if not _known(layout) or "JobName" not in layout.names or len(lines) > _FEW_LINES:
+        return False
+    name = layout.names.index("JobName")
+    parts = "\n".join(lines).split(layout.delimiter)
+    end = name + 1 + len(parts) - len(layout.names)
+    is_anchored = layout.shapes[-1].holds is not None
+    return is_anchored and end > name and layout.fits([*parts[:name], "x", *parts[end:]])
 
 
 def _delimiters_among(lines: Sequence[str]) -> list[str]:
