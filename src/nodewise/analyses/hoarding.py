@@ -16,7 +16,7 @@ from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
 from nodewise.domain.sql import literal
-from nodewise.domain.units import count, money, number, percent
+from nodewise.domain.units import count, money, percent
 
 TITLE = "RAM and core hoarding"
 # Each resource's name in prose, and the efficiency that shows whether a job needed it.
@@ -85,7 +85,8 @@ def hoarding(scope: Scope, by: str | None = None, *, has_all_jobs: bool = True) 
             "Hoarding needs each job's nodes, cores and RAM, and an inventory of those nodes. Load "
             "`scontrol show node`, and a dump with NodeList and AllocTRES."
             if figures["jobs"]
-            else "No selected job ran on a GPU node for long enough to be ranked."
+            else ranked.missing(needs_gpus=True)
+            or "No selected job ran on a GPU node for long enough to be ranked."
         )
         figures["unallocated_stranded_gpu_hours"] = None
         return Result(TITLE, summary=[why], figures=figures, notes=ranked.notes(by))
@@ -217,6 +218,6 @@ def _summary(figures: Row, currency: str) -> list[str]:
         ending = f"; {share} of them stayed unallocated."
     return [
         f"{figures['hoarding_jobs']:,} of {jobs} held a larger share of RAM or cores than of GPUs.",
-        f"That stranded {number(hours)} GPU-hours, worth "
+        f"That stranded {count(hours, 'GPU-hour')}, worth "
         f"{money(figures['stranded_cost'], currency)}{ending}",
     ]

@@ -11,7 +11,7 @@ from nodewise.domain.errors import ArgumentError, require_choice
 from nodewise.domain.result import Result, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import identifier, is_in, literal, seconds
-from nodewise.domain.units import count, number
+from nodewise.domain.units import count
 
 TITLE = "Jobs"
 # A job waits for the scheduler only once its holds and dependencies allow it to start.
@@ -70,8 +70,8 @@ def jobs(
         summary = ["No jobs match the search."] if narrowed else no_jobs(scope, TITLE).summary
         return Result(TITLE, summary, totals, {"jobs": table})
     hours = [
-        f"{number(totals[key])} {noun}"
-        for key, noun in (("gpu_hours", "GPU-hours"), ("core_hours", "core-hours"))
+        count(totals[key], noun)
+        for key, noun in (("gpu_hours", "GPU-hour"), ("core_hours", "core-hour"))
         if totals[key]
     ]
     notes = price_notes(scope) if totals["cost"] else []

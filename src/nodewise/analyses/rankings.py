@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from nodewise.analyses.caveats import assumed_gpus_notes
+from nodewise.analyses.caveats import assumed_gpus_notes, unnamed_group_notes
 from nodewise.analyses.job_metrics import with_metrics
 from nodewise.domain.result import Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
@@ -55,7 +55,7 @@ class RankedJobs:
         least = self._least_jobs if by == "user" else 1
         return f"""
             SELECT {key} AS {group}, {sums} FROM {jobs} j GROUP BY {key}
-            HAVING count(*) >= {least}"""
+            HAVING count(*) >= {least} OR {key} IS NULL"""
 
     def listed(
         self, title: str, columns: Sequence[str], where: str, order: str, shown: tuple[str, ...]
@@ -85,7 +85,8 @@ class RankedJobs:
                     AS assumed
             FROM {self.scope.jobs} j WHERE ({self._among}) AND hours > 0""")
         few = by == "user" and engine.value(f"""
-            SELECT count(*) FROM (SELECT user_name FROM {self.relation} j GROUP BY user_name
+            SELECT count(*) FROM (SELECT user_name FROM {self.relation} j
+                                  WHERE user_name IS NOT NULL GROUP BY user_name
                                   HAVING count(*) < {self._least_jobs}) u""")
         skipped = [
             f"{count(amount, noun)} {why}"
@@ -97,7 +98,25 @@ class RankedJobs:
             if amount
         ]
         notes = [f"Rankings skip {', '.join(skipped)}; see [efficiency] in nodewise.toml."]
-        return (notes if skipped else []) + assumed_gpus_notes(left["assumed"])
+        return [
+            *(notes if skipped else []),
+            *unnamed_group_notes(self.scope, by),
+            *assumed_gpus_notes(left["assumed"]),
+        ]
+
+    def missing(self, *, needs_gpus: bool) -> str | None:
+        """Returns what the data lacks, if that is why there is no job to rank."""
+        known = self.scope.engine.row(
+            f"SELECT count(hours) AS hours, count(gpus) AS gpus FROM {self.scope.jobs} j"
+        )
+        if not known["hours"]:
+            return "The run times of these jobs are unknown. Load a dump with Elapsed."
+        if needs_gpus and not known["gpus"]:
+            return (
+                "The GPUs of these jobs are unknown. They are in sacct's AllocTRES, or PAI's task "
+                "table."
+            )
+        return None
 
     @property
     def _least_jobs(self) -> int:

@@ -2,7 +2,10 @@
 
 from nodewise.api.base import WorkspaceBase
 from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
+
+_ALL_JOBS = 1_000_000
 
 
 class UsageMethods(WorkspaceBase):
@@ -27,28 +30,34 @@ class UsageMethods(WorkspaceBase):
 
         return self._answer(selection, lambda scope: waste(scope, by, gpu_price))
 
-    def vram(self, selection: Selection | None = None, *, by: str | None = None) -> Result:
+    def vram(
+        self, selection: Selection | None = None, *, by: str | None = None, all_jobs: bool = False
+    ) -> Result:
         """Returns GPU memory requested, allocated and used, and the jobs that fit a smaller GPU.
 
         Args:
             selection: The jobs to count; all by default. Users named in it are compared with
                 their peers.
             by: Rank by this instead of by user, as in `waste`.
+            all_jobs: Let each table of jobs hold up to a million, and not only the worst 1,000.
         """
         from nodewise.analyses.vram import vram
 
-        return self._answer(selection, lambda scope: vram(scope, by))
+        return self._answer(selection, lambda scope: vram(_listing(scope, all_jobs), by))
 
-    def hoarding(self, selection: Selection | None = None, *, by: str | None = None) -> Result:
+    def hoarding(
+        self, selection: Selection | None = None, *, by: str | None = None, all_jobs: bool = False
+    ) -> Result:
         """Returns who holds more RAM or cores than go with their GPUs, and the GPU-hours stranded.
 
         Args:
             selection: The jobs to count; all by default.
             by: Rank by this instead of by user, as in `waste`.
+            all_jobs: Let the table of jobs hold up to a million, and not only the worst 1,000.
         """
         from nodewise.analyses.hoarding import hoarding
 
-        return self._answer(selection, lambda scope: hoarding(scope, by))
+        return self._answer(selection, lambda scope: hoarding(_listing(scope, all_jobs), by))
 
     def efficiency(
         self,
@@ -67,3 +76,11 @@ class UsageMethods(WorkspaceBase):
         from nodewise.analyses.efficiency import efficiency
 
         return self._answer(selection, lambda scope: efficiency(scope, by, rule))
+
+
+def _listing(scope: Scope, all_jobs: bool) -> Scope:
+    if not all_jobs:
+        return scope
+    most = max(scope.settings.lists.most_rows or 0, _ALL_JOBS)
+    lists = scope.settings.lists.model_copy(update={"most_rows": most})
+    return Scope(scope.engine, scope.selection, scope.settings.model_copy(update={"lists": lists}))

@@ -38,7 +38,7 @@ def vram(workspace: "Workspace", selection: "Selection", by: str | None) -> "Res
     nodewise vram --user alice
     nodewise vram --table no_vram_jobs
     """
-    return workspace.vram(selection, by=by)
+    return workspace.vram(selection, by=by, all_jobs=_needs_all_jobs())
 
 
 @click.command()
@@ -51,7 +51,7 @@ def hoarding(workspace: "Workspace", selection: "Selection", by: str | None) -> 
     nodewise hoarding --since 30d
     nodewise hoarding --table jobs
     """
-    return workspace.hoarding(selection, by=by)
+    return workspace.hoarding(selection, by=by, all_jobs=_needs_all_jobs())
 
 
 @click.command()
@@ -68,6 +68,13 @@ def efficiency(
     nodewise efficiency --since 7d --rule gpu_zero_use
     """
     return workspace.efficiency(selection, by=by, rule=rule)
+
+
+def _needs_all_jobs() -> bool:
+    """A filter, another order or an export would mislead if it saw only the worst jobs."""
+    given = click.get_current_context().params
+    is_arranged = given["where"] or given["sort"] or given["limit"] is not None
+    return (given["table"] or "").endswith("jobs") and (is_arranged or given["output"] == "csv")
 
 
 COMMANDS: list[click.Command] = [waste, vram, hoarding, efficiency]

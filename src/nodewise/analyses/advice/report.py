@@ -36,6 +36,7 @@ _LABELS = {
     "advised_cpus": "Cores", "advised_gpu_model": "GPU", "advised_jobs": "Advised",
     "user_and_kind": "Job",
 }  # fmt: skip
+_NEEDED = {"user_name": "User", "submitted_at": "Submit", "started_at": "Start", "ended_at": "End"}
 
 
 def advice(scope: Scope, by: str | None = None) -> Result:
@@ -142,9 +143,13 @@ def _request_in_words(kind: Row) -> str:
 
 def _summary(scope: Scope, figures: Row) -> list[str]:
     if not figures["recurring_kinds"]:
+        known = scope.engine.row(f"""
+            SELECT {", ".join(f"count({name}) AS {name}" for name in _NEEDED)}
+            FROM {scope.jobs} j""")
+        lacking = ", ".join(column for name, column in _NEEDED.items() if not known[name])
         return [
             f"No kind of job has run {count(scope.settings.advice.min_runs, 'time')}, so there is "
-            "too little history for advice. It needs the columns User, Submit, Start and End."
+            "too little history for advice." + f" Load a dump with {lacking}." * bool(lacking)
         ]
     kinds = f"{count(figures['recurring_kinds'], 'recurring kind')} of job"
     if not figures["advised_kinds"]:

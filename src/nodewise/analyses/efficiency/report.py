@@ -1,5 +1,7 @@
 """The whole answer: the four efficiencies, their ranking and spread, and the rules' findings."""
 
+from dataclasses import replace
+
 from nodewise.analyses.caveats import no_jobs, price_notes
 from nodewise.analyses.compose import checked_breakdown, combined, group_noun, ratio
 from nodewise.analyses.efficiency.findings import check_rules
@@ -59,7 +61,8 @@ def efficiency(scope: Scope, by: str | None = None, rule: str | None = None) -> 
         notes=[*(_coverage_notes(figures) if rule is None else []), *ranked.notes(by)],
     )
     if not figures["jobs"]:
-        return head
+        missing = ranked.missing(needs_gpus=False)
+        return replace(head, summary=[missing]) if missing else head
     found = rule_tables(check_rules(scope, keys, ranked), in_full=rule is not None)
     ranking = _breakdown(ranked, by, figures, detail=rule is not None)
     return combined(

@@ -77,7 +77,7 @@ def causes(scope: Scope, jobs: str, hours: str) -> Table:
     )
     data = scope.engine.table(f"""
         SELECT cause, count(*) AS jobs, count(*) / nullif(sum(count(*)) OVER (), 0) AS jobs_share,
-            count(DISTINCT user_name) AS users, sum(gpu_hours) AS gpu_hours,
+            nullif(count(DISTINCT user_name), 0) AS users, sum(gpu_hours) AS gpu_hours,
             sum(core_hours) AS core_hours,
             sum({hours}) / nullif(sum(sum({hours})) OVER (), 0) AS hours_share, sum(cost) AS cost,
             avg(elapsed_s) AS mean_elapsed_s, {by_kind}

@@ -28,7 +28,7 @@ from nodewise.domain.selection import BREAKDOWNS
 from nodewise.domain.units import count, number, percent
 
 TITLE = "How jobs fail"
-_NOUNS = {"gpu_hours": "GPU-hours", "core_hours": "core-hours"}
+_NOUNS = {"gpu_hours": "GPU-hour", "core_hours": "core-hour"}
 _RATES = ("ended_jobs", "failed_jobs", "failure_rate", "failure_rate_low", "failure_rate_high")
 _FIGURES_BY_KIND = (
     *_RATES, "timeout_rate", "early_failure_share", "failed_mean_elapsed_s", "failed_core_hours",
@@ -150,7 +150,7 @@ def _findings(scope: Scope, figures: Row, ranked: Table, hours: str) -> list[str
             f"{count(scope.settings.failures.early_minutes, 'minute')}."
         )
     if figures[f"failed_{hours}"]:
-        sentences.append(f"Failed jobs held {number(figures[f'failed_{hours}'])} {_NOUNS[hours]}.")
+        sentences.append(f"Failed jobs held {count(figures[f'failed_{hours}'], _NOUNS[hours])}.")
     top = ranked.rows[0] if len(ranked) else None
     if top and top["hours_share"] and top["cause"] != "unknown":
         sentences.append(

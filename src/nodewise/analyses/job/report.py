@@ -12,7 +12,7 @@ from nodewise.analyses.ledger import with_ledger
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
-from nodewise.domain.units import count, display, duration, money, number
+from nodewise.domain.units import count, display, duration, money
 
 _MOST_ROWS = 10_000
 _EFFICIENCIES = {
@@ -164,13 +164,13 @@ def _array_summary(figures: Row, states: Table) -> list[str]:
 
 def _held(figures: Row, currency: str) -> str:
     key, noun = (
-        ("gpu_hours", "GPU-hours")
+        ("gpu_hours", "GPU-hour")
         if figures["gpus"] or figures["gpu_hours"]
-        else ("core_hours", "core-hours")
+        else ("core_hours", "core-hour")
     )
     if figures[key] is None or figures["cost"] is None:
         return "Its hours are unknown."
-    return f"It held {number(figures[key])} {noun}, costing {money(figures['cost'], currency)}."
+    return f"It held {count(figures[key], noun)}, costing {money(figures['cost'], currency)}."
 
 
 def _notes(scope: Scope, found: Found, figures: Row) -> list[str]:

@@ -5,8 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from nodewise.analyses.caveats import no_jobs
-from nodewise.analyses.failures.rates import ENDED
-from nodewise.analyses.queue.shape import HELD_GPUS, SIZE, SIZES, SPREADS, spread_table
+from nodewise.analyses.queue.shape import HELD_GPUS, RAN, SIZE, SIZES, SPREADS, spread_table
 from nodewise.analyses.queue.waits import waits, waits_table, with_waits
 from nodewise.analyses.timeline import timeline
 from nodewise.domain.chart import Chart
@@ -87,7 +86,7 @@ def _shape(scope: Scope) -> Row:
     def share(test: str) -> str:
         return f"avg(CASE WHEN {test} THEN 1.0 WHEN NOT ({test}) THEN 0.0 END)"
 
-    ran = f"CASE WHEN {ENDED} AND started_at IS NOT NULL THEN elapsed_s END"
+    ran = f"CASE WHEN {RAN} THEN elapsed_s END"
     in_array = "instr(job_id, '+') = 0 AND family_id <> job_id"
     return scope.engine.row(f"""
         SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY {ran}) AS median_elapsed_s,

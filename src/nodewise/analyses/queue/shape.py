@@ -22,6 +22,8 @@ HELD_GPUS = "coalesce(nullif(gpus, 0), gpus_requested, gpus)"
 SIZE = f"""CASE WHEN {HELD_GPUS} > 0 THEN {band(HELD_GPUS, _GPUS, "over 32 GPUs")}
     ELSE {band("coalesce(nullif(cpus, 0), cpus_requested)", _CORES, "over 128 cores")} END"""
 SIZES = (*_GPUS, "over 32 GPUs", *_CORES, "over 128 cores", None)
+# A source may give the run time and no start. Zero without a start is a job that never ran.
+RAN = f"{ENDED} AND (started_at IS NOT NULL OR elapsed_s > 0)"
 _LENGTH_ORDER = (*_LENGTHS, _LONGER, None)
 
 
@@ -48,7 +50,7 @@ SPREADS = {
     "wait_times": Spread("Jobs by wait", "wait", band("wait_s", _LENGTHS, _LONGER),
                          "wait_s IS NOT NULL", _LENGTH_ORDER),
     "run_times": Spread("Jobs by run time", "run_time", band("elapsed_s", _LENGTHS, _LONGER),
-                        f"{ENDED} AND started_at IS NOT NULL", _LENGTH_ORDER),
+                        RAN, _LENGTH_ORDER),
     "time_limits": Spread("Jobs by time limit", "time_limit",
                           band("time_limit_s", _LENGTHS, _LONGER), order=_LENGTH_ORDER),
     "states": Spread("Jobs by state", "state", "state"),

@@ -55,7 +55,8 @@ def vram(scope: Scope, by: str | None = None) -> Result:
         units={f"{mean}{score}": "plain" for score in SCORES for mean in ("", "mean_")},
     )
     if not figures["jobs"]:
-        return head
+        missing = ranked.missing(needs_gpus=True)
+        return replace(head, summary=[missing]) if missing else head
     answer = combined(
         head,
         _breakdown(ranked, by),
@@ -171,18 +172,20 @@ def _summary(figures: Row) -> list[str]:
         ]
     sentences = []
     if (efficiency := figures["allocated_vram_efficiency"]) is not None:
+        if figures["measured_jobs"] < figures["jobs"]:
+            jobs = f"the {number(figures['measured_jobs'])} measured of {jobs}"
         sentences.append(
             f"At their peaks, {jobs} used {percent(efficiency)} of the VRAM they held."
         )
     if figures["no_vram_jobs"]:
         sentences.append(
             f"{count(figures['no_vram_jobs'], 'job')} used no VRAM at all, in "
-            f"{number(figures['no_vram_gpu_hours'])} GPU-hours."
+            f"{count(figures['no_vram_gpu_hours'], 'GPU-hour')}."
         )
     if figures["fitting_jobs"]:
         sentences.append(
             f"{count(figures['fitting_jobs'], 'job')} would have fitted a smaller GPU, which would "
-            f"free {number(figures['freed_gpu_hours'])} hours on larger ones."
+            f"free {count(figures['freed_gpu_hours'], 'hour')} on larger ones."
         )
     return sentences or [f"The VRAM that {jobs} held is unknown."]
 

@@ -3,7 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nodewise.analyses.caveats import assumed_gpus_notes, no_jobs, price_notes
+from nodewise.analyses.caveats import (
+    assumed_gpus_notes,
+    no_jobs,
+    price_notes,
+    unnamed_group_notes,
+    unrecorded_gpus_notes,
+)
 from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
 from nodewise.analyses.ledger import CORES, GPUS, LINES, USES, Resource, with_ledger
 from nodewise.domain.chart import Chart
@@ -60,10 +66,12 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
     if figures[hours] is None:
         title, shown = "Run time by outcome", ("jobs", "run_hours")
     ledger = Table.of(title, cells, shown=("outcome", *shown))
+    groups = scope.engine.table(_breakdown(scope, grouping))
     breakdown = Table(
         f"Waste by {group_noun(grouping)}",
-        scope.engine.table(_breakdown(scope, grouping)),
+        groups,
         shown=(group, "jobs", hours, f"wasted_{hours}", "wasted_cost", "share_of_waste"),
+        detail=by is None and groups[group].null_count == len(groups),
     )
     tables = {"breakdown": breakdown, "ledger": ledger}
     return Result(
@@ -77,7 +85,9 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
             Chart(breakdown.title, "bar", "breakdown", "wasted_cost", group,
                   limit=None if by == "month" else 15),
         ],
-        notes=[*_coverage_notes(scope, figures, lead), *price_notes(scope, nodes=prices_nodes)],
+        notes=[*_coverage_notes(scope, figures, lead),
+               *(unnamed_group_notes(scope, by) if by else []),
+               *price_notes(scope, nodes=prices_nodes)],
         headline=[*(f"{line}_{hours}" for line in LINES), *(f"{line}_cost" for line in LINES)],
         labels={"hours_share": "Share"},
         units={"share_of_waste": "percent"},
@@ -125,12 +135,12 @@ def _summary(figures: dict[str, Any], lead: Resource, currency: str) -> list[str
                 "and AllocTRES."
             ]
         return [
-            f"{jobs} ran for {number(figures['run_hours'])} hours, but what they held is unknown, "
+            f"{jobs} ran for {count(figures['run_hours'], 'hour')}, but what they held is unknown, "
             "and so is the cost. It is in sacct's AllocTRES, or PAI's task or sensor table."
         ]
     own_cost = figures["wasted_gpu_cost" if lead is GPUS else "wasted_core_cost"] or 0
     sentences = [
-        f"{count(figures['jobs'], 'job')} held {number(hours)} {lead.noun}. Wasted: "
+        f"{count(figures['jobs'], 'job')} held {count(hours, lead.noun[:-1])}. Wasted: "
         f"{number(wasted)} ({percent(ratio(wasted, hours) or 0)}), "
         f"costing {money(own_cost, currency)}."
     ]
@@ -159,4 +169,4 @@ def _coverage_notes(scope: Scope, figures: dict[str, Any], lead: Resource) -> li
             f"The run time or allocation of {count(gaps['uncounted'], 'job')} is unknown, "
             "so their hours are not counted."
         )
-    return notes + assumed_gpus_notes(gaps["assumed"])
+    return [*notes, *unrecorded_gpus_notes(scope), *assumed_gpus_notes(gaps["assumed"])]
