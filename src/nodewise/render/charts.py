@@ -20,6 +20,7 @@ Spec = dict[str, Any]
 
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ROW_HEIGHT = 22
+_SHORT_DAY = "utcFormat(toDate(datum.value), '%b %d')"
 _MOST_MARKS = 5000
 _LOG_SECONDS = [1, 10, 60, 600, 3600, 6 * 3600, 2 * 86400, 14 * 86400]
 # The sizes that an axis may count in, largest first.
@@ -95,7 +96,9 @@ class _Drawing:
         if self.fields["y"].type != "nominal":
             return 220
         lanes = len(self._names("color")) * 0.7 if self.chart.side_by_side else 1
-        return int(max(len(self._names("y")), 1) * _ROW_HEIGHT * max(lanes, 1))
+        rows = max(len(self._names("y")), 1)
+        # A few rows get more room, so that they fill a chart of the usual height.
+        return int(max(rows * _ROW_HEIGHT * max(lanes, 1), min(rows * 2 * _ROW_HEIGHT, 220)))
 
     def values(self) -> list[Row]:
         rows = []
@@ -210,6 +213,11 @@ class _Drawing:
             slanted = channel == "x" and sum(map(len, names)) > 70 and max(map(len, names)) > 3
             axis = {"labelAngle": -40 if slanted else 0, "labelLimit": 220, "ticks": False}
             axis |= {"labelPadding": 6, "labelOverlap": channel == "x"}
+            if all(_ISO_DAY.fullmatch(name) for name in names):
+                axis |= {"labelAngle": 0, "labelSeparation": 12, "labelExpr": _SHORT_DAY}
+            # Names down the side explain themselves, and numbers do not.
+            if self.lying and not any(name[:1].isdigit() for name in names):
+                encoding["title"] = None
             return encoding | {"sort": None, "scale": {"domain": names}, "axis": axis}
         if field.type == "temporal":
             return encoding | {"scale": {"type": "utc"}, "axis": {"grid": False, "tickCount": 6}}

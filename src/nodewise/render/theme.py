@@ -14,8 +14,8 @@ MEANINGS = {
     "timed out": "#e69f00", "timeout": "#e69f00", "idle": "#e69f00", "watch": "#e69f00",
     "possibly lost": "#e69f00", "cancelled": "#8c6bb1", "running": "#2f7ed8",
     "headroom": "#56b4e9", "other": GREY, "unmeasured": GREY, "unknown": GREY,
-    "too little data": GREY, "remaining": "#009e73", "unallocated": GREY, "down": "#d55e00",
-    "safe to reclaim": "#009e73", "investigate first": "#e69f00",
+    "too little data": GREY, "remaining": "#9fd4c1", "unallocated": GREY, "down": "#d55e00",
+    "safe to reclaim": "#009e73", "investigate first": "#e69f00", "expected": GREY,
 }  # fmt: skip
 
 
@@ -43,7 +43,9 @@ def config(*, dark: bool) -> dict[str, Any]:
         "background": "transparent",
         "view": {"stroke": None},
         "title": {"anchor": "start", "color": ink, "fontSize": 14, "subtitleColor": faint},
-        "axis": {**text, "gridColor": grid, "domainColor": grid, "tickColor": grid},
+        "axis": {**text, "gridColor": grid, "domainColor": grid, "tickColor": grid}
+        | {"titleFontWeight": "normal", "titlePadding": 8},
+        "scale": {"barBandPaddingInner": 0.3},
         "legend": {**text, "orient": "top", "labelLimit": 260},
         "mark": {"color": SERIES[0]},
         "rule": {"color": faint},

@@ -2,11 +2,24 @@
 
 from fastapi import APIRouter
 
-from nodewise.web.pages import evidence, home, jobs, nodes, placement, runtime, studies, tables
+from nodewise.web.pages import (
+    evidence,
+    home,
+    jobs,
+    nodes,
+    placement,
+    reports,
+    runtime,
+    studies,
+    tables,
+    warnings,
+)
 from nodewise.web.pages.errors import error_page
 
+MODULES = (home, warnings, nodes, placement, studies, jobs, evidence, reports, tables, runtime)
+
 router = APIRouter()
-for _module in (home, nodes, placement, studies, jobs, evidence, tables, runtime):
+for _module in MODULES:
     router.include_router(_module.router)
 
-__all__ = ["error_page", "router"]
+__all__ = ["MODULES", "error_page", "router"]

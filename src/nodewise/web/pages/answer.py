@@ -40,7 +40,7 @@ class Part:
 
 
 class Answer:
-    """A question's result. A figure, table or chart that it lacks is None or empty, not an error."""
+    """A question's result. What it lacks comes back as None or empty, not as an error."""
 
     def __init__(
         self, page: "Page", question: Question[Any], given: Parameters, result: Result
@@ -111,13 +111,15 @@ class Answer:
             start += hours / whole
         return parts
 
-    def chart(self, table: str, *, limit: int | None = None, **traits: Any) -> Drawing | None:
-        """Returns the first chart of a table that has these attributes and is not yet drawn."""
+    def chart(
+        self, table: str, changes: dict[str, Any] | None = None, **traits: Any
+    ) -> Drawing | None:
+        """Returns the first chart of a table that has these traits and is not yet drawn."""
         for chart in self.result.charts:
             matches = all(getattr(chart, name) == value for name, value in traits.items())
             if chart.table == table and matches and chart not in self._drawn:
                 self._drawn.append(chart)
-                return self._drawing(replace(chart, limit=limit or chart.limit))
+                return self._drawing(replace(chart, **changes or {}))
         return None
 
     def charts(self, *tables: str) -> list[Drawing]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from nodewise.domain.errors import WorkspaceError
 from nodewise.domain.units import duration, percent
 from nodewise.web import questions
 from nodewise.web.gate import Question
@@ -11,7 +12,6 @@ from nodewise.web.pages.answer import Answer
 from nodewise.web.pages.page import Page
 
 _SPARSE_SHARE = 0.5
-_STALE_MODEL_S = 14 * 86400
 _INGEST_JOBS = "nodewise ingest FILE"
 _MENDS = {
     "Node inventory": "scontrol show node > nodes.txt && nodewise ingest nodes.txt",
@@ -35,6 +35,7 @@ class Destination:
 _SECTIONS = {
     "": (
         Destination("Home", "/", "home", questions.WASTE),
+        Destination("Warnings", "/warnings", "bell", questions.WARNINGS),
     ),
     "Nodes": (
         Destination("Fleet", "/fleet", "fleet", questions.NODES, ("/nodes/",)),
@@ -49,6 +50,7 @@ _SECTIONS = {
     ),
     "Records": (
         Destination("Evidence", "/evidence", "flask", questions.MODEL),
+        Destination("Reports", "/reports", "report", questions.REPORT),
         Destination("Data", "/data", "data", questions.STATUS),
     ),
 }  # fmt: skip
@@ -73,6 +75,7 @@ class Frame:
         source: Whether the data is synced and when, or comes from files.
         gaps: What to mend.
         gaps_known: Whether `gaps` covers the model, which can take a while to check.
+        inbox_size: How many warnings the inbox holds, or None if that is still being worked out.
     """
 
     status: Answer
@@ -80,6 +83,7 @@ class Frame:
     source: str
     gaps: list[Gap]
     gaps_known: bool
+    inbox_size: int | None
 
     @property
     def is_empty(self) -> bool:
@@ -106,9 +110,11 @@ def frame_of(page: Page) -> Frame:
     if page.viewer.role == "operator" and status.get("clusters"):
         gaps = _data_gaps(status)
         if status.get("jobs"):
-            model = page.soon("readiness", questions.MODEL, filtered=False)
-            gaps, known = gaps + (_model_gaps(model) if model else []), model is not None
-    return Frame(status, page.revision, _source(status), gaps, known)
+            found = _model_gaps(page)
+            gaps, known = gaps + (found or []), found is not None
+    inbox = page.soon("warning-count", questions.WARNINGS, filtered=False)
+    size = inbox.get("warnings") if inbox else None
+    return Frame(status, page.revision, _source(status), gaps, known, size)
 
 
 def _source(status: Answer) -> str:
@@ -138,10 +144,16 @@ def _data_gaps(status: Answer) -> list[Gap]:
     return gaps
 
 
-def _model_gaps(model: Answer) -> list[Gap]:
+def _model_gaps(page: Page) -> list[Gap] | None:
+    try:
+        model = page.soon("readiness", questions.MODEL, filtered=False)
+    except WorkspaceError as error:
+        return [Gap("The job model cannot be read", str(error), "nodewise train")]
+    if model is None:
+        return None
     if not model.get("trained"):
         return [Gap("No job model", "It gives each job's risk of failure.", "nodewise train")]
-    if model.get("age_s") > _STALE_MODEL_S:
+    if model.get("age_s") > page.settings.warnings.model_trust.max_age_days * 86400:
         detail = f"It has not learnt from the last {model.text('age_s')} of data."
         return [Gap("The job model is stale", detail, "nodewise train")]
     return []

@@ -22,6 +22,7 @@ def home(page: CurrentPage) -> Response:
         page,
         "home",
         waste=waste,
+        inbox=page.soon("actions", questions.WARNINGS, since=None, until=None),
         nodes=nodes,
         fleet=fleet_map(nodes, None) if nodes else None,
         failures=page.soon("failure-figure", questions.FAILURES, by=None),

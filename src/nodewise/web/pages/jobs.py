@@ -30,7 +30,12 @@ def job(page: CurrentPage, job_id: str) -> Response:
         with suppress(NodewiseError):
             cluster = answer.get("cluster")
             risk = page.ask(questions.PREDICT, filtered=False, job_id=job_id, cluster=cluster)
-    return render(page, "job", job=answer, risk=risk)
+    explained = None
+    if answer.get("cause"):
+        explained = page.soon(
+            "alike-panel", questions.EXPLAIN, kind="job", name=job_id, reword=False
+        )
+    return render(page, "job", job=answer, risk=risk, explained=explained)
 
 
 @router.get("/users/{name:path}")

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
 from fastapi import Depends
+from fastapi.exceptions import RequestValidationError
 
+from nodewise.domain.errors import ArgumentError
 from nodewise.domain.settings import Settings
 from nodewise.web import questions
 from nodewise.web.gate import Question
@@ -20,6 +22,8 @@ FILTER_LABELS = {
 }  # fmt: skip
 _ASSUMPTIONS = ("watch_probability", "critical_probability", "false_discovery_rate", "gpu_price")
 _SUBJECT_PATHS = {"node": "/nodes", "user": "/users", "account": "/accounts", "job": "/jobs"}
+# An update in place waits for all of its content, but never for these.
+_FRAME_PANELS = ("readiness", "warning-count")
 # How long a page waits for an answer that it can also load afterwards.
 _PATIENCE_S = 0.1
 _BACKGROUND = ThreadPoolExecutor(max_workers=8, thread_name_prefix="panel")
@@ -81,14 +85,18 @@ class Page:
             question: What to ask.
             values: As for `ask`.
         """
-        if self._part in ("all", *panels.split()):
+        if self._part in panels.split() or (self._part == "all" and panels not in _FRAME_PANELS):
             return self.ask(question, **values)
+        if self._part not in (None, "all"):
+            return None
         asking = _BACKGROUND.submit(self.ask, question, **values)
-        if wait([asking], _PATIENCE_S).done:
-            return asking.result()
-        # One that has started runs on, and the browser's request finds it in the gate's cache.
-        asking.cancel()
-        return None
+        if not wait([asking], _PATIENCE_S).done:
+            # One that has started runs on, and the browser's request finds it in the gate's cache.
+            asking.cancel()
+            return None
+        # A wrong URL fails the page. Any other failure is left to the panel's own request.
+        is_mistake = isinstance(asking.exception(), ArgumentError | RequestValidationError)
+        return asking.result() if is_mistake or not asking.exception() else None
 
     def url(self, route: str, **changes: Any) -> str:
         """Returns a link to another page that keeps the window, filters and assumptions."""

@@ -42,7 +42,7 @@ def queue(page: CurrentPage) -> Response:
 @router.get("/efficiency/advice")
 def advice(page: CurrentPage) -> Response:
     """Shows what recurring jobs should request."""
-    return render(page, "efficiency/advice", answer=page.ask(questions.ADVICE))
+    return render(page, "efficiency/advice", answer=page.ask(questions.ADVICE, by=None))
 
 
 @router.get("/failures")

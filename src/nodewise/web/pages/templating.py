@@ -20,7 +20,7 @@ CHART_RUNTIME = f"/static/vega-{version('vl-convert-python')}.js"
 
 def _prose(sentence: str) -> Markup:
     """Returns a sentence of a result, with what it quotes in backticks set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(sentence))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(sentence)))))
 
 
 def _extent(share: float) -> str:

@@ -39,7 +39,8 @@ def timeline(node: Answer) -> Timeline | None:
     is_cut = bool(jobs) and (node.result.tables["jobs"].total_rows or 0) > len(jobs)
     start = min(row["started_at"] for row in (jobs if is_cut else jobs + events))
     whole = max(end - start, timedelta(hours=1))
-    marks = [(row, row["kind"], "bad", row["reason"] or row["category"]) for row in events]
+    marks = [(row, row["kind"], "sky" if row["kind"] == "planned" else "bad",
+              row["reason"] or row["category"]) for row in events]  # fmt: skip
     marks += [
         (row, f"{outcome.replace('_', ' ')} jobs", _JOB_TONES.get(outcome, "none"),
          f"Job {row['job_id']}, {row['state']}")

@@ -1,5 +1,6 @@
 import "./charts.js";
 import "./controls.js";
+import "./downloads.js";
 import "./fleet.js";
 import "./freshness.js";
 import "./inbox.js";

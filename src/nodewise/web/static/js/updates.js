@@ -24,6 +24,7 @@ function swap(page) {
   document.title = page.title;
   shownSearch = location.search;
   announce("updated");
+  loadDeferred();
 }
 
 /**
