@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nodewise.api.base import WorkspaceBase
+from nodewise.api.predictions import require_folder, write_predictions
 from nodewise.domain.errors import ArgumentError, InputError, WorkspaceError, require_choice
 from nodewise.domain.result import Result, Table
 from nodewise.domain.scope import Scope
@@ -70,19 +71,17 @@ class JobRiskMethods(WorkspaceBase):
 
         protocols = {"submission": backtest, "running": backtest_running, "published": published}
         replay = protocols[require_choice("protocol", protocol, protocols)]
-        if predictions is not None:
-            if protocol == "running":
-                raise ArgumentError(
-                    "--protocol running judges snapshots, not jobs: drop --predictions."
-                )
-            if not Path(predictions).parent.is_dir():
-                raise InputError(f"Cannot write {predictions}: its folder does not exist.")
+        if predictions is not None and protocol == "running":
+            raise ArgumentError(
+                "--protocol running judges snapshots, not jobs: drop --predictions."
+            )
+        require_folder(predictions)
         with self._reading(selection) as (scope, snapshot):
             tested = replay(scope, test_from, self._threads, self._progress)
             if predictions is not None:
                 query = tested.predictions
                 rows = scope.engine.table(query) if query else NO_PREDICTIONS
-                _write_csv(Table("Predictions", rows), Path(predictions))
+                write_predictions(Table("Predictions", rows), predictions)
             if protocol == "submission" and test_from is None:
                 self._cache_evidence(scope, snapshot, gist(tested.result))
             return scope.stamp(tested.result)
@@ -210,13 +209,3 @@ def _read_script(path: Path) -> str:
     if not content.strip() or b"\0" in content[:4096]:
         raise InputError(f"{path} is empty or binary. Name a batch script.")
     return content.decode(errors="replace")
-
-
-def _write_csv(table: Table, path: Path) -> None:
-    from nodewise.render.data import write_csv
-
-    try:
-        with path.open("w", encoding="utf-8", newline="") as stream:
-            write_csv(table, stream)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

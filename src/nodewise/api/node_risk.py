@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nodewise.api.base import WorkspaceBase
-from nodewise.domain.errors import ArgumentError, NodewiseError
+from nodewise.api.predictions import require_folder, unwritable, write_predictions
+from nodewise.domain.errors import ArgumentError
 from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
@@ -142,17 +143,12 @@ class NodeRiskMethods(WorkspaceBase):
         replay: Callable[[Scope], "Backtest"],
         predictions: str | os.PathLike[str] | None,
     ) -> Result:
-        from nodewise.render.data import write_csv
-
+        require_folder(predictions)
         with self._reading(selection) as (scope, _):
             backtest = replay(scope)
             result = scope.stamp(backtest.result)
         if predictions is not None:
-            try:
-                with Path(predictions).open("w", encoding="utf-8", newline="") as stream:
-                    write_csv(backtest.predictions, stream)
-            except OSError as error:
-                raise _unwritable(Path(predictions), error) from None
+            write_predictions(backtest.predictions, predictions)
         return result
 
 
@@ -173,10 +169,4 @@ def _replace(path: Path, text: str) -> None:
             finally:
                 draft.unlink(missing_ok=True)
     except OSError as error:
-        raise _unwritable(path, error) from None
-
-
-def _unwritable(path: Path, error: OSError) -> NodewiseError:
-    return NodewiseError(
-        f"{path} cannot be written: {error.strerror}. Name a file in a writable folder."
-    )
+        raise unwritable(path, error) from None

@@ -112,7 +112,7 @@ def test_the_file_names_only_true_stand_ins(cluster, tmp_path):
     lines = (tmp_path / "list").read_text().splitlines()[1:]
     assert lines[:2] == [f"as_of {at(END - 1).timestamp():.0f}", "avoid bad01 bad03,busy"]
     assert [path.name for path in tmp_path.iterdir()] == ["list"]
-    with pytest.raises(NodewiseError, match="cannot be written"):
+    with pytest.raises(NodewiseError, match="Cannot write"):
         cluster.place(exclude_file=tmp_path / "missing" / "list")
 
 
