@@ -55,7 +55,7 @@ def forecast(traces: Path, scratch: Path) -> None:
     for event in rows_of(events):
         starts.setdefault(event["node"], []).append(datetime.fromisoformat(event["started_at"]))
     labels, chances, counts = [], [], []
-    for row in rows_of(written):
+    for row in rows_of(written)[: result.figures["predictions"]]:
         as_of = datetime.fromisoformat(row["as_of"])
         ages = np.array([(as_of - at) / timedelta(days=1) for at in starts.get(row["node"], [])])
         labels.append(((ages <= 0) & (ages > -7)).any())

@@ -43,19 +43,29 @@ def site(new_workspace):
 
 def test_it_learns_a_site_whose_rate_is_far_from_the_prior(site):
     figures = site.backtest_nodes().figures
-    assert figures["predicted_rate"] == pytest.approx(figures["observed_rate"], rel=0.3)
+    assert figures["predicted_rate"] == pytest.approx(figures["observed_rate"], rel=0.2)
     assert figures["brier_score"] < figures["base_rate_brier_score"]
     assert figures["roc_auc"] >= figures["baseline_roc_auc"] - 0.01
     assert figures["roc_auc_low"] < figures["roc_auc"] < figures["roc_auc_high"]
 
 
-def test_predictions_file_has_a_row_for_each_node_and_whole_week(site, run, tmp_path):
+@pytest.mark.parametrize(("before", "after"), [(0.09, 0.03), (0.03, 0.09)])
+def test_it_follows_a_lasting_change_in_the_rate(workspace, before, after):
+    events = [each for each in history(1, 60, before) if each["started_at"] < at(25 * WEEK)]
+    events += [each for each in history(2, 60, after) if each["started_at"] >= at(25 * WEEK)]
+    load(workspace, nodes=INVENTORY, node_events=events)
+    figures = workspace.backtest_nodes(test_from=at(35 * WEEK)).figures
+    assert figures["predicted_rate"] == pytest.approx(figures["observed_rate"], rel=0.2)
+
+
+def test_predictions_file_has_a_row_for_each_node_every_seven_days(site, run, tmp_path):
     start, file = at(50 * WEEK), tmp_path / "p.csv"
-    run(site, "backtest", "nodes", "--from", start.isoformat(), "--predictions", file)
+    done = run(site, "backtest", "nodes", "--from", start.isoformat(), "--predictions", file)
+    assert "Over 9 weeks" in done.stdout, "the last week has not ended, so it has no score"
     rows = read(file)
     assert list(rows[0]) == ["node", "as_of", "probability"]
     assert [(row["node"], datetime.fromisoformat(row["as_of"])) for row in rows] == [
-        (node["node"], start + timedelta(weeks=week)) for week in range(9) for node in INVENTORY
+        (node["node"], start + timedelta(weeks=week)) for week in range(10) for node in INVENTORY
     ]
     listed = site.nodes(Selection(until=start)).table().rows
     assert {row["node"]: float(row["probability"]) for row in rows[:120]} == pytest.approx(
@@ -70,6 +80,7 @@ def test_the_future_changes_no_prediction(new_workspace, tmp_path):
         [*past, fault("n001", cut - 5, 6), fault("n002", 60 * WEEK)],
         [*past, fault("n001", cut - 5, 900), fault("new", cut + 1), fault("n003", cut)]
         + [fault(row["node"], hour) for row in INVENTORY for hour in (cut + 9, 70 * WEEK)],
+        [*past, fault("n001", cut - 5, 6)],
     ]
     predicted, replayed = [], []
     for events in futures:
@@ -82,8 +93,8 @@ def test_the_future_changes_no_prediction(new_workspace, tmp_path):
         (event, *_) = workspace.node("n001", Selection(until=at(cut))).table("events").rows
         assert (event["ended_at"], event["down_s"]) == (None, 5 * 3600)
     assert len(predicted[0]) == 5 * 120
-    assert predicted[0] == predicted[1]
-    assert replayed[0] == replayed[1]
+    assert predicted[0] == predicted[1] == predicted[2]
+    assert replayed[0] == replayed[1] == replayed[2]
 
 
 def test_contributions_sum_to_the_score(site):
@@ -95,18 +106,39 @@ def test_contributions_sum_to_the_score(site):
         assert expit(total) == pytest.approx(row["fault_probability"])
 
 
-def test_bands_follow_the_settings_and_trends_the_faults(new_workspace):
+FAULT_DAYS = {"n000": [0], "n001": [74.9], "n002": [82.6, 84]}
+
+
+def documented_chance(node, nodes=12, today=84):
+    """The rule of docs/node-risk.md, with the weights that it starts from."""
+
+    def fault_terms(days):
+        terms = 0
+        for memory, half, weight in ((7, 0.5, 1), (30, 1, 1), (365, 2, 0.7)):
+            count = np.exp((np.array(days) - today) / memory).sum()
+            terms += weight * count / (count + half)
+        return terms
+
+    fleet = sum(map(fault_terms, FAULT_DAYS.values())) / (nodes + 5)
+    return expit(-4 - fleet + fault_terms(FAULT_DAYS.get(node, [])))
+
+
+@pytest.mark.parametrize(
+    ("margin", "bands"),
+    [(0.999, ["critical", "watch", "healthy"]), (1.001, ["watch", "healthy", "healthy"])],
+)
+def test_bands_follow_the_settings_and_trends_the_faults(new_workspace, margin, bands):
+    watch, critical = (documented_chance(name) * margin for name in ("n001", "n002"))
     workspace = new_workspace(
-        "[node_risk]\nwatch_probability = 0.03\ncritical_probability = 0.09\n"
+        f"[node_risk]\nwatch_probability = {watch}\ncritical_probability = {critical}\n"
     )
-    events = [fault("n000", 0), fault("n001", 10.7 * WEEK), fault("n002", 12 * WEEK)]
-    load(workspace, nodes=INVENTORY[:12], node_events=[*events, fault("n002", 11.8 * WEEK)])
-    rows = {row["node"]: row for row in workspace.nodes().table().rows}
-    assert [(rows[name]["band"], rows[name]["trend"]) for name in ("n002", "n001", "n005")] == [
-        ("critical", "rising"),
-        ("watch", "falling"),
-        ("healthy", "steady"),
-    ]
+    events = [fault(node, day * 24, 0) for node, days in FAULT_DAYS.items() for day in days]
+    load(workspace, nodes=INVENTORY[:12], node_events=events)
+    by_name = {row["node"]: row for row in workspace.nodes().table().rows}
+    rows = [by_name[name] for name in ("n002", "n001", "n005")]
+    assert [row["band"] for row in rows] == bands
+    assert [row["trend"] for row in rows] == ["rising", "falling", "steady"]
+    assert rows[2]["fault_probability"] == pytest.approx(documented_chance("n005"))
 
 
 def test_bands_in_the_wrong_order_are_refused(new_workspace):
@@ -146,7 +178,7 @@ def test_on_real_faults_it_ranks_as_well_as_the_decaying_count(workspace, tmp_pa
     starts = {}
     for event in read(events):
         starts.setdefault(event["node"], []).append(datetime.fromisoformat(event["started_at"]))
-    rows = read(tmp_path / "p.csv")
+    rows = read(tmp_path / "p.csv")[: result.figures["predictions"]]
     struck = [
         any(as_of <= start < as_of + timedelta(days=7) for start in starts.get(row["node"], []))
         for row in rows

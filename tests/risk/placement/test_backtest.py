@@ -47,7 +47,8 @@ def test_the_figures_are_those_of_the_later_jobs(cluster):
     lift = 1 - np.mean([rates[name] for name in best]) / np.mean(list(rates.values()))
     assert figures["correlation"] == pytest.approx(correlation)
     assert figures["lift_over_random_share"] == pytest.approx(lift)
-    assert figures["correlation"] > 0.5 > figures["past_rate_correlation"]
+    assert figures["correlation"] > 0.9
+    assert figures["past_rate_correlation"] < 0.5
     assert figures["lift_over_random_share_low"] > 0
 
 

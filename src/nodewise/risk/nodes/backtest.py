@@ -50,7 +50,7 @@ class Backtest:
 
 
 def backtest_nodes(scope: Scope, test_from: datetime | str | None) -> Backtest:
-    """Forecasts each node for each whole week of the test period, from what was known before."""
+    """Forecasts each node every 7 days, from what was known before, and scores the whole weeks."""
     fleets = [fleet for part in cluster_scopes(scope) if len(fleet := find_fleet(part))]
     start_s = None if test_from is None else scope.time(test_from).timestamp()
     weeks, numbered = [_COLUMNS.empty_table()], 0
@@ -60,6 +60,7 @@ def backtest_nodes(scope: Scope, test_from: datetime | str | None) -> Backtest:
     data = pa.concat_tables(weeks)
     columns = ["node", "as_of", "probability", *["cluster"] * (len(fleets) > 1)]
     predictions = Table("Predictions", data.select(columns))
+    data = data.filter(data["struck"].is_valid())
     if not fleets:
         return Backtest(Result(_TITLE, [why_no_nodes(scope)], {"predictions": 0}), predictions)
     if not len(data):
@@ -82,7 +83,8 @@ def _replay(fleet: Fleet, start_s: float | None, scope: Scope, numbered: int) ->
     weeks, struck_before, weeks_before = [], 0.0, 0.0
     first = -int(max(start_s - fleet.origin_s, 0) // WEEK)
     skipped = int(max(fleet.origin_s - start_s, 0) // WEEK)
-    for week in range(first + skipped, int((fleet.now_s - start_s) // WEEK)):
+    whole_weeks = int((fleet.now_s - start_s) // WEEK)
+    for week in range(first + skipped, whole_weeks + 1):
         at_s = start_s + week * WEEK
         kept = fleet.known(at_s) & wanted
         struck = history.faults.struck(at_s, at_s + WEEK, nodes)[kept]
@@ -96,7 +98,7 @@ def _replay(fleet: Fleet, start_s: float | None, scope: Scope, numbered: int) ->
                 history.decayed_faults(at_s, 30)[kept],
                 history.faults.count(-np.inf, at_s, nodes)[kept],
                 np.full(len(struck), (struck_before + 0.5) / (weeks_before + 25)),
-                struck.astype(np.float64),
+                struck.astype(np.float64) if week < whole_weeks else pa.nulls(len(struck)),
             ]
             weeks.append(pa.table(columns, schema=_COLUMNS))
         struck_before, weeks_before = struck_before + struck.sum(), weeks_before + len(struck)

@@ -6,27 +6,33 @@ fleet-wide bursts, and a model that chased them would rank nodes by the week and
 """
 
 from bisect import bisect_right
-from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, kl_div
 
-from nodewise.risk.nodes.arrays import WEEK, Floats
+from nodewise.risk.nodes.arrays import WEEK, Flags, Floats
 from nodewise.risk.nodes.logistic import Prior, Regression
 from nodewise.risk.nodes.signals import SIGNALS, History
 
 _WEEKS_KEPT = 78
 _MEMORY_WEEKS = 26
-# The drop in deviance, per unit of the weekly totals' dispersion, that calls for a refit.
-_REFIT_GAIN = 8.0
+# The drop in deviance, per unit of the weekly totals' dispersion, that rejects a model.
+_REJECTING_GAIN = 8.0
 _MOST_DISPERSION = 4.0
+# A change in the fleet's rate is lasting after this long. Earlier weeks then count for little.
+_LASTING_WEEKS = 6
+_WEIGHT_BEFORE_A_CHANGE = 0.1
+# Added to the fleet when taking its mean, so that a lone node is not compared with itself.
+_CLEAN_NODES = 5
 
 _PRIOR = Prior(
     mean=np.array([signal.prior for signal in SIGNALS]),
     spread=np.array([signal.spread for signal in SIGNALS]),
     least=np.array([-np.inf if signal.may_lower else 0 for signal in SIGNALS]),
 )
+_RELATIVE = np.array([signal.relative for signal in SIGNALS])
 
 
 @dataclass(frozen=True)
@@ -38,41 +44,90 @@ class Forecaster:
     models: list[Floats]
 
     def contributions(self, at_s: float, *, model_at_s: float | None = None) -> Floats:
-        """Returns the parts of each node's log-odds at a moment, one for each of `SIGNALS`."""
-        in_use = bisect_right(self.since_s, at_s if model_at_s is None else model_at_s) - 1
-        return self.history.signals(at_s) * self.models[in_use]
+        """Returns the parts of each node's log-odds at a moment, one for each of `SIGNALS`.
+
+        Args:
+            at_s: The moment of the nodes' records.
+            model_at_s: Judge them by the model and the fleet of this other moment.
+        """
+        signals = fleet_signals = self.history.signals(at_s)
+        if model_at_s is None:
+            model_at_s = at_s
+        else:
+            fleet_signals = self.history.signals(model_at_s)
+        model = self.models[bisect_right(self.since_s, model_at_s) - 1]
+        parts = signals * model
+        parts[:, 0] -= _fleet_mean(fleet_signals, self.history.fleet.known(model_at_s)) @ model
+        return parts
 
     def probabilities(self, at_s: float, *, model_at_s: float | None = None) -> Floats:
         """Returns each node's chance of a fault in the 7 days from a moment."""
         return np.asarray(expit(self.contributions(at_s, model_at_s=model_at_s).sum(axis=1)))
 
 
+@dataclass
+class _Week:
+    """Each known node's inputs as a week began, and whether it then had a fault."""
+
+    inputs: Floats
+    struck: Floats
+    weight: float = 1.0
+
+
 def fit_forecaster(history: History) -> Forecaster:
     """Replays a cluster's history week by week, as the model would have met it."""
     fleet = history.fleet
     since_s, models = [-np.inf], [_PRIOR.mean]
-    weeks: deque[tuple[Floats, Floats]] = deque(maxlen=_WEEKS_KEPT)
+    weeks: list[_Week] = []
     for week in range(int((fleet.now_s - fleet.origin_s) // WEEK)):
         start = fleet.origin_s + week * WEEK
         # No node is known before the first record, so the first week takes those that it shows.
         known = fleet.known(start if week else start + WEEK)
-        struck = history.faults.struck(start, start + WEEK, len(fleet))
-        weeks.append((history.signals(start)[known], struck[known].astype(np.float64)))
-        if (refitted := _refit(list(weeks), models[-1])) is not None:
+        signals = history.signals(start)
+        struck = history.faults.struck(start, start + WEEK, len(fleet))[known].astype(np.float64)
+        latest = _Week(signals[known] - _fleet_mean(signals, known), struck)
+        weeks = [*weeks, latest][-_WEEKS_KEPT:]
+        if (refitted := _refit(weeks, models[-1])) is not None:
             since_s.append(start + WEEK)
             models.append(refitted)
     return Forecaster(history, since_s, models)
 
 
-def _refit(weeks: list[tuple[Floats, Floats]], model: Floats) -> Floats | None:
+def _fleet_mean(signals: Floats, known: Flags) -> Floats:
+    """Returns what the relative signals are measured from.
+
+    Every node's count of faults grows as the history does, and that is no rise in risk.
+    """
+    return np.asarray(_RELATIVE * signals[known].sum(axis=0) / (known.sum() + _CLEAN_NODES))
+
+
+def _refit(weeks: Sequence[_Week], model: Floats) -> Floats | None:
     """Returns a better model, or None if the weeks so far do not reject this one."""
+    rejecting = _REJECTING_GAIN * _dispersion(weeks)
+    changed = _weeks_since_a_change([week for week in weeks if week.weight == 1], model, rejecting)
+    for week in weeks[:-changed] if changed else ():
+        week.weight *= _WEIGHT_BEFORE_A_CHANGE
     recency = np.exp(-np.arange(len(weeks))[::-1] / _MEMORY_WEEKS)
-    sizes = np.array([len(struck) for _, struck in weeks])
-    inputs, outcomes = (np.concatenate(parts) for parts in zip(*weeks, strict=True))
-    regression = Regression(inputs, outcomes, np.repeat(recency, sizes), _PRIOR)
-    struck = np.array([struck.sum() for _, struck in weeks])
-    usual = sizes * (recency @ struck) / max(recency @ sizes, 1)
-    dispersion = np.average((struck - usual) ** 2 / np.maximum(usual, 1e-9), weights=recency)
-    if regression.step(model)[1] < _REFIT_GAIN * np.clip(dispersion, 1, _MOST_DISPERSION):
-        return None
-    return regression.fit(model)
+    regression = Regression(
+        np.concatenate([week.inputs for week in weeks]),
+        np.concatenate([week.struck for week in weeks]),
+        np.repeat(recency * [w.weight for w in weeks], [len(w.struck) for w in weeks]),
+        _PRIOR,
+    )
+    return regression.fit(model) if changed or regression.step(model)[1] >= rejecting else None
+
+
+def _dispersion(weeks: Sequence[_Week]) -> float:
+    """Returns how bursty the weekly totals are. Neighbours are compared, so a step adds little."""
+    struck = np.array([week.struck.sum() for week in weeks])
+    dispersion = ((np.diff(struck) ** 2).sum() + 1) / ((struck[1:] + struck[:-1]).sum() + 1)
+    return float(np.clip(dispersion, 1, _MOST_DISPERSION))
+
+
+def _weeks_since_a_change(weeks: Sequence[_Week], model: Floats, rejecting: float) -> int:
+    """Returns the length of the latest run of weeks whose total rejects the model most, or 0."""
+    observed = np.cumsum([week.struck.sum() for week in reversed(weeks)])
+    expected = np.cumsum([expit(week.inputs @ model).sum() for week in reversed(weeks)])
+    deviance = 2 * kl_div(observed, expected)
+    deviance[: _LASTING_WEEKS - 1] = 0
+    return int(deviance.argmax()) + 1 if deviance.max() > rejecting else 0

@@ -24,21 +24,23 @@ class Signal:
         prior: Its coefficient until the site's own history says otherwise.
         spread: The standard deviation of that belief.
         may_lower: Whether it may also make a fault less likely.
+        relative: Whether it is measured from the fleet's mean.
     """
 
     name: str
     prior: float
     spread: float = 0.5
     may_lower: bool = False
+    relative: bool = False
 
 
 MEMORY_ERRORS = Signal("GPU memory errors", 0.5)
 OVERHEATING = Signal("overheating", 0.2, 0.3)
 SIGNALS = (
     Signal("a node with a clean record", -4.0, 2.0, may_lower=True),
-    Signal("faults in the last days", 1.0),
-    Signal("faults in the last weeks", 1.0),
-    Signal("faults in the long run", 0.7),
+    Signal("faults in the last days", 1.0, relative=True),
+    Signal("faults in the last weeks", 1.0, relative=True),
+    Signal("faults in the long run", 0.7, relative=True),
     Signal("out of service now", 0.0, 0.3, may_lower=True),
     Signal("jobs fail more than elsewhere", 0.5),
     MEMORY_ERRORS,
