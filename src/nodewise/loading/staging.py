@@ -12,7 +12,7 @@ from nodewise.domain.settings import Settings
 from nodewise.domain.sql import literal
 from nodewise.domain.tables import TableSchema
 from nodewise.sources.base import InputFile, ReadOptions
-from nodewise.store.derived import completed_record
+from nodewise.store.derived import LAST_SEEN, completed_record
 from nodewise.store.duck import DuckEngine, no_rows
 from nodewise.store.merge import stored_types
 
@@ -27,6 +27,7 @@ class FileTally:
         number: Names the file in the table of rejects.
         format: The source that read it.
         rows: The good rows for each table.
+        joined: The rows that added to another file's records, if it is that kind of file.
         rejected: The bad rows.
         notes: What its reader had to say.
     """
@@ -34,6 +35,7 @@ class FileTally:
     number: int
     format: str
     rows: Counter[str] = field(default_factory=Counter)
+    joined: int = 0
     rejected: int = 0
     notes: list[str] = field(default_factory=list)
 
@@ -84,6 +86,10 @@ class Staging:
         """Takes bad rows."""
         self._take_rejects(file, self._typed(f"({query})", _REJECT_TYPES))
 
+    def count(self, file: InputFile, rows: int) -> None:
+        """Counts rows that added to another file's records."""
+        self.files[file].joined += rows
+
     def note(self, file: InputFile, text: str) -> None:
         """Tells the user something about a file."""
         if text not in self.files[file].notes:
@@ -114,10 +120,7 @@ class Staging:
 
     def _as_stored(self, schema: TableSchema, rows: str) -> str:
         if schema is JOBS:
-            last_seen = self.engine.value(
-                f"SELECT max(greatest(submitted_at, ended_at, observed_at, CASE WHEN state <> "
-                f"'PENDING' THEN started_at END)) FROM {rows}"
-            )
+            last_seen = self.engine.value(f"SELECT max({LAST_SEEN}) FROM {rows}")
             rows = f"({completed_record(rows, f'CAST({literal(last_seen)} AS TIMESTAMPTZ)')})"
         return f"SELECT {', '.join(schema.types)}, {schema.progress}, NULL FROM {rows}"
 

@@ -1,16 +1,17 @@
 """Decides which records describe the same attempt of a job.
 
 An attempt is its cluster, raw id and submit time. A record without the raw id borrows it from
-one with the same displayed id. A record without the submit time joins the attempt with the same
-start or end, else an unfinished one submitted before it, else (with no times) the latest.
+one with the same displayed id. `undated` places the records that lack the submit time.
 """
 
 from nodewise.domain import states
 from nodewise.domain.engine import Engine
 from nodewise.domain.sql import is_in, literal
+from nodewise.store import undated
 
 IDENTITY_COLUMNS = (
-    "cluster, job_id, job_id_raw, family_id, state, submitted_at, started_at, ended_at, elapsed_s"
+    "cluster, job_id, job_id_raw, family_id, state, submitted_at, started_at, ended_at, elapsed_s, "
+    "assumed"
 )
 # Array tasks that have not started share one record: `117_[1-10%2]`.
 _IS_RANGE = "contains(job_id, '_[')"
@@ -40,26 +41,13 @@ def keyed(engine: Engine, records: str) -> tuple[str, str]:
     lacks = engine.row(f"""
         SELECT bool_or(job_id_raw IS NULL) AND bool_or(job_id_raw <> job_id) AS raw,
             bool_or(submitted_at IS NULL) AS submit FROM {records}""")
-    borrowed = "NULL"
     if lacks["raw"]:
-        borrowed = "borrowed"
-        records = f"{records} LEFT JOIN ({_borrowed_raw_ids(records)}) USING (_row)"
-    # Without any time, an attempt that was requeued must still differ from the one after it.
+        records = _with_borrowed_raw_ids(records)
     records = f"""(
-        SELECT *, CASE WHEN {_IS_RANGE} THEN job_id
-                       ELSE coalesce(job_id_raw, {borrowed}, job_id) END AS _id,
-            CASE WHEN submitted_at IS NOT NULL THEN 3 WHEN started_at IS NOT NULL THEN 2
-                 WHEN ended_at IS NOT NULL THEN 1 ELSE 0 END AS _clock,
-            coalesce(epoch_us(coalesce(submitted_at, started_at, ended_at)),
-                CASE WHEN {is_in("state", states.CONTINUED)}
-                     THEN -1 - CAST(coalesce(elapsed_s, 0) AS BIGINT) ELSE 0 END) AS _time
+        SELECT *, {undated.WHEN} AS _when,
+            CASE WHEN {_IS_RANGE} THEN job_id ELSE coalesce(job_id_raw, job_id) END AS _id
         FROM {records})"""
-    if lacks["submit"]:
-        records = f"""(
-            SELECT * EXCLUDE (anchor) REPLACE (coalesce(anchor._clock, _clock) AS _clock,
-                                               coalesce(anchor._time, _time) AS _time)
-            FROM {records} LEFT JOIN ({_anchors(records)}) USING (_row))"""
-    return records, "cluster, _id, _clock, _time"
+    return undated.placed(engine, records) if lacks["submit"] else records, "cluster, _id, _when"
 
 
 def superseded(records: str) -> str:
@@ -83,27 +71,17 @@ def superseded(records: str) -> str:
                                      > (waiting.first, waiting._progress, waiting.job_id))"""
 
 
-def _borrowed_raw_ids(records: str) -> str:
-    return f"""
-        SELECT bare._row, arg_max(whole.job_id_raw,
-            (coalesce(whole.started_at = bare.started_at, FALSE),
-             coalesce(epoch_us(whole.submitted_at), 0), whole.job_id_raw)) AS borrowed
-        FROM {records} bare JOIN {records} whole USING (cluster, job_id)
-        WHERE bare.job_id_raw IS NULL AND whole.job_id_raw IS NOT NULL
-            AND coalesce(whole.submitted_at = bare.submitted_at, TRUE)
-        GROUP BY bare._row"""
-
-
-def _anchors(records: str) -> str:
-    """Returns, for each record without a submit time, the best-dated record of its attempt."""
-    return f"""
-        SELECT loose._row, arg_max({{'_clock': firm._clock, '_time': firm._time}},
-            (coalesce(firm.started_at = loose.started_at, firm.ended_at = loose.ended_at, FALSE),
-             firm._clock, firm._time)) AS anchor
-        FROM (SELECT * FROM {records} WHERE _clock < 3) loose
-        JOIN {records} firm USING (cluster, _id)
-        WHERE firm._clock > loose._clock
-            AND coalesce(firm.started_at = loose.started_at, firm.ended_at = loose.ended_at,
-                         firm._time <= loose._time OR loose._clock = 0)
-            AND (loose._time >= 0 OR loose._clock > 0 OR firm.state = loose.state)
-        GROUP BY loose._row"""
+def _with_borrowed_raw_ids(records: str) -> str:
+    """A displayed id that was reused has several raw ids: the times choose, or else the latest."""
+    bare = f"(FROM {records} WHERE job_id_raw IS NULL)"
+    lenders = f"""(FROM {records} SEMI JOIN {bare} USING (cluster, job_id)
+        WHERE job_id_raw IS NOT NULL)"""
+    latest = "arg_max(job_id_raw, (coalesce(epoch_us(submitted_at), 0), job_id_raw))"
+    keys = [f"cluster, job_id{time}" for time in (", submitted_at", ", started_at", "")]
+    joins = " ".join(
+        f"LEFT JOIN (SELECT {key}, {latest} AS lent_{n} FROM {lenders} GROUP BY ALL) USING ({key})"
+        for n, key in enumerate(keys)
+    )
+    return f"""(
+        SELECT own.* REPLACE (coalesce(job_id_raw, lent_0, lent_1, lent_2) AS job_id_raw)
+        FROM {records} own {joins})"""

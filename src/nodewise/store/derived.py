@@ -7,7 +7,17 @@ from nodewise.store.merge import names_where
 
 _FINISHED = is_in("state", states.FINISHED)
 _ACTIVE = is_in("state", states.ACTIVE)
+_WAITING = is_in("state", states.WAITING)
 _TIMES = ("started_at", "ended_at", "elapsed_s")
+# What an unfinished job shows in these is a forecast, a placeholder or a count so far.
+_PROVISIONAL = (
+    "ended_at", "exit_code", "exit_signal", "cpu_used_s", "energy_j",
+    "io_read_bytes", "io_write_bytes", "io_read_ops", "io_write_ops",
+)  # fmt: skip
+# The latest time that a record shows to have passed.
+LAST_SEEN = f"""greatest(submitted_at, observed_at,
+    CASE WHEN {_WAITING} THEN NULL WHEN {_ACTIVE} THEN started_at
+         ELSE greatest(started_at, ended_at) END)"""
 
 
 def _shifted(timestamp: str, sign: str) -> str:
@@ -27,7 +37,7 @@ def completed_record(rows: str, last_seen: str) -> str:
         "family_id": "family_id IS NULL AND job_id IS NULL",
         "node_count": "node_count IS NULL AND len(nodes) > 0",
     }
-    return with_times(f"""(
+    seen = f"""(
         SELECT * REPLACE (
             coalesce(job_id, job_id_raw) AS job_id,
             coalesce(state, 'UNKNOWN') AS state,
@@ -38,11 +48,19 @@ def completed_record(rows: str, last_seen: str) -> str:
             CASE WHEN len(measured) > 0 THEN list_sort(measured) END AS measured,
             coalesce(observed_at, CASE
                 WHEN {_ACTIVE} THEN coalesce({_shifted("started_at", "+")}, {last_seen})
-                WHEN {is_in("state", states.WAITING)} THEN {last_seen}
+                WHEN {_WAITING} THEN {last_seen}
                 ELSE coalesce(ended_at, {_shifted("started_at", "+")}, started_at, submitted_at)
                 END) AS observed_at,
             {names_where(inferred, "assumed")} AS assumed)
-        FROM {rows})""")
+        FROM {rows})"""
+    # squeue and scontrol show when an unfinished job is expected to start and to end.
+    return with_times(f"""(
+        SELECT * REPLACE (
+            CASE WHEN {_WAITING} AND started_at > observed_at THEN NULL
+                 ELSE started_at END AS started_at,
+            CASE WHEN ({_WAITING} OR {_ACTIVE}) AND ended_at > observed_at THEN NULL
+                 ELSE ended_at END AS ended_at)
+        FROM {seen})""")
 
 
 def with_times(rows: str) -> str:
@@ -59,18 +77,30 @@ def with_times(rows: str) -> str:
     return f"SELECT * REPLACE ({filled}, {names_where(gaps, 'assumed')} AS assumed) FROM {rows}"
 
 
-def without_derived_times(records: str) -> str:
-    """Returns a query that forgets derived times before a merge, which derives them afresh.
+def without_outdated(records: str) -> str:
+    """Returns a query that forgets, before a merge, what an attempt's other records overturn.
 
-    Once any record says that the attempt has finished, the elapsed time that an earlier one saw
-    while it was waiting or running is out of date, and is forgotten too.
+    Derived times go, to be derived afresh. So do the elapsed time of an unfinished record once
+    there is a later one, its provisional values once the attempt has finished, and a raw id that
+    stood in for the displayed one.
     """
     finished = FINISHED_PHASE * PHASE_STEP
-    outdated = f"""max(_progress) OVER (PARTITION BY _group) >= {finished}
-        AND coalesce(_inherited['elapsed_s'], _progress) BETWEEN {PHASE_STEP} AND {finished - 1}"""
-    forget = {name: f"list_contains(assumed, '{name}')" for name in _TIMES}
-    forget["elapsed_s"] += f" OR ({outdated})"
+
+    def overtaken(name: str, when: str) -> str:
+        seen = f"coalesce(_inherited['{name}'], _progress)"
+        return f"""({seen} BETWEEN {PHASE_STEP} AND least(_latest, {finished}) - 1 AND {when}
+            AND NOT coalesce(list_contains(measured, '{name}'), FALSE))"""
+
+    forget = {name: overtaken(name, f"_latest >= {finished}") for name in _PROVISIONAL}
+    forget["elapsed_s"] = overtaken("elapsed_s", "TRUE")
+    for name in _TIMES:
+        forget[name] = f"list_contains(assumed, '{name}') OR {forget.get(name, 'FALSE')}"
+    forget["job_id"] = "_two_ids AND job_id = _raw"
+    forget["family_id"] = "_two_ids AND job_id = _raw AND family_id = _raw"
     kept = ", ".join(
         f"CASE WHEN {test} THEN NULL ELSE {name} END AS {name}" for name, test in forget.items()
     )
-    return f"SELECT * REPLACE ({kept}) FROM {records}"
+    return f"""SELECT * REPLACE ({kept}) FROM {records} JOIN (
+        SELECT _group, max(_progress) AS _latest, max(job_id_raw) AS _raw,
+            min(job_id) <> max(job_id) AS _two_ids
+        FROM {records} GROUP BY _group) USING (_group)"""

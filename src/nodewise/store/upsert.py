@@ -6,7 +6,7 @@ from nodewise.domain.engine import Engine
 from nodewise.domain.jobs import JOBS
 from nodewise.domain.tables import TableSchema
 from nodewise.store import attempts
-from nodewise.store.derived import with_times, without_derived_times
+from nodewise.store.derived import with_times, without_outdated
 from nodewise.store.merge import merged, stored_types
 
 
@@ -107,4 +107,4 @@ def _meetings(records: str, key: str) -> str:
 def _merge(schema: TableSchema, records: str) -> str:
     if schema is not JOBS:
         return merged(schema, records)
-    return with_times(f"({merged(schema, f'({without_derived_times(records)})')})")
+    return with_times(f"({merged(schema, f'({without_outdated(records)})')})")
