@@ -221,3 +221,11 @@ def test_gpu_indices(line, expected):
     found = list(holdings(text))
     assert [job.gpu_indices for job in found] == expected
     assert all((job.job_id_raw, job.started_s) == ("7", 100) for job in found)
+
+
+def test_another_cluster_with_the_same_node_names_keeps_its_jobs(slurm):
+    workspace = slurm.workspace()
+    load(workspace, jobs=[{"job_id": "7", "state": "COMPLETED", "nodes": ["gpu01"]}])
+    slurm.set(record(1, 1))
+    workspace.sync()
+    assert stored(workspace, "job_id, cluster") == [("1", "north"), ("7", "default")]

@@ -1,47 +1,61 @@
 """Decides which cluster the rows of a file that names none belong to."""
 
+import shlex
+from collections.abc import Mapping
+
 from nodewise.domain.engine import Engine
 from nodewise.domain.errors import InputError
-from nodewise.domain.schemas import SCHEMAS, UNNAMED_CLUSTER
+from nodewise.domain.schemas import SCHEMAS, SIMULATED_CLUSTER, UNNAMED_CLUSTER
 from nodewise.domain.sql import literal
+from nodewise.loading.likeness import node_overlap, with_same_jobs
 from nodewise.loading.staging import Staging
 from nodewise.store.merge import stored_types
 from nodewise.store.transaction import Transaction
 
 _UNNAMED = f"cluster = {literal(UNNAMED_CLUSTER)}"
+# Two clusters may well both have a gpu01, so shared names count only if nearly all are shared.
+_NEARLY_ALL = 0.8
 
 
-def assign_clusters(staging: Staging, change: Transaction, given: str | None) -> list[str]:
+def assign_clusters(
+    staging: Staging, change: Transaction, given: str | None, *, by_node_names: bool
+) -> list[str]:
     """Gives every incoming row a cluster, and returns notes for the user.
 
     Args:
         staging: The incoming rows.
         change: The transaction that will store them.
         given: The cluster that the caller named, for rows that name none.
+        by_node_names: Node names alone may show that jobs stored without a name are this cluster's.
 
     Raises:
-        InputError: Rows name no cluster, and several are possible.
+        InputError: Rows name no cluster, and several are possible or the only one is simulated.
     """
     engine, notes = staging.engine, []
     incoming = _clusters(engine, list(staging.incoming.values()))
     named = {name for name in incoming if name is not None}
-    stored = {name for name in _clusters(engine, [change.rows(t) for t in SCHEMAS]) if name}
+    stored = {name for name in _clusters(engine, [*_stored(change).values()]) if name}
     if given and None not in incoming and named - {given}:
         notes.append(f"--cluster {given} was not used: the rows name their own cluster.")
     if given:
         _fill(staging, given)
-    if UNNAMED_CLUSTER in stored and (real := _real_name(staging, change, stored)):
-        _rename_unnamed(staging, change, real)
-        stored = stored - {UNNAMED_CLUSTER} | {real}
-        notes.append(
-            f"The records stored as cluster {UNNAMED_CLUSTER} are of {real}, and now say so."
-        )
+    if UNNAMED_CLUSTER in stored and (named | {given}) - {None, UNNAMED_CLUSTER}:
+        real, remarks = _real_name(staging, change, stored, by_node_names=by_node_names)
+        notes += remarks
+        if real:
+            _rename_unnamed(staging, change, real)
+            stored = stored - {UNNAMED_CLUSTER} | {real}
     if not given and None in incoming:
         choices = sorted(stored | named) or [UNNAMED_CLUSTER]
         if len(choices) > 1:
             raise InputError(
                 f"The input names no cluster, and there are several ({', '.join(choices)}). "
                 "Say which it belongs to with --cluster."
+            )
+        if choices[0].startswith(SIMULATED_CLUSTER) and not _is_simulated(staging, change):
+            raise InputError(
+                f"The input names no cluster, and the only one here ({choices[0]}) is simulated. "
+                "Load real records into another --workspace, or name their cluster with --cluster."
             )
         _fill(staging, choices[0])
     return notes
@@ -60,36 +74,59 @@ def _fill(staging: Staging, cluster: str) -> None:
         staging.db.execute(f"UPDATE {table} SET cluster = {literal(cluster)} WHERE cluster IS NULL")
 
 
-def _real_name(staging: Staging, change: Transaction, stored: set[str]) -> str | None:
-    """Returns the one new cluster that is evidently the unnamed one, if there is such a cluster.
-
-    The evidence is the same attempt by the same user, or the same node where only one side has
-    jobs: two clusters may well both have a `gpu01`.
-    """
-    engine = staging.engine
-    old = {name: f"(FROM {change.rows(name)} WHERE {_UNNAMED})" for name in SCHEMAS}
-    if "jobs" in staging.incoming and engine.value(f"SELECT count(*) FROM {old['jobs']}"):
-        shared = f"""
-            SELECT DISTINCT new.cluster FROM {staging.incoming["jobs"]} new
-            JOIN {old["jobs"]} old USING (job_id)
-            WHERE coalesce(new.submitted_at = old.submitted_at, new.started_at = old.started_at,
-                           new.ended_at = old.ended_at, new.elapsed_s = nullif(old.elapsed_s, 0))
-                AND coalesce(new.user_name = old.user_name, TRUE)"""
-    elif named_nodes := _nodes(staging.incoming):
-        shared = f"""SELECT DISTINCT cluster FROM ({named_nodes})
-            WHERE node IN (SELECT node FROM ({_nodes(old)}))"""
-    else:
-        return None
-    found = [name for name in engine.column(shared) if name and name not in stored]
-    return found[0] if len(found) == 1 else None
+def _where(relations: Mapping[str, str], condition: str) -> dict[str, str]:
+    return {table: f"(FROM {rows} WHERE {condition})" for table, rows in relations.items()}
 
 
-def _nodes(relations: dict[str, str]) -> str:
-    return " UNION ALL ".join(
-        f"SELECT cluster, {'unnest(nodes)' if name == 'jobs' else 'node'} AS node FROM {relation}"
-        for name, relation in relations.items()
-        if name in ("jobs", "nodes", "node_events")
+def _stored(change: Transaction) -> dict[str, str]:
+    return {table: change.rows(table) for table in SCHEMAS}
+
+
+def _has_jobs(engine: Engine, relations: Mapping[str, str], condition: str = "TRUE") -> bool:
+    return "jobs" in relations and bool(
+        engine.value(f"SELECT 1 FROM {relations['jobs']} WHERE {condition} LIMIT 1")
     )
+
+
+def _is_simulated(staging: Staging, change: Transaction) -> bool:
+    """The simulator names its cluster in its jobs, and not in its inventory or events."""
+    engine, unnamed = staging.engine, _where(staging.incoming, "cluster IS NULL")
+    if _has_jobs(engine, unnamed, "state <> 'UNKNOWN'"):
+        return False
+    return any(
+        node_overlap(engine, unnamed, known).share >= _NEARLY_ALL
+        for known in (_where(staging.incoming, "cluster IS NOT NULL"), _stored(change))
+    )
+
+
+def _real_name(
+    staging: Staging, change: Transaction, stored: set[str], *, by_node_names: bool
+) -> tuple[str | None, list[str]]:
+    """Returns the one incoming cluster that is evidently the unnamed one, if any, and notes.
+
+    The evidence is the same attempts or, where only one side has jobs, the same nodes.
+    """
+    engine, old = staging.engine, _where(_stored(change), _UNNAMED)
+    new = _where(staging.incoming, f"NOT {_UNNAMED}")
+    holds_jobs, found, notes = _has_jobs(engine, old), [], []
+    if holds_jobs and _has_jobs(engine, new):
+        found = with_same_jobs(engine, old["jobs"], new["jobs"])
+    elif by_node_names or not holds_jobs:
+        for name in sorted(filter(None, _clusters(engine, list(new.values())) - stored)):
+            overlap = node_overlap(engine, old, _where(new, f"cluster = {literal(name)}"))
+            may_take_jobs = overlap.names > 1 and not name.startswith(SIMULATED_CLUSTER)
+            if overlap.share >= _NEARLY_ALL and (may_take_jobs or not holds_jobs):
+                found.append(name)
+            elif overlap.names and holds_jobs:
+                notes.append(
+                    f"Clusters {name} and {UNNAMED_CLUSTER} have node names in common. If they are "
+                    f"one, load its jobs again with --cluster {shlex.quote(name)}."
+                )
+    if len(found) != 1:
+        return None, notes
+    return found[0], [
+        f"The records stored as cluster {UNNAMED_CLUSTER} are of {found[0]}, and now say so."
+    ]
 
 
 def _rename_unnamed(staging: Staging, change: Transaction, cluster: str) -> None:

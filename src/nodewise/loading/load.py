@@ -1,5 +1,6 @@
 """Stores what has been staged, in one transaction, and reports on it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -43,6 +44,7 @@ def store_staged(
     cluster: str | None = None,
     strict: bool = False,
     keep_rejected_text: bool = True,
+    by_node_names: bool = True,
     marks: Mapping[str, Any] | None = None,
 ) -> Result:
     """Upserts the staged rows, and returns what changed.
@@ -53,6 +55,7 @@ def store_staged(
         cluster: The cluster of rows that name none.
         strict: Refuse everything if any row is bad.
         keep_rejected_text: Save bad rows as they were read, not only their line and reason.
+        by_node_names: Node names alone may show whose the jobs stored without a cluster are.
         marks: Values to store in the same transaction.
 
     Raises:
@@ -65,7 +68,7 @@ def store_staged(
             "Correct it, or leave out --strict to load the other rows."
         )
     with store.transaction(staging.engine, staging.progress) as change:
-        notes = assign_clusters(staging, change, cluster)
+        notes = assign_clusters(staging, change, cluster, by_node_names=by_node_names)
         changes = {}
         for table in (name for name in SCHEMAS if name in staging.incoming):
             staging.progress(f"Storing {_NOUNS[table]}s")
@@ -84,6 +87,18 @@ def store_staged(
     return _report(staging, changes, notes)
 
 
+def _remarks(staging: Staging) -> list[str]:
+    """Returns each of the readers' notes once, however many daily dumps gave it."""
+    files_by_note = defaultdict(list)
+    for file, tally in staging.files.items():
+        for note in tally.notes:
+            files_by_note[note].append(file.name)
+    return [
+        f"{first}{f' and {number(len(others))} more' if others else ''}: {note}"
+        for note, (first, *others) in files_by_note.items()
+    ]
+
+
 def _report(staging: Staging, changes: dict[str, Changes], notes: list[str]) -> Result:
     tallies = staging.files.values()
     figures = {"rejected_rows": sum(tally.rejected for tally in tallies)}
@@ -100,10 +115,14 @@ def _report(staging: Staging, changes: dict[str, Changes], notes: list[str]) -> 
     if figures["rejected_rows"]:
         summary.append(f"Rejected {count(figures['rejected_rows'], 'bad row')}.")
     files = [
-        {"file": file.name, "format": t.format, "rows": t.rows.total(), "rejected_rows": t.rejected}
+        {
+            "file": file.name,
+            "format": t.format,
+            "rows": t.joined or t.rows.total(),
+            "rejected_rows": t.rejected,
+        }
         for file, t in staging.files.items()
     ]
-    remarks = [f"{file.name}: {note}" for file, t in staging.files.items() for note in t.notes]
     simulated = any(
         staging.engine.value(
             f"SELECT bool_or(starts_with(cluster, {literal(SIMULATED_CLUSTER)})) FROM {rows}"
@@ -115,6 +134,6 @@ def _report(staging: Staging, changes: dict[str, Changes], notes: list[str]) -> 
         summary=summary or ["There was nothing to load."],
         figures=figures,
         tables={"files": Table.of("Files", files, ["file", "format", "rows", "rejected_rows"])},
-        notes=[*remarks, *notes],
+        notes=[*_remarks(staging), *notes],
         simulated=simulated,
     )

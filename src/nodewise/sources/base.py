@@ -101,6 +101,9 @@ class Intake(Protocol):
     def reject(self, file: InputFile, query: str) -> None:
         """Takes bad rows: `query` gives `_line`, `_problem` and optionally `_text`."""
 
+    def count(self, file: InputFile, rows: int) -> None:
+        """Counts the rows of a file that only add to another file's records."""
+
     def note(self, file: InputFile, text: str) -> None:
         """Tells the user something about a file, in a full sentence."""
 

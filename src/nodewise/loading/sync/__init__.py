@@ -13,10 +13,10 @@ from nodewise.domain.settings.file import SETTINGS_FILE
 from nodewise.loading.sync.prometheus import sync_prometheus
 from nodewise.loading.sync.report import report
 from nodewise.loading.sync.slurm import sync_slurm
-from nodewise.loading.sync.visit import LIVE_MARK, Visit
+from nodewise.loading.sync.visit import Visit
 from nodewise.sources.live.commands import Commands
 from nodewise.store.folder import explaining_write_errors
-from nodewise.store.manifest import read_manifest
+from nodewise.store.manifest import LIVE_MARK, read_manifest
 from nodewise.store.storage import Store
 
 # Slurm comes first, so that samples find their jobs.

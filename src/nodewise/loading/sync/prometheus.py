@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 from nodewise.domain.sql import literal
 from nodewise.domain.telemetry import INTERVAL_S
 from nodewise.domain.units import number
-from nodewise.loading.sync.visit import LIVE_MARK, PLACES_MARK, Visit, as_time
+from nodewise.loading.sync.visit import PLACES_MARK, Visit, as_time
 from nodewise.sources.base import InputFile
+from nodewise.store.manifest import LIVE_MARK
 
 _INTERVAL = timedelta(seconds=INTERVAL_S)
 # Each query starts this much early, to learn the spacing of samples and the last XID. As much is

@@ -14,6 +14,7 @@ from nodewise.domain.nodes import NODES
 from nodewise.domain.schemas import UNNAMED_CLUSTER
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.tables import TableSchema
+from nodewise.loading.likeness import with_same_jobs
 from nodewise.loading.staging import Staging
 from nodewise.loading.sync.visit import Visit, as_time
 from nodewise.sources.base import InputFile, Source
@@ -84,11 +85,7 @@ class _Slurm:
         self._read(staging, sacct.SOURCE, "sacct", partial(self._client.save_jobs, ids, since))
 
     def _join_stored_jobs(self, *, may_rename: bool) -> None:
-        """Finds a dump of this cluster that is stored under another name, so that none doubles.
-
-        It must happen before anything else is stored: a dump without a name takes the real one
-        only while that is new to the workspace.
-        """
+        """Finds a dump of this cluster that is stored under another name, so that none doubles."""
         visit = self._visit
         with visit.load(self._cluster) as staging:
             engine = staging.engine
@@ -97,7 +94,8 @@ class _Slurm:
                 latest = f"""SELECT job_id FROM jobs QUALIFY row_number() OVER (
                     PARTITION BY cluster ORDER BY observed_at DESC, job_id) <= {_SAMPLE_JOBS}"""
                 self._read_ids(staging, engine.column(latest), None)
-            same = self._holder_of(staging) if "jobs" in staging.incoming else None
+            asked = staging.incoming.get("jobs")
+            same = next(iter(with_same_jobs(engine, asked, "jobs")), None) if asked else None
             if same != UNNAMED_CLUSTER:
                 # They were only asked for as evidence, and may be another cluster's ids.
                 staging.incoming.clear()
@@ -112,17 +110,6 @@ class _Slurm:
                 f"The jobs loaded before end on {last:%Y-%m-%d}, which leaves a gap. Fill it with "
                 f"`nodewise sync --since {last:%Y-%m-%d}`."
             )
-
-    @staticmethod
-    def _holder_of(staging: Staging) -> str | None:
-        name: str | None = staging.engine.value(f"""
-            SELECT old.cluster FROM {staging.incoming["jobs"]} new JOIN jobs old USING (job_id)
-            WHERE coalesce(new.submitted_at = old.submitted_at, new.started_at = old.started_at,
-                    new.ended_at = old.ended_at, new.elapsed_s = nullif(old.elapsed_s, 0))
-                AND coalesce(new.user_name = old.user_name OR starts_with(old.user_name, 'user-'),
-                    TRUE)
-            GROUP BY ALL ORDER BY count(*) DESC, 1""")
-        return name
 
     def _start(self, mark: datetime | None) -> datetime:
         if mark is None:

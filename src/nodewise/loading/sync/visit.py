@@ -13,11 +13,9 @@ from nodewise.loading.anonymise import anonymise_if_wanted
 from nodewise.loading.load import staging_for, store_staged
 from nodewise.loading.staging import Staging
 from nodewise.sources.base import ReadOptions
-from nodewise.store.manifest import read_manifest
+from nodewise.store.manifest import LIVE_MARK, read_manifest
 from nodewise.store.storage import Store
 
-# Each source's health, which `status` shows.
-LIVE_MARK = "live"
 # Where each source goes on from.
 PLACES_MARK = "live_places"
 _NEVER_READ = {"read_to": None, "succeeded_at": None, "failed_at": None, "error": None}
@@ -94,7 +92,15 @@ class Visit:
             self.notes += [note for tally in staging.files.values() for note in tally.notes]
             return
         privacy = anonymise_if_wanted(self.store, staging)
-        result = store_staged(self.store, staging, cluster=cluster, marks=self._marks(), **privacy)
+        # Slurm has been asked for the jobs stored without a name, which settles whose they are.
+        result = store_staged(
+            self.store,
+            staging,
+            cluster=cluster,
+            by_node_names=False,
+            marks=self._marks(),
+            **privacy,
+        )
         self.counts.update(result.figures)
         self.notes += result.notes
 

@@ -115,7 +115,9 @@ class _Load:
         for label in labels:
             side = self.sides[label]
             lost = self._size(f"(FROM {side} ANTI JOIN {every} ON key = {KEYS[label]})")
-            text = f"Joined {count(self._size(side) - lost, 'row')} to the instances."
+            matched = self._size(side) - lost
+            self.intake.count(self._file(label), matched)
+            text = f"Joined {count(matched, 'row')} to the instances."
             if lost:
                 text += (
                     f" Left out {count(lost, 'row')} without an instance: "
