@@ -11,7 +11,7 @@ from nodewise.analyses.waste import leading_resource, waste_ledger
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
-from nodewise.domain.units import number, percent
+from nodewise.domain.units import count, percent
 from nodewise.risk.nodes.ranking import nodes
 
 TITLE = "Overview"
@@ -107,7 +107,7 @@ def _how_often(failures: Row) -> str:
         return "No job is known to have ended, so there is no failure rate."
     timeouts = failures["timeout_rate"]
     return (
-        f"{percent(failures['failure_rate'])} of the {number(failures['ended_jobs'])} jobs that "
+        f"{percent(failures['failure_rate'])} of the {count(failures['ended_jobs'], 'job')} that "
         f"ended failed{f', and {percent(timeouts)} timed out' if timeouts else ''}."
     )
 

@@ -73,3 +73,18 @@ def test_status_names_what_is_missing_and_its_source(workspace):
     assert (shares["Users"], shares["Mean GPU use"], shares["Node inventory"]) == (1, 0.25, 0)
     assert status.figures["data_end_at"] == at(5)
     assert any("scontrol show node" in note for note in status.notes)
+
+
+def test_status_tells_a_mistyped_cluster_from_an_empty_workspace(workspace, run):
+    load(workspace, jobs=[job(1, cluster="north")])
+    assert "Did you mean 'north'?" in run(workspace, "status", "--cluster", "nort").stdout
+
+
+@pytest.mark.parametrize("command", ["status", "overview"])
+def test_a_live_source_that_hides_jobs_or_fails_is_named(workspace, run, command):
+    load(workspace, jobs=[job(1)])
+    manifest = json.loads((workspace.path / "manifest.json").read_text())
+    manifest["marks"]["live"] = {"slurm": {"warning": "Jobs are hidden.", "error": "It is down."}}
+    (workspace.path / "manifest.json").write_text(json.dumps(manifest))
+    notes = json.loads(run(workspace, command, "-o", "json").stdout)["notes"]
+    assert {"Jobs are hidden.", "slurm is failing: It is down."} <= set(notes)

@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.records import at, job, load
 
 from nodewise import NodewiseError, Selection
 from nodewise.domain.selection import BREAKDOWNS
 from nodewise.domain.states import STATES
+from support.records import at, job, load
 
 PRICES = """
 [site]
@@ -124,3 +124,8 @@ def test_any_breakdown_of_the_ledger_sums_to_its_total(new_workspace, jobs, sele
             lines = sum(total[f"{line}_{unit}"] for line in ("wasted", "possibly_lost", "headroom"))
             assert uses == pytest.approx(total[unit])
             assert lines <= total[unit] * (1 + 1e-9)
+
+
+def test_a_cancelled_job_that_held_nodes_for_an_unknown_time_is_not_counted_as_zero(workspace):
+    load(workspace, jobs=[job(1, state="CANCELLED", started_at=None, nodes=["g1"])])
+    assert workspace.jobs().table().rows[0]["gpu_hours"] is None

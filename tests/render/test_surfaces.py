@@ -1,12 +1,15 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 
 import pytest
-from support.records import job, load
 
 from nodewise.domain.units import display, label_of, unit_of
 from nodewise.render.charts import chart_spec, chart_svg
+from nodewise.render.data import write_csv
+from support.records import job, load
 
 AWKWARD = ["=1+1", "\x1b[31mred", "[bold]b[/bold]", "two\rlines", "<b>'\"", "模型"]
 
@@ -73,6 +76,8 @@ def test_rows_can_be_filtered_sorted_and_cut(site, run):
         (["--where", "gpu_hours>many"], "holds numbers"),
         (["--where", "gpu_hours"], "not a condition"),
         (["--since", "soon"], "not a time"),
+        (["--user", ""], "--user is empty"),
+        (["--workspace", ""], "it is empty"),
     ],
 )
 def test_a_wrong_call_exits_with_2(site, run, options, message):
@@ -94,3 +99,27 @@ def test_a_wrong_call_exits_with_2(site, run, options, message):
 )
 def test_a_key_gives_its_heading_and_format(key, value, label, shown):
     assert (label_of(key), display(value, unit_of(key), "EUR", None)) == (label, shown)
+
+
+def test_csv_on_a_terminal_shows_escapes_as_text(site):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    write_csv(site.sql("SELECT user_name FROM jobs WHERE job_id = '1'"), screen := Terminal())
+    assert screen.getvalue() == "user_name\n\\x1b[31mred\n"
+
+
+def test_any_width_and_limit_will_do(site, run):
+    assert "6 jobs" in run(site, "status", "--limit", 10**30, env={"COLUMNS": "0"}).stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_output_that_cannot_be_written_is_a_refusal(site):
+    command = [sys.executable, "-c", "from nodewise.cli import main; main()", "sql", "SELECT 1"]
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        done = subprocess.run(
+            [*command, "--workspace", site.path], stdout=full, stderr=subprocess.PIPE, check=False
+        )
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+    assert b"No space left" in done.stderr

@@ -30,6 +30,8 @@ def test_json_is_a_list_of_rows(loaded, run):
         ("SELECT 1.5 AS n UNION SELECT 1.5", 1.5),
         ("SELECT count(*) AS n FROM (SHOW TABLES) WHERE name = 'jobs'", 1),
         ("SELECT ended_at - started_at AS n FROM jobs LIMIT 1", 3600),
+        ("SELECT [1.5, 2] AS n", [1.5, 2]),
+        ("SELECT '101'::BIT AS n; -- bits", "101"),
     ],
 )
 def test_ordinary_queries_run(loaded, run, query, expected):
@@ -66,9 +68,20 @@ def test_it_neither_writes_nor_reads_other_files(loaded, tmp_path, query):
 
 
 @pytest.mark.parametrize(
-    ("query", "cause"), [("SELEC 1", "not valid SQL"), ("SELECT user_nam FROM jobs", "user_name")]
+    ("query", "cause"),
+    [
+        ("SELEC 1", "not valid SQL"),
+        ("SELECT user_nam FROM jobs", "user_name"),
+        ("SELECT 'infinity'::TIMESTAMPTZ AS never", "never holds a time outside"),
+        ("SELECT ['20000-01-01'::DATE] AS far", "far holds a time outside"),
+        pytest.param(f"SELECT {'1 + ' * 990}1", "nested too deeply", id="deep"),
+    ],
 )
 def test_a_mistake_is_explained(loaded, run, query, cause):
     refusal = run(loaded, "sql", query)
     assert (refusal.exit_code, refusal.stdout) == (1, "")
     assert cause in refusal.stderr
+
+
+def test_columns_with_one_name_are_all_kept(loaded):
+    assert loaded.sql("SELECT 1 AS a, 2 AS a, 3 AS a_1").rows == [{"a": 1, "a_2": 2, "a_1": 3}]

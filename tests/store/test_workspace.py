@@ -106,7 +106,11 @@ def test_files_are_private_until_the_settings_share_them(workspace):
     assert modes(workspace) == {0o700, 0o600}
     group = grp.getgrgid(os.getgid()).gr_name
     (workspace.path / "nodewise.toml").write_text(f'[site]\nshare_with_group = "{group}"')
+    (workspace.path / "nodewise.toml~").touch()
     load(workspace, jobs=[job(1)])
+    lock = workspace.path / "write.lock"
+    assert stat.S_IMODE(lock.stat().st_mode) == 0o600
+    lock.unlink()
     assert modes(workspace) == {0o750, 0o640}
 
 
@@ -124,3 +128,17 @@ def test_any_folder_name_works(tmp_path):
     load(workspace, jobs=[job(1, state="RUNNING", ended_at=None)])
     load(workspace, jobs=[job(1), job(2)])
     assert ids(workspace) == ["1", "2"]
+
+
+@pytest.mark.parametrize("name", ["~no-such-user/x", "a\\b", "caf\udce9"])
+def test_a_path_that_cannot_be_used_is_refused(name):
+    with pytest.raises(NodewiseError, match="Name another folder"):
+        nodewise.open(name)
+
+
+@pytest.mark.parametrize(
+    "toml", ["[engine]\nthreads = 99999999999999999999", '[site]\ntimezone = "localtime"']
+)
+def test_a_setting_that_the_engine_would_fail_on_is_refused(new_workspace, toml):
+    with pytest.raises(NodewiseError, match="Correct these settings"):
+        new_workspace(toml)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from nodewise.domain.errors import suggest
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.units import count, display, percent
@@ -50,6 +51,10 @@ _KINDS = (
           "time-limit advice", "sacct's Timelimit"),
 )  # fmt: skip
 _COLUMNS = ("data", "coverage", "gives", "source")
+_NO_RECORDS: Row = {
+    "cluster": None, "jobs": 0, "users": None, "nodes": 0, "gpus": None, "node_events": 0,
+    "first_at": None, "last_at": None,
+}  # fmt: skip
 
 
 def coverage(scope: Scope) -> list[Row]:
@@ -87,6 +92,14 @@ def _how_to_add(row: Row) -> str:
     return f"{row['data']}{sparse} would add {row['gives']}: from {row['source']}."
 
 
+def live_troubles(live: dict[str, dict[str, Any]]) -> list[str]:
+    """Returns a sentence on each live source that is failing, or that shows only a part."""
+    return [
+        *(f"{name} is failing: {it['error']}" for name, it in live.items() if it.get("error")),
+        *(it["warning"] for it in live.values() if it.get("warning")),
+    ]
+
+
 def status(
     scope: Scope, loaded: dict[str, str], live: dict[str, dict[str, Any]], clock: datetime
 ) -> Result:
@@ -103,17 +116,19 @@ def status(
     sources = _sources(loaded, live, clock)
     kinds = coverage(scope) if clusters else []
     summary = ["Nothing is loaded. Load an accounting dump with `nodewise ingest FILE`."]
-    if clusters:
+    if not clusters and (others := scope.refine(cluster=None).clusters):
+        summary = [f"No such cluster is loaded. {suggest(scope.selection.cluster[0], others)}"]
+    elif clusters:
         held = ", ".join(count(n, key[:-1].replace("_", " ")) for key, n in totals.items())
         end = display(scope.data_end, "plain", "", scope.zone)
         summary = [f"{held}." + (f" The data ends at {end} {scope.zone.key}." if scope.now else "")]
-    summary += [f"{row['source']} is failing: {row['error']}" for row in sources if row["error"]]
+    summary += live_troubles(live)
     return Result(
         "What is loaded",
         summary=summary,
         figures={**totals, "clusters": len(clusters), "data_end_at": scope.data_end},
         tables={
-            "clusters": Table.of("Clusters", clusters),
+            "clusters": Table.of("Clusters", clusters, list(_NO_RECORDS)),
             "coverage": Table.of("Coverage", kinds, _COLUMNS, shown=_COLUMNS[:3]),
             "sources": Table.of(
                 "Sources",
@@ -122,10 +137,7 @@ def status(
                 shown=("source", "loaded_at", *(("read_to_at", "lag_s") if live else ())),
             ),
         },
-        notes=[
-            *(health["warning"] for health in live.values() if health.get("warning")),
-            *map(_how_to_add, missing(kinds)),
-        ],
+        notes=[_how_to_add(row) for row in missing(kinds)],
         labels={"first_at": "From", "last_at": "To", "lag_s": "Behind by"},
     )
 
@@ -146,10 +158,12 @@ def _clusters(scope: Scope) -> list[Row]:
         max(coalesce(ended_at, started_at)) AS last_at""",
         "node_events",
     )
-    empty = {"cluster": None, "jobs": 0, "users": None, "nodes": 0, "gpus": None, "node_events": 0}
-    empty |= {"first_at": None, "last_at": None}
     rows = [
-        empty | {"cluster": name} | events.get(name, {}) | nodes.get(name, {}) | jobs.get(name, {})
+        _NO_RECORDS
+        | {"cluster": name}
+        | events.get(name, {})
+        | nodes.get(name, {})
+        | jobs.get(name, {})
         for name in scope.clusters
     ]
     return [row | {"users": row["users"] or None} for row in rows]

@@ -18,12 +18,14 @@ class GeneralMethods(JobRiskMethods):
         It backtests the job model to say how well failures can be predicted here, and keeps
         that answer until the data changes.
         """
+        from nodewise.analyses.coverage import live_troubles
         from nodewise.overview import overview
+        from nodewise.store.manifest import LIVE_MARK
 
         with self._reading(selection) as (scope, snapshot):
-            return scope.stamp(
-                overview(scope, lambda: self._job_evidence(scope, snapshot), self._progress)
-            )
+            found = overview(scope, lambda: self._job_evidence(scope, snapshot), self._progress)
+            troubles = live_troubles(snapshot.manifest.marks.get(LIVE_MARK, {}))
+            return scope.stamp(replace(found, notes=[*troubles, *found.notes]))
 
     def status(self, selection: Selection | None = None) -> Result:
         """Returns what is loaded, how fresh it is, what is missing and how to add it."""

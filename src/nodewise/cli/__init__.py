@@ -1,5 +1,6 @@
 """The command line. A command parses its options, calls the API, and renders the result."""
 
+import errno
 import io
 import os
 import sys
@@ -46,7 +47,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            outcome = super().invoke(ctx)
+            sys.stdout.flush()
         except NodewiseError as error:
             message = "\n".join(printable(line) for line in str(error).split("\n"))
             click.echo(f"Error: {message}", err=True)
@@ -54,10 +56,17 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("Interrupted. The stored data is whole.", err=True)
             ctx.exit(130)
-        except BrokenPipeError:
-            # The reader, such as `head`, has all that it wants. Keep the final flush quiet too.
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT):
+                raise
+            # Keep the final flush quiet.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(0)
+            if error.errno == errno.EPIPE:
+                # The reader, such as `head`, has all that it wants.
+                ctx.exit(0)
+            click.echo(f"Error: Cannot write: {error.strerror}. Free some space.", err=True)
+            ctx.exit(1)
+        return outcome
 
 
 @click.group(
@@ -79,6 +88,8 @@ def cli() -> None:
 
 def main() -> None:
     """Runs the command line."""
+    # Python has None for a stream that the caller closed.
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -24,6 +24,8 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 def _remember_workspace(ctx: click.Context, _: click.Parameter, folder: str | None) -> None:
+    if folder == "":
+        raise click.BadParameter("it is empty. Name a folder, or leave the option out.")
     if folder:
         ctx.meta[WORKSPACE] = folder
 
@@ -74,8 +76,11 @@ view_options = stacked(
 
 def take_selection(options: dict[str, Any]) -> Selection:
     """Removes the selection's options from `options`, and returns it."""
-    filters = {
-        name: [part for given in options.pop(name) for part in given.split(",") if part]
-        for name in FILTERS
-    }
+    filters = {}
+    for name in FILTERS:
+        given = options.pop(name)
+        filters[name] = [part for names in given for part in names.split(",") if part]
+        # A script's unset variable must not select everyone.
+        if given and not filters[name]:
+            raise click.UsageError(f"--{name.replace('_', '-')} is empty. Give it a name.")
     return Selection(since=options.pop("since"), until=options.pop("until"), **filters)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # Output that is piped or saved has no width of its own.
 _FILE_WIDTH = 120
+_LEAST_WIDTH = 20
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,14 @@ def show(result: "Result", view: View) -> None:
     if result.tables:
         key = view.table or next(iter(result.tables))
         zone, limit = ZoneInfo(result.timezone), view.limit or None
-        table = arrange(result.table(key), zone, where=view.where, sort=view.sort, limit=limit)
-        result = replace(result, tables={**result.tables, key: table})
+        held, notes = result.table(key), list(result.notes)
+        if (view.where or view.sort) and (held.total_rows or 0) > len(held):
+            notes.append(
+                f"Only the first {len(held):,} of {held.total_rows:,} rows were filtered or "
+                "sorted. Narrow the selection to reach the others."
+            )
+        table = arrange(held, zone, where=view.where, sort=view.sort, limit=limit)
+        result = replace(result, tables={**result.tables, key: table}, notes=notes)
     if view.output == "json":
         data.write_json(data.as_document(result), sys.stdout)
     elif view.output == "csv":
@@ -111,4 +118,6 @@ def stdout_console() -> "Console":
     from rich.console import Console
 
     has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
-    return Console(width=None if has_width else _FILE_WIDTH, highlight=False)
+    console = Console(width=None if has_width else _FILE_WIDTH, highlight=False)
+    console.width = max(console.width, _LEAST_WIDTH)
+    return console

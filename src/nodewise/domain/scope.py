@@ -288,7 +288,8 @@ class Scope:
         unusual = {key: value for key, value in price.items() if value != usual}
         in_window = "coalesce((to_s - from_s) / nullif(end_s - begin_s, 0), 1)"
         never_ran = f"""started_at IS NULL AND ({is_in("state", states.WAITING)}
-            OR (state = 'CANCELLED' AND submitted_at IS NOT NULL))"""
+            OR (state = 'CANCELLED' AND submitted_at IS NOT NULL
+                AND coalesce(len(nodes), 0) = 0))"""
         return f"""(
             SELECT *, gpus * hours AS gpu_hours, cpus * hours AS core_hours,
                 hours * CASE WHEN gpus > 0

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -20,12 +21,11 @@ def time_zone(name: str) -> ZoneInfo:
     Raises:
         ArgumentError: There is none.
     """
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ArgumentError(
-            f"{name!r} is not a time zone. Use a name such as Europe/Berlin or UTC."
-        ) from None
+    # The system's folder of zones has other files too, which the query engine does not know.
+    if name not in ("localtime", "posixrules", "Factory"):
+        with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+            return ZoneInfo(name.removeprefix("posix/").removeprefix("right/"))
+    raise ArgumentError(f"{name!r} is not a time zone. Use a name such as Europe/Berlin or UTC.")
 
 
 def parse_time(value: datetime | date | str, zone: ZoneInfo, now: datetime | None) -> datetime:

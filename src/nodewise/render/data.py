@@ -4,12 +4,13 @@ import csv
 import json
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from typing import Any, TextIO
 
 import pyarrow as pa
 
 from nodewise.domain.result import Result, Table, finite
-from nodewise.domain.text import spreadsheet_safe
+from nodewise.domain.text import printable, spreadsheet_safe
 
 SIMULATED_NOTE = "This data is simulated. It describes no real cluster."
 
@@ -20,6 +21,8 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, float):
         return finite(value)
+    if isinstance(value, Decimal):
+        return int(value) if value == int(value) else float(value)
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC).isoformat().replace("+00:00", "Z")
     if isinstance(value, date | time):
@@ -74,13 +77,14 @@ def write_csv(table: Table, stream: TextIO) -> None:
 
 
 class _Lines:
-    """Ends each CSV record with a bare line feed, as Unix tools expect."""
+    """Ends each CSV record with a bare line feed, and shows a terminal no control character."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
+        self._shown = printable if stream.isatty() else str
 
     def write(self, record: str) -> None:
-        self._stream.write(record[:-2] + "\n")
+        self._stream.write(self._shown(record[:-2]) + "\n")
 
 
 def _cell(value: Any) -> Any:

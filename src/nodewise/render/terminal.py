@@ -125,7 +125,7 @@ def _print_table(
     names = list(table.shown or table.columns)
     if every_column:
         names += [name for name in table.columns if name not in names]
-    rows = Table(table.title, table.data.slice(0, most)).rows
+    rows = Table(table.title, table.data[:most]).rows
     if not every_column:
         names = [name for name in names if table.data[name].null_count < len(table)] or names
     cells = {name: [_shown(result, name, row[name]) for row in rows] for name in names}

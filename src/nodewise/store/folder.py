@@ -6,7 +6,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nodewise.domain.errors import SettingsError, WorkspaceError
@@ -57,21 +57,23 @@ class Folder:
     def protect_all(self) -> None:
         """Brings every file's permissions into line with the settings."""
         present = [path for path in self.root.iterdir() if not path.name.startswith(".writing-")]
-        if all(path.name in _OURS for path in present):
+        # An editor leaves copies of the settings, such as `nodewise.toml~`.
+        ours = [path for path in present if path.name in _OURS or SETTINGS_FILE in path.name]
+        if ours == present:
             self._protect(self.root)
-        for top in (path for path in present if path.name in _OURS):
+        for top in ours:
             for path in (top, *(top.rglob("*") if top.is_dir() else ())):
-                self._protect(path)
+                # A reader may be replacing a document just now.
+                with suppress(FileNotFoundError):
+                    self._protect(path)
 
     def _protect(self, path: Path) -> None:
-        try:
-            found = path.lstat()
-        except FileNotFoundError:
-            return
+        found = path.lstat()
         if stat.S_ISLNK(found.st_mode) or os.geteuid() not in (0, found.st_uid):
             return
         mode = 0o750 if stat.S_ISDIR(found.st_mode) else 0o640
-        if self._group is None or path.name == KEY_FILE:
+        # Whoever can open a lock can hold it, and so stop every load.
+        if self._group is None or path.name == KEY_FILE or path.suffix == ".lock":
             mode &= 0o700
         else:
             self._give_to_group(path, found.st_gid, self._group)

@@ -1,6 +1,7 @@
 """The way in to a workspace's stored data."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 
+from nodewise.domain.errors import WorkspaceError
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.settings.file import SETTINGS_FILE, read_settings, starter_file
@@ -46,7 +48,7 @@ class Store:
     """
 
     def __init__(self, root: Path) -> None:
-        self.root = root.expanduser().resolve()
+        self.root = _usable(root)
         # First, because a newer format may also have settings that this release does not know.
         read_manifest(self.root)
         self.settings = read_settings(self.root / SETTINGS_FILE)
@@ -127,3 +129,16 @@ class Store:
             if not (self.root / SETTINGS_FILE).exists():
                 self.folder.write(SETTINGS_FILE, starter_file(self.settings.site.timezone).encode())
             self.folder.write(MANIFEST_FILE, manifest.encode())
+
+
+def _usable(root: Path) -> Path:
+    try:
+        found = root.expanduser().resolve()
+    except (RuntimeError, OSError, ValueError) as error:
+        cause = str(error).rstrip(".")
+    else:
+        # DuckDB takes a backslash for a separator, and names files in UTF-8 only.
+        if not re.search(r"[\\\ud800-\udfff]", str(found)):
+            return found
+        cause = "it holds a backslash, or bytes that are not UTF-8"
+    raise WorkspaceError(f"Cannot use {root} as a workspace ({cause}). Name another folder.")

@@ -27,7 +27,7 @@ def read_settings(path: Path) -> Settings:
         raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SettingsError(f"{path} is not valid TOML: {error}. Correct that line.") from None
     except ValidationError as error:
         mistakes = "".join(f"\n  {_explain(details)}" for details in error.errors())

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from nodewise.domain.gpus import identify, is_model
-from nodewise.domain.settings.section import Amount, Count, Section
+from nodewise.domain.settings.section import Amount, Section
 from nodewise.domain.times import time_zone
 
 DEFAULT_GPU_HOUR = 2.50
@@ -67,7 +67,7 @@ class Prices(Section):
 class EngineSettings(Section):
     """What nodewise may take of the machine."""
 
-    threads: Count | None = None
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Threads for queries and training. Default: the cores available, up to 8."""
     memory_gib: Annotated[float, Field(ge=0.25, le=1e6)] | None = None
     """Memory for queries, past which they spill to disk. Default: 40% of what is there, up to 3."""

@@ -80,8 +80,12 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
     exact = any(m and m.column in _IDS and m.rank <= 0 for m in meanings)
     if vague and not exact and (len(found) < 4 or found <= {"job_id", "nodes", *_LIFE}):
         return False
-    # Without a state or a time it adds to jobs, unless another column makes it a series.
-    return bool(found & set(_IDS)) and bool(found & _LIFE or (len(found) > 1 and all(meanings)))
+    # Without a state or a time it adds to jobs, unless another column makes it a series, as a
+    # `node` or a `gpu` does beside a time and a reading.
+    names_a_gpu = any(m and m.column in ("nodes", "gpus") and m.rank > 0 for m in meanings)
+    sampled = "observed_at" in found and bool(found & {"gpu_util", "gpu_mem_peak_bytes"})
+    adds = len(found) > 1 and all(meanings) and not (names_a_gpu and sampled)
+    return bool(found & set(_IDS)) and bool(found & _LIFE or adds)
 
 
 def _read(files: Sequence[InputFile], intake: Intake) -> None:
