@@ -1,6 +1,8 @@
 """Runs the rules. One that fails, or lacks its data, does not stop the rest."""
 
 import hashlib
+import threading
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -34,21 +36,50 @@ class Check:
     findings: dict[str, Finding] = field(default_factory=dict)
 
 
-def check_all(scope: Scope, around: Surroundings) -> list[Check]:
+# The dashboard lists the warnings again after each acknowledgement, and for each filter.
+_earlier: dict[Hashable, Check] = {}
+_earlier_lock = threading.Lock()
+_MOST_KEPT = 1000
+
+
+def check_all(scope: Scope, around: Surroundings, only: str | None = None) -> list[Check]:
     """Returns each rule's result on each selected cluster, as of the end of that cluster's data.
 
     The selection's other filters play no part: a warning is the same however it is asked for.
+    With `only`, that one rule is checked.
     """
     since, until = scope.selection.since, scope.selection.until
+    rules = [
+        rule
+        for rule in RULES.values()
+        if only in (None, rule.key) and (rule.is_personal or not around.is_limited)
+    ]
+    inputs = (around.data_id, around.model_id, scope.settings.model_dump_json(), since, until)
     checks = []
     for cluster in (None, *scope.clusters):
         whole = scope.select(Selection(cluster=cluster, since=since, until=until))
         evidence = Evidence(whole, around)
-        for rule in RULES.values():
-            if rule.is_per_cluster == bool(cluster) and (rule.is_personal or not around.is_limited):
-                around.progress(f"Checking {rule.key}")
-                checks.append(_check(rule, cluster, evidence))
+        checks += [
+            _check_once(rule, cluster, evidence, inputs)
+            for rule in rules
+            if rule.is_per_cluster == (cluster is not None)
+        ]
     return checks
+
+
+def _check_once(rule: Rule, cluster: str | None, evidence: Evidence, inputs: Hashable) -> Check:
+    key = (rule, cluster, inputs)
+    if found := _earlier.get(key):
+        return found
+    evidence.around.progress(f"Checking the rules about {rule.about}s")
+    found = _check(rule, cluster, evidence)
+    goes_by_clock = found.now == evidence.around.clock
+    if evidence.around.data_id and found.status != "failed" and not goes_by_clock:
+        with _earlier_lock:
+            if len(_earlier) >= _MOST_KEPT:
+                del _earlier[next(iter(_earlier))]
+            _earlier[key] = found
+    return found
 
 
 def now_for(rule: Rule | None, scope: Scope, clock: datetime) -> datetime:

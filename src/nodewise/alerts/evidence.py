@@ -29,6 +29,7 @@ class Surroundings:
         live: The health of each live source.
         job_model: Reads the saved model, if there is one.
         model_id: Changes when that model does.
+        data_id: Changes when the visible data does. With it, this process reuses its checks.
         threads: How many a model may use.
         progress: Where long work reports its step.
         is_limited: The tables hold only some users' jobs, so only those can be judged.
@@ -38,6 +39,7 @@ class Surroundings:
     live: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     job_model: Callable[[], SavedModel | None] = lambda: None
     model_id: str = ""
+    data_id: str | None = None
     threads: int = 1
     progress: Progress = silent
     is_limited: bool = False

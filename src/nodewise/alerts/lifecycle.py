@@ -72,7 +72,7 @@ def _found(state: State, finding: Finding, now: datetime, settings: Warnings) ->
     gone = record and record.cleared_at
     if record is None or (gone and now - gone > timedelta(days=settings.reopen_days)):
         # A snooze is for a time, and outlasts the warning.
-        snoozed = record and record.snoozed_until
+        snoozed = record.snoozed_until if record else None
         state.records[finding.id] = Record(
             finding=finding, opened_at=now, seen_at=now, snoozed_until=snoozed
         )

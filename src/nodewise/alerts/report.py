@@ -81,7 +81,7 @@ def warnings_table(
     title: str, listed: Sequence[Entry], *, in_full: bool, detail: bool = False
 ) -> Table:
     """Returns warnings as a table; `in_full` shows their states in place of their evidence."""
-    shown = _SHOWN_IN_FULL if in_full else _SHOWN
+    shown: tuple[str, ...] = _SHOWN_IN_FULL if in_full else _SHOWN
     if len({entry.finding.cluster for entry in listed} - {None}) > 1:
         shown = (*shown[:2], "cluster", *shown[2:])
     return Table.of(title, [entry.row() for entry in listed], COLUMNS, shown=shown, detail=detail)

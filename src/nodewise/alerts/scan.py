@@ -31,9 +31,9 @@ class Scan:
     state: State
 
 
-def look(scope: Scope, around: Surroundings, stored: State) -> Scan:
-    """Returns the warnings as a scan would leave them, and saves nothing."""
-    checks = check_all(scope, around)
+def look(scope: Scope, around: Surroundings, stored: State, only: str | None = None) -> Scan:
+    """Returns the warnings, or `only` one rule's, as a scan would leave them. It saves nothing."""
+    checks = check_all(scope, around, only)
     if any(scope.window):
         # The history is of the usual windows, up to the end of the data.
         stored = State()

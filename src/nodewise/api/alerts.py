@@ -174,7 +174,9 @@ class AlertMethods(JobRiskMethods):
             return facts.of_job(scope, name)
         if kind == "node":
             return facts.of_node(scope, name, self._progress)
-        done = look(scope, self._surroundings(snapshot), self._keeper().read())
+        stored = self._keeper().read()
+        rule = stored.records[name].finding.rule if name in stored.records else None
+        done = look(scope, self._surroundings(snapshot), stored, rule)
         for entry in done.entries:
             if entry.finding.id == name:
                 return facts.of_warning(scope, entry)
@@ -216,10 +218,6 @@ class AlertMethods(JobRiskMethods):
         due_s = self._store.settings.warnings.refit_days * 86400
         return None if model and now.timestamp() - model.data_end_s < due_s else self.train()
 
-    def _forget_warnings(self, user: str) -> int:
-        """Removes a user from the warnings' state and log, and returns how many were theirs."""
-        return self._keeper().forget(user)
-
     @property
     def _exists(self) -> bool:
         return (self.path / MANIFEST_FILE).exists()
@@ -254,6 +252,7 @@ class AlertMethods(JobRiskMethods):
             live=snapshot.manifest.marks.get(LIVE_MARK, {}),
             job_model=self._job_model,
             model_id=model_id,
+            data_id=repr((self.path, snapshot.manifest.data_id, self._store.visible_jobs)),
             threads=self._threads,
             progress=self._progress,
             is_limited=self._store.visible_jobs is not None,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nodewise.cli.alerts import delivery_errors
 from nodewise.cli.options import format_option, workspace_option
 from nodewise.cli.session import View, opened_workspace, show
 from nodewise.domain.errors import NodewiseError
@@ -35,6 +36,9 @@ def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> int | N
 @click.option("--since", metavar="TIME", help="Also read from this earlier time: 2025-03, 90d.")
 @click.option("--source", type=click.Choice(["slurm", "prometheus"]), help="Read only this one.")
 @click.option("--cluster", metavar="NAME", help="The name to store under. Default: Slurm's own.")
+@click.option("--refit", is_flag=True, help="Then train the job model, if it is due.")
+@click.option("--scan", is_flag=True, help="Then scan for warnings.")
+@click.option("--send", is_flag=True, help="Scan, and send the messages that are due.")
 @format_option
 @workspace_option
 def sync(every: int | None, output: str, **options: Any) -> None:
@@ -47,6 +51,7 @@ def sync(every: int | None, output: str, **options: Any) -> None:
     nodewise sync
     nodewise sync --since 365d
     nodewise sync --every 5m
+    nodewise sync --refit --scan --send
     """
     with _stopping_on_sigterm():
         if every is not None:
@@ -92,9 +97,10 @@ def _repeat(every: int, output: str, options: dict[str, Any]) -> None:
 
 
 def _print_errors(result: "Result", stamp: str = "") -> bool:
-    failed = [row for row in result.table().rows if row["error"]]
-    for row in failed:
-        click.echo(f"{stamp}Error: {printable(row['error'])}", err=True)
+    errors = [*(row["error"] for row in result.table().rows), result.figures.get("refit_error")]
+    failed = [*filter(None, errors), *delivery_errors(result)]
+    for error in failed:
+        click.echo(f"{stamp}Error: {printable(error)}", err=True)
     return bool(failed)
 
 

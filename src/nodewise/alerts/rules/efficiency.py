@@ -41,9 +41,9 @@ def job_line(key: str, job: Row) -> JobLine:
     held = [
         job["gpus"] and count(job["gpus"], "GPU"),
         job["cpus"] and count(job["cpus"], "core"),
-        (job["node_count"] or 0) > 1 and count(job["node_count"], "node"),
+        count(job["node_count"], "node") if (job["node_count"] or 0) > 1 else None,
         duration(job["elapsed_s"]),
-        job["efficiency"] is not None and _use(key, job["efficiency"], "its"),
+        None if job["efficiency"] is None else _use(key, job["efficiency"], "its"),
     ]
     detail = ", ".join(filter(None, held))
     return JobLine(job_id=job["job_id"], submitted_at=job["submitted_at"], detail=detail)
