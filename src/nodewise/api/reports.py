@@ -1,6 +1,7 @@
 """`Workspace` methods that make reports."""
 
 import os
+from functools import partial
 
 from nodewise.api.base import WorkspaceBase
 from nodewise.domain.errors import ArgumentError, require_choice
@@ -34,7 +35,7 @@ class ReportMethods(WorkspaceBase):
             NodewiseError: A file cannot be written, or what PDF needs is not installed.
         """
         from nodewise.reports.destination import Destination
-        from nodewise.reports.writing import write_reports
+        from nodewise.reports.writing import write_each, write_one
 
         if worst is not None:
             if isinstance(worst, bool) or not isinstance(worst, int) or worst < 1:
@@ -43,9 +44,10 @@ class ReportMethods(WorkspaceBase):
         if each is not None:
             require_choice("subject for reports", each, ("user", "account"))
         destination = Destination.of(to, format, several=each is not None)
-        return self._answer(
-            selection, lambda scope: write_reports(scope, destination, each, worst, self._progress)
-        )
+        reading = partial(self._reading, selection)
+        if each is None:
+            return write_one(reading, destination, self._progress)
+        return write_each(reading, destination, each, worst, self._progress)
 
     def report_bytes(self, selection: Selection | None = None, *, format: str = "html") -> bytes:
         """Returns one report without writing a file.
@@ -59,5 +61,4 @@ class ReportMethods(WorkspaceBase):
         """
         from nodewise.reports.writing import report_bytes
 
-        with self._reading(selection) as (scope, _):
-            return report_bytes(scope, format, self._progress)
+        return report_bytes(partial(self._reading, selection), format, self._progress)

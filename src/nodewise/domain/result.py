@@ -160,7 +160,11 @@ class Result:
             return self
         tables = {key: replace(self.table(key), detail=False) for key in keys}
         charts = [chart for chart in self.charts if chart.table in tables]
-        return replace(self, summary=(), headline=(), tables=tables, charts=charts, commands={})
+        # With no rows to show, the summary is what says why.
+        summary = () if any(tables.values()) else self.summary
+        return replace(
+            self, summary=summary, headline=(), tables=tables, charts=charts, commands={}
+        )
 
     def label(self, key: str) -> str:
         """Returns the heading of a figure or a column."""

@@ -1,8 +1,11 @@
 """Makes one report, or one for each user or account."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.compose import combined
 from nodewise.analyses.waste import waste_ledger
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Result, Row, Table
@@ -15,71 +18,95 @@ from nodewise.reports.peers import Peers
 from nodewise.reports.remembering import RememberingEngine
 from nodewise.reports.subject import Subject
 
+# Opens the selection on a new snapshot, with an engine of its own.
+Reading = Callable[[], AbstractContextManager[tuple[Scope, object]]]
+
 TITLE = "Reports"
+# An engine keeps every report's relations until it closes, so each one serves only this many.
+REPORTS_PER_SNAPSHOT = 25
 _FIGURES = ("jobs", "cost", "wasted_cost")
 
 
-def report_bytes(scope: Scope, format: str, progress: Progress) -> bytes:
+def report_bytes(reading: Reading, format: str, progress: Progress) -> bytes:
     """Returns the report on the selection."""
-    return encoder(format)(compose(Subject(_remembering(scope), progress), Peers()))
+    encode = encoder(format)
+    with _remembering(reading) as scope:
+        return encode(compose(Subject(scope, progress), Peers()))
 
 
-def write_reports(
-    scope: Scope, to: Destination, each: str | None, worst: int | None, progress: Progress
+def write_one(reading: Reading, to: Destination, progress: Progress) -> Result:
+    """Writes the report on the selection, and returns a list with its file."""
+    encode = encoder(to.format)
+    progress("Writing the report")
+    with _remembering(reading) as scope:
+        subject = Subject(scope, progress)
+        name = ",".join(subject.names)
+        path = to.write(subject.kind, name, encode(compose(subject, Peers())))
+        notes = price_notes(scope) if subject.waste.figures["jobs"] else subject.waste.summary
+        row = _row(subject, subject.kind, name, path)
+        return scope.stamp(_listing([row], to, notes, detail=True))
+
+
+def write_each(
+    reading: Reading, to: Destination, kind: str, worst: int | None, progress: Progress
 ) -> Result:
-    """Writes the reports, and returns the list of them.
+    """Writes a report for each user or account, and returns the list of files.
 
     Args:
-        scope: The selection.
-        to: Where they go.
-        each: Write one for each `user` or `account`, in place of one for the whole selection.
-        worst: Of those, only this many, by the cost of their waste.
+        reading: Opens the selection.
+        to: The folder.
+        kind: `user` or `account`.
+        worst: Only for this many, by the cost of their waste.
         progress: Where long work reports its step.
     """
-    encode, scope, peers = encoder(to.format), _remembering(scope), Peers()
+    encode = encoder(to.format)
+    with reading() as (scope, _):
+        ranking = waste_ledger(scope, kind).tables.get("breakdown")
+        everyone = ranking.data[GROUP_COLUMNS[kind]].to_pylist() if ranking else []
+        if not (names := list(filter(None, everyone))[:worst]):
+            unnamed = f"No selected job names its {kind}. Load a dump with {kind.capitalize()}."
+            notes = [unnamed] if ranking else no_jobs(scope, TITLE).summary
+            return scope.stamp(_listing([], to, notes))
+        # A span such as 7d is fixed now, so that data loaded meanwhile cannot move it.
+        (since, until), labels = scope.window, scope.stamp(Result(TITLE, notes=price_notes(scope)))
     rows: list[Row] = []
-    notes: list[str] = []
-    if each is None:
-        progress("Writing the report")
-    for subject in _each(scope, each, worst, progress) if each else [Subject(scope, progress)]:
-        name = ",".join(getattr(subject.scope.selection, each) if each else subject.names)
-        path = to.write(each or subject.kind, name, encode(compose(subject, peers)))
-        figures = {key: subject.waste.figures.get(key) for key in _FIGURES}
-        rows.append({"file": str(path), "about": each or subject.kind, "name": name, **figures})
-        notes += [] if figures["jobs"] else subject.waste.summary
-    if not rows:
-        notes += _why_none(scope, each or "")
+    for start in range(0, len(names), REPORTS_PER_SNAPSHOT):
+        with _remembering(reading) as scope:
+            peers = Peers()
+            for name in names[start : start + REPORTS_PER_SNAPSHOT]:
+                progress(f"Writing {count(len(names), 'report')}", len(rows) / len(names))
+                subject = Subject(scope.refine(since=since, until=until, **{kind: name}), silent)
+                path = to.write(kind, name, encode(compose(subject, peers)))
+                rows.append(_row(subject, kind, name, path))
+    return combined(labels, _listing(rows, to, ()))
+
+
+@contextmanager
+def _remembering(reading: Reading) -> Iterator[Scope]:
+    with reading() as (scope, _):
+        yield Scope(RememberingEngine(scope.engine), scope.selection, scope.settings)
+
+
+def _row(subject: Subject, kind: str, name: str, path: Path) -> Row:
+    figures = {key: subject.waste.figures.get(key) for key in _FIGURES}
+    return {"file": str(path), "about": kind, "name": name, **figures}
+
+
+def _listing(
+    rows: list[Row], to: Destination, notes: Sequence[str], *, detail: bool = False
+) -> Result:
+    table = Table.of(
+        "Files, by the cost of their waste",
+        rows,
+        ("file", "about", "name", *_FIGURES),
+        shown=("name", *_FIGURES, "file"),
+        detail=detail,
+    )
+    place = rows[0]["file"] if len(rows) == 1 else to.path
     return Result(
         TITLE,
-        summary=[f"Wrote {count(len(rows), 'report')}{f' to {to.path}' if rows else ''}."],
+        summary=[f"Wrote {count(len(rows), 'report')}{f' to {place}' if rows else ''}."],
         figures={"reports": len(rows)},
-        tables={
-            "reports": Table.of(
-                "Files, by the cost of their waste" if each else "File",
-                rows,
-                ("file", "about", "name", *_FIGURES),
-                shown=("name", *_FIGURES, "file"),
-                detail=each is None,
-            )
-        },
-        notes=[*notes, *(price_notes(scope) if rows else [])],
+        tables={"reports": table},
+        notes=notes,
     )
-
-
-def _remembering(scope: Scope) -> Scope:
-    return Scope(RememberingEngine(scope.engine), scope.selection, scope.settings)
-
-
-def _each(scope: Scope, kind: str, worst: int | None, progress: Progress) -> Iterator[Subject]:
-    ranking = waste_ledger(scope, kind).tables.get("breakdown")
-    names = list(filter(None, ranking.data[GROUP_COLUMNS[kind]].to_pylist())) if ranking else []
-    names = names[:worst]
-    for done, name in enumerate(names):
-        progress(f"Writing {count(len(names), 'report')}", done / len(names))
-        yield Subject(scope.refine(**{kind: name}), silent)
-
-
-def _why_none(scope: Scope, kind: str) -> list[str]:
-    if not scope.engine.value(f"SELECT count(*) FROM {scope.jobs} j"):
-        return list(no_jobs(scope, TITLE).summary)
-    return [f"No selected job names its {kind}. Load a dump with the column {kind.capitalize()}."]

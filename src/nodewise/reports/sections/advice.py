@@ -5,7 +5,6 @@ from dataclasses import replace
 from nodewise.analyses.caveats import price_notes
 from nodewise.analyses.efficiency import RULES
 from nodewise.domain.result import Table
-from nodewise.domain.units import count
 from nodewise.reports.actions import OVERLAP_NOTE
 from nodewise.reports.document import Action, Script, Section
 from nodewise.reports.subject import Subject
@@ -29,7 +28,7 @@ def advice(subject: Subject, steps: list[Action]) -> Section:
     rows = kinds.rows[: _OWN_SCRIPTS if subject.is_one_user else _SCRIPTS] if kinds else []
     for row in rows:
         title = row["kind"] if subject.is_one_user else row["user_and_kind"]
-        why = f"{count(row['runs'], 'run')}; {row['reason']}"
+        why = row["reason"]
         section.blocks.append(Script(title, why, row["sbatch"]))
     if kinds and len(kinds) > len(rows):
         section.note([f"`nodewise advice` has the lines for all {len(kinds):,} kinds of job."])

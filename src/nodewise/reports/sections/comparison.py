@@ -48,10 +48,10 @@ def _verdict(subject: Subject, standings: list[Standing]) -> list[str]:
     behind = [s.measure.name for s in standings if s.better >= _MOST * s.peers]
     peers = max(standing.peers for standing in standings)
     sentences = [f"The peers are {peers:,} other {subject.kind}s, who are not named."]
-    for side, names in (("Better", ahead), ("Worse", behind)):
+    for side, names in (("worse", ahead), ("better", behind)):
         if names:
             listed = ", ".join(n if n[:3].isupper() else n[0].lower() + n[1:] for n in names)
-            sentences.append(f"{side} than at least three in four of them: {listed}.")
+            sentences.append(f"At least three in four of them do {side} on: {listed}.")
     if not ahead and not behind:
         sentences.append("No measure stands out from theirs.")
     return sentences

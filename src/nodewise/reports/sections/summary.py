@@ -91,7 +91,7 @@ def _context(subject: Subject, standings: list[Standing]) -> list[str]:
         share = sum(row["share_of_waste"] for row in holders[:_LARGEST_HOLDERS])
         named = sum(row["user_name"] is not None for row in users)
         sentences.append(
-            f"{_LARGEST_HOLDERS} of the {named:,} users account for {percent(share)} of the waste."
+            f"Of {named:,} users, {_LARGEST_HOLDERS} account for {percent(share)} of the waste."
         )
     if (allocated := subject.waste.figures["allocated_share"]) is not None:
         sentences.append(f"Jobs held {percent(allocated)} of the capacity.")

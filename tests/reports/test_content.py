@@ -1,0 +1,167 @@
+import re
+
+import pytest
+
+from nodewise import Selection
+from support.pages import Page
+from support.records import job, load
+
+SECTIONS = ["Summary", "Cost", "Comparison with peers", "Trends", "GPU memory and hoarding"]
+
+
+def names_in(page, names):
+    return set(re.findall(r"\w+", page.source)) & set(names)
+
+
+def column(workspace, query):
+    return workspace.sql(query).data.column(0).to_pylist()
+
+
+@pytest.fixture(scope="module")
+def cluster(simulated):
+    return Page(simulated.report_bytes())
+
+
+@pytest.fixture(scope="module")
+def worst_user(simulated):
+    return simulated.waste().table("breakdown").rows[0]["user_name"]
+
+
+@pytest.fixture(scope="module")
+def personal(simulated, worst_user):
+    return Page(simulated.report_bytes(Selection(user=worst_user)))
+
+
+def test_the_clusters_report_has_every_section_and_the_failure_study(cluster):
+    assert cluster.headings == [*SECTIONS, "Failure study", "Nodes", "Advice"]
+    assert {"Outcomes by kind of job", "End states", "Bursts across users"} <= set(cluster.tables)
+    assert "Run time of ML jobs by outcome" in cluster.text
+    assert "#SBATCH --time=" in cluster.text
+    assert cluster.count("svg") >= 20
+
+
+def test_its_figures_are_those_of_the_commands(cluster, simulated):
+    waste = simulated.waste().figures
+    lines = {row[0]: row[2:4] for row in cluster.tables["Where the money went"]}
+    assert lines["Wasted"] == [f"{waste['wasted_gpu_hours']:,.0f}", f"${waste['wasted_cost']:,.0f}"]
+    assert lines["Total"] == [f"{waste['gpu_hours']:,.0f}", f"${waste['cost']:,.0f}"]
+    assert simulated.hoarding().summary[1] in cluster.text
+
+
+def test_a_report_asks_for_nothing_and_runs_nothing(cluster):
+    assert not {"script", "link", "img", "image", "iframe"} & {tag for tag, _ in cluster.elements}
+    links = [v for _, given in cluster.elements for k, v in given.items() if k.endswith("href")]
+    assert all(link.startswith("#") for link in links)
+    assert not re.search(r"https?:|@import|url\((?!#)", cluster.source)
+
+
+def test_simulated_data_and_assumed_prices_are_labelled_on_the_first_page(cluster):
+    first_page = cluster.text.split("Comparison with peers")[0]
+    assert "This data is simulated" in first_page
+    assert "Costs assume $2.50 a GPU-hour" in first_page
+
+
+def test_hints_for_the_terminal_are_left_out(cluster):
+    assert not re.search("--(table|rule|output)|<code>", cluster.text)
+
+
+def test_a_users_report_names_no_other_user(personal, simulated, worst_user):
+    assert personal.headings == [*SECTIONS, "Failures", "Advice"]
+    assert "Standing on each measure" in personal.tables
+    users = column(simulated, "SELECT DISTINCT user_name FROM jobs")
+    assert names_in(personal, users) == {worst_user}
+
+
+def test_an_accounts_report_names_no_one_outside_it(simulated):
+    account = simulated.waste(by="account").table().rows[0]["account"]
+    page = Page(simulated.report_bytes(Selection(account=account)))
+    inside = column(simulated, f"SELECT DISTINCT user_name FROM jobs WHERE account = '{account}'")
+    named = names_in(page, column(simulated, "SELECT DISTINCT user_name FROM jobs"))
+    assert len(named) > 1
+    assert named <= set(inside)
+    others = set(column(simulated, "SELECT DISTINCT account FROM jobs")) - {account}
+    assert not names_in(page, others)
+
+
+def failing(user, failed):
+    """Ten equal jobs, of which the first `failed` fail."""
+    return [
+        job(f"{user}{n}", start=n, user_name=user, state="FAILED" if n < failed else "COMPLETED")
+        for n in range(10)
+    ]
+
+
+@pytest.fixture(scope="module")
+def four_users(new_workspace):
+    workspace = new_workspace("[prices]\ncurrency = 'EUR'\ngpu_hour = 2.0\n")
+    late = [row | {"partition_name": "late"} for row in failing("dora", 9)]
+    usual = [*failing("anna", 5), *failing("bert", 1), *failing("cleo", 2)]
+    load(workspace, jobs=[*late, *(row | {"partition_name": "usual"} for row in usual)])
+    return workspace
+
+
+def test_peers_are_compared_by_their_median_without_the_subject(four_users):
+    page = Page(four_users.report_bytes(Selection(user="anna")))
+    head, *rows = page.tables["Standing on each measure"]
+    assert dict(zip(head, next(r for r in rows if r[0] == "Jobs that failed"), strict=True)) == {
+        "Measure": "Jobs that failed", "Better if": "lower", "This user": "50%",
+        "Median peer": "20%", "Peers": "3", "Peers ahead": "2", "Peers behind": "1",
+    }  # fmt: skip
+    assert "GPU use" not in [row[0] for row in rows]
+    assert "worth €20.00. Of that, €10.00 (50%) was wasted" in page.text
+    assert "assume" not in page.source
+
+
+def test_too_few_peers_give_no_comparison_and_missing_data_names_its_source(four_users):
+    page = Page(four_users.report_bytes(Selection(user="anna", partition="usual")))
+    assert "has no peers in the data, or too few to stay unnamed" in page.text
+    assert not re.search("median|typical", page.text, re.IGNORECASE)
+    assert "Partition: usual" in page.text
+    assert "It comes from Prometheus" in page.text
+    assert ["unknown"] * 3 in [row[2:] for row in page.tables["Where the money went"]]
+
+
+def test_a_period_cuts_the_hours_and_names_its_last_day(four_users):
+    window = Selection(user="anna", since="2025-03-01", until="2025-03-03T02:30")
+    page = Page(four_users.report_bytes(window))
+    assert page.tables["Where the money went"][-1][2:4] == ["2.5", "€5.00"]
+    month = Page(four_users.report_bytes(Selection(since="2025-02", until="2025-03")))
+    assert "1 February 2025 to 28 February 2025" in month.text
+    assert "No jobs match the selection" in month.text
+
+
+def test_users_text_stays_text(workspace):
+    odd = '<script>x</script><b id="a">&amp; {{ 7*7 }}\x1b'
+    jobs = [
+        job(n, start=n, user_name=odd if n % 2 else "plain", job_name=odd, account=odd,
+            time_limit_s=86400.0, state="FAILED" if n < 4 else "COMPLETED")
+        for n in range(40)
+    ]  # fmt: skip
+    load(workspace, jobs=jobs)
+    page = Page(workspace.report_bytes(Selection(account=odd)))
+    shown = odd.replace("\x1b", "\\x1b")
+    assert shown in [row[0] for row in page.tables["Waste by user"]]
+    assert f"Account report {shown}" in page.text
+    assert page.count("svg")
+    assert not page.count("script")
+    assert not any(given.get("id") == "a" for _, given in page.elements)
+
+
+@pytest.mark.parametrize(
+    "row", [{}, {"state": "FAILED", "user_name": "ua"}, {"elapsed_s": 0.0, "gpus": 1.0}]
+)
+def test_a_source_with_few_columns_still_gives_every_section(workspace, row):
+    load(workspace, jobs=[{"job_id": "1", **row}])
+    page = Page(workspace.report_bytes())
+    assert page.headings == [*SECTIONS, "Failure study", "Nodes", "Advice"]
+    assert "The jobs have no dates" in page.text
+    assert not re.search(r"\bnan\b|None\b(?! of)", page.text)
+
+
+def test_a_cluster_is_compared_with_the_other_clusters(workspace):
+    failed = {"north": 5, "south": 1, "east": 2, "west": 9}
+    load(workspace, jobs=[r | {"cluster": c} for c, n in failed.items() for r in failing("ua", n)])
+    page = Page(workspace.report_bytes(Selection(cluster="north")))
+    row = next(r for r in page.tables["Standing on each measure"] if r[0] == "Cost wasted")
+    assert row[2:4] == ["50%", "20%"]
+    assert names_in(page, failed) == {"north"}
