@@ -7,6 +7,8 @@ GIB = 2**30
 SETTINGS = f"""
 [site]
 timezone = "UTC"
+[engine]
+threads = 1
 [web]
 user_header = "{USER_HEADER}"
 operators = ["root"]

@@ -104,6 +104,11 @@ def test_a_bad_parameter_is_named(server, path, status, names):
     assert all(name in response.json()["detail"] for name in names)
 
 
+def test_a_window_before_all_time_judges_no_node(server):
+    nodes = server.operator.get("/api/nodes?until=0001-01-02").json()["tables"]["nodes"]
+    assert {row["band"] for row in nodes} == {"too little data"}
+
+
 def test_a_script_is_text_and_never_a_path(server, tmp_path):
     def gpus(**body):
         return server.operator.post("/api/predict", json={"user": "bob", **body}).json()["figures"][

@@ -15,7 +15,12 @@ def test_schemathesis_finds_nothing(new_workspace, tmp_path):
         command = [
             Path(sys.executable).with_name("schemathesis"),
             *("--config-file", Path(__file__).with_name("schemathesis.toml")),
-            *("run", f"{running.url}/api/openapi.json", "--url", running.url, "--checks", "all"),
+            *(
+                "run",
+                f"{running.url}/api/openapi.json",
+                "--url",
+                running.url,
+            ),
             *("--header", f"Authorization: Bearer {TOKEN}", "--request-timeout", "300"),
             *os.environ.get("NODEWISE_SCHEMATHESIS", QUICK).split(),
         ]

@@ -3,19 +3,20 @@
 import logging
 import threading
 from contextlib import suppress
+from typing import Any
 
 from nodewise.domain.errors import NodewiseError
 from nodewise.web import questions
 from nodewise.web.access import Viewer
-from nodewise.web.gate import Gate
+from nodewise.web.gate import Gate, Question
 
 # What the pages ask with no filter, the first page's needs first.
-COMMON = (
-    questions.STATUS, questions.CHOICES, questions.OVERVIEW, questions.NODES, questions.WASTE,
-    questions.WARNINGS, questions.MODEL,
-    questions.EFFICIENCY, questions.FAILURES, questions.ADVICE, questions.VRAM,
+COMMON: tuple[Question[Any], ...] = (
+    questions.STATUS, questions.CHOICES, questions.WASTE, questions.NODES, questions.WARNINGS,
+    questions.MODEL, questions.FAILURES, questions.EFFICIENCY, questions.ADVICE, questions.VRAM,
     questions.HOARDING, questions.QUEUE,
 )  # fmt: skip
+_AS_PAGES_ASK = {questions.WASTE.name: {"by": "user"}}
 _POLL_S = 2
 
 _log = logging.getLogger(__name__)
@@ -38,8 +39,9 @@ def warm(gate: Gate, stop: threading.Event) -> None:
     for question in COMMON:
         if stop.is_set():
             return
+        given = question.parameters(**_AS_PAGES_ASK.get(question.name, {}))
         try:
-            gate.ask(Viewer("operator"), question, question.parameters())
+            gate.ask(Viewer("operator"), question, given)
         except NodewiseError:
             continue
         except Exception:

@@ -14,10 +14,13 @@ from nodewise.risk.nodes.arrays import WEEK, Flags, Floats, floats
 
 _JUST_AFTER_S = 0.001
 
+# A window that ends in the year 1 would start before any time that Python can hold.
+_EARLIEST_S = datetime(1, 1, 2, tzinfo=UTC).timestamp()
+
 
 def moment(epoch_s: float) -> datetime:
     """Returns seconds since 1970 as a time, to the second."""
-    return datetime.fromtimestamp(round(epoch_s), UTC)
+    return datetime.fromtimestamp(round(max(epoch_s, _EARLIEST_S)), UTC)
 
 
 @dataclass(frozen=True)
@@ -88,12 +91,11 @@ class Fleet:
         return (self.first_s < at_s) | (self.listed & (at_s <= self.first_job_s + WEEK))
 
 
-def cluster_scopes(scope: Scope) -> list[Scope]:
-    """Returns a scope for each selected cluster, with the window and no other filter."""
+def find_fleets(scope: Scope) -> list[Fleet]:
+    """Returns each selected cluster that has nodes, with the window and no other filter."""
     since, until = scope.window
-    return [
-        scope.select(Selection(cluster=name, since=since, until=until)) for name in scope.clusters
-    ]
+    clusters = (Selection(cluster=name, since=since, until=until) for name in scope.clusters)
+    return [fleet for cluster in clusters if len(fleet := find_fleet(scope.select(cluster)))]
 
 
 def before(scope: Scope, column: str) -> str:

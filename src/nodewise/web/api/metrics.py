@@ -44,7 +44,7 @@ def metrics(visit: CurrentVisit) -> Response:
     gauges = [
         *_freshness(visit.ask(questions.STATUS)),
         *_node_risk(visit.ask(questions.NODES)),
-        *_waste(visit.ask(questions.WASTE)),
+        *_waste(visit.ask(questions.WASTE, by="user")),
     ]
     return Response(generate_latest(_Collected(gauges)), media_type=_TEXT_FORMAT)
 
