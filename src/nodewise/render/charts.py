@@ -220,7 +220,8 @@ class _Drawing:
                 encoding["title"] = None
             return encoding | {"sort": None, "scale": {"domain": names}, "axis": axis}
         if field.type == "temporal":
-            return encoding | {"scale": {"type": "utc"}, "axis": {"grid": False, "tickCount": 6}}
+            axis = {"grid": False, "tickCount": 6, "format": {"date": "%b %d", "hours": "%H:%M"}}
+            return encoding | {"scale": {"type": "utc"}, "axis": axis}
         encoding["axis"] = {**number_format, "tickCount": 6, "labelOverlap": True}
         if self.chart.log_x if channel == "x" else self.chart.log_y:
             encoding |= {"scale": {"type": "log", "nice": False}, "stack": None}

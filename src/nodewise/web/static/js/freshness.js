@@ -8,7 +8,9 @@ const OLDEST_MS = 300_000;
 let shownAt = Date.now();
 
 const isInUse = () =>
-  isUpdating() || document.querySelector(".dropdown[open], form[data-edited]");
+  isUpdating() ||
+  document.querySelector(".dropdown[open]") ||
+  document.activeElement?.closest("form[data-edited]");
 
 async function check() {
   const shown = document.querySelector("[data-revision]")?.dataset.revision;
