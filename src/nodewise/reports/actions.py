@@ -25,7 +25,7 @@ def actions(subject: Subject) -> list[Action]:
         if action.cost and action.cost >= least
     ]
     priced.sort(key=lambda action: -(action.cost or 0))
-    return [*_critical_nodes(subject), *priced, *_requests(subject)]
+    return [*_critical_nodes(subject), *priced, *_requests(subject), *_smaller_gpus(subject)]
 
 
 def _wasted_by_failures(subject: Subject) -> float:
@@ -112,6 +112,17 @@ def _critical_nodes(subject: Subject) -> Iterator[Action]:
             f"Inspect {count(critical, 'node')} in critical condition",
             "Their record of faults and failed jobs is among the worst here. The section on nodes "
             "has the evidence.",
+        )
+
+
+def _smaller_gpus(subject: Subject) -> Iterator[Action]:
+    figures = subject.vram.figures
+    if jobs := figures.get("fitting_jobs"):
+        yield Action(
+            "Try a smaller GPU",
+            f"By their memory, {count(jobs, 'job')} would have fitted one, freeing "
+            f"{number(figures['freed_gpu_hours'])} hours on larger GPUs. A job may run more "
+            "slowly there.",
         )
 
 

@@ -16,12 +16,12 @@ _MOST = 0.75
 def comparison(subject: Subject, standings: list[Standing]) -> Section:
     """Returns the comparison, or says that there is no one to compare with."""
     section, efficiency = Section("Comparison with peers"), subject.efficiency
+    least = count(subject.scope.settings.efficiency.min_jobs, "job")
     if standings:
         compared = _as_result(subject, standings)
         section.say(*_verdict(subject, standings))
         section.charts(compared, "peers")
         section.table(compared, "peers")
-        least = count(subject.scope.settings.efficiency.min_jobs, "job")
         section.note(
             [
                 f"Peers are the other {subject.kind}s with {least} or more in the same period and "
@@ -32,7 +32,7 @@ def comparison(subject: Subject, standings: list[Standing]) -> Section:
         section.say(
             f"No comparison is made: {subject.noun} {'have' if len(subject.names) > 1 else 'has'} "
             f"no peers in the data, or too few to stay unnamed. It takes {FEWEST_PEERS} other "
-            f"{subject.kind}s with measured jobs in the same period."
+            f"{subject.kind}s with {least} or more in the same period."
         )
     section.heading("Use of what was requested")
     section.say(*efficiency.summary[:1])
