@@ -34,9 +34,11 @@ def user_mails(
     settings = scope.settings.delivery
     rules = _mailed_rules(settings)
     groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    # A warning that users are not told of cannot stand for one that they are.
+    mailable = {entry.finding.id for entry in entries if entry.finding.rule in rules}
     for entry in entries:
         user, rule = entry.finding.user_name, entry.finding.rule
-        if user and rule in rules and entry.needs_attention and entry.state == "open":
+        if user and rule in rules and entry.state == "open" and entry.covered_by not in mailable:
             groups[user, rule].append(entry)
     lines = LinesToChange(scope, [entry.finding for group in groups.values() for entry in group])
     for (user, rule), group in groups.items():

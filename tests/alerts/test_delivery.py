@@ -1,0 +1,193 @@
+"""Messages, against a real SMTP server and a webhook on loopback."""
+
+import json
+import ssl
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import trustme
+from aiosmtpd.smtp import AuthResult
+
+from nodewise.domain.errors import SettingsError
+from support.alerts import QUICK, Mailbox, configured, found, idler, json_server, log_of
+from support.records import job, load
+
+OPS, ADA, BOB = "ops@example.edu", "ada@example.edu", "robert@example.org"
+
+
+@pytest.fixture
+def mailbox():
+    with Mailbox().serving() as server:
+        yield server
+
+
+def settings(mailbox, delivery="", smtp=""):
+    return f"""{QUICK}
+        [delivery]
+        sender = "hpc@example.edu"
+        operators = ["{OPS}"]
+        user_domain = "example.edu"
+        user_addresses = {{ bob = "{BOB}" }}
+        {delivery}
+        [delivery.smtp]
+        host = "127.0.0.1"
+        port = {mailbox.port}
+        {smtp}"""
+
+
+@pytest.fixture
+def site(new_workspace):
+    def make(toml, jobs=None):
+        workspace = new_workspace(toml)
+        load(workspace, jobs=jobs or [idler("ada"), idler("bob")])
+        return workspace
+
+    return make
+
+
+def statuses(result):
+    return {row["recipient"]: row["status"] for row in result.table("messages").rows}
+
+
+def test_a_preview_by_default_then_one_message_each_however_often_it_runs(site, mailbox, run):
+    workspace = site(settings(mailbox))
+    assert "3 messages would go out with --send" in run(workspace, "warnings").stdout
+    assert "Hello ada," in run(workspace, "warnings", "--preview").stdout
+    assert mailbox.recipients == []
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda _: workspace.warnings(send=True), range(2)))
+    assert sorted(result.figures["sent_messages"] for result in results) == [0, 3]
+    assert mailbox.recipients == [ADA, OPS, BOB]
+
+    digest, own = (mailbox.to(address)[0].get_content() for address in (OPS, ADA))
+    assert "ada: GPUs never used" in digest
+    assert "30 GPU-hours ($75.00)" in digest
+    assert "Projection:" in digest
+    assert f"Job {idler('ada')['job_id']}: 1 GPU, 4 cores, 30 h, used 0% of its GPUs" in own
+    assert "bob" not in own
+
+
+def test_a_user_hears_once_in_a_period_and_only_of_new_jobs(site, mailbox):
+    workspace = site(settings(mailbox))
+    workspace.warnings(send=True)
+    load(workspace, jobs=[idler("ada", 30), idler("cy", 30)])
+    assert statuses(workspace.warnings(send=True)).keys() == {OPS, "cy@example.edu"}
+    assert "ada" not in mailbox.to(OPS)[1].get_content()
+    period_over = configured(workspace, settings(mailbox, "user_interval_days = 0"))
+    assert statuses(period_over.warnings(send=True)) == {ADA: "sent"}
+
+
+def test_user_rules_choose_what_users_hear_of(site, mailbox):
+    # So many idle hours also make `gpu_low_use`, which covers `gpu_zero_use`.
+    workspace = site(settings(mailbox, 'user_rules = ["gpu_zero_use"]'), [idler("ada", 0, 120)])
+    rows = workspace.warnings().table("messages").rows
+    assert [row["about"] for row in rows] == ["digest", "gpu_zero_use"]
+
+
+def test_what_is_put_away_is_not_sent(site, mailbox):
+    workspace = site(settings(mailbox))
+    workspace.snooze(found(workspace.warnings())["ada"]["id"])
+    workspace.warnings(send=True)
+    assert mailbox.recipients == [OPS, BOB]
+    assert "ada" not in mailbox.to(OPS)[0].get_content()
+
+
+def test_a_failed_delivery_is_retried_and_the_others_are_not_repeated(site, run):
+    mailbox = Mailbox()
+    workspace = site(settings(mailbox))
+    down = run(workspace, "warnings", "--send", "-o", "json")
+    assert (down.exit_code, json.loads(down.stdout)["figures"]["failed_messages"]) == (1, 3)
+    assert "Cannot use the mail server" in down.stderr
+    with mailbox.serving():
+        mailbox.refused = {ADA}
+        assert statuses(workspace.warnings(send=True)) == {OPS: "sent", ADA: "failed", BOB: "sent"}
+        (owed,) = workspace.warnings().table("messages").rows
+        assert (owed["failed_tries"], "450 Mailbox busy" in owed["error"]) == (2, True)
+        mailbox.refused = set()
+        assert statuses(workspace.warnings(send=True)) == {ADA: "sent"}
+    assert mailbox.recipients == [ADA, OPS, BOB]
+    assert sum(line["event"] == "sent" for line in log_of(workspace)) == 3
+
+
+def test_names_cannot_inject_a_header_or_an_address(site, mailbox):
+    name = "x\r\nBcc: spy@example.org\r\n =?utf-8?q?=0D=0AX-Evil:_1?= {{ 7*7 }} é"
+    loop = [job(n, n, 0.1, user_name="ada", job_name=name, state="FAILED") for n in range(9)]
+    users = ["eve\nBcc: spy@example.org", "a@example.org,b", "spy%example.org"]
+    mailed = site(settings(mailbox), [*loop, *(idler(user, 0, 24) for user in users)])
+    (mailed.path / "templates").mkdir()
+    (mailed.path / "templates" / "user.txt").write_text("Subject: {{ warnings[0].title }}\n\nHi")
+    result = mailed.warnings(send=True)
+    assert list(statuses(result).values()).count("no address") == 3
+    assert mailbox.recipients == [ADA, OPS]
+    for mail in (*mailbox.to(ADA), *mailbox.to(OPS)):
+        assert not {"bcc", "x-evil"} & {header.lower() for header in mail}
+        assert "\n" not in mail["Subject"]
+    assert "{{ 7*7 }} é" in mailbox.to(ADA)[0]["Subject"]
+
+
+def test_a_sites_templates_run_in_a_sandbox_and_a_broken_one_stops_no_other(site, mailbox):
+    workspace = site(settings(mailbox, "max_user_mails = 1"))
+    folder = workspace.path / "templates"
+    folder.mkdir()
+    (folder / "gpu_zero_use.txt").write_text("Subject: Bonjour {{ user }}\n\n{{ signature }}")
+    (folder / "digest.txt").write_text("Subject: {{ as_of.__class__.__mro__ }}\n\n")
+    result = workspace.warnings(send=True)
+    assert sorted(statuses(result).values()) == ["failed", "sent", "waiting"]
+    assert "digest.txt fails" in result.table("messages").rows[0]["error"]
+    (folder / "digest.txt").unlink()
+    workspace.warnings(send=True)
+    assert mailbox.recipients == [ADA, OPS, BOB]
+    assert mailbox.to(ADA)[0]["Subject"] == "Bonjour ada"
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+def test_starttls_with_a_checked_certificate_and_a_login(site, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    (tmp_path / "password").write_text("sesame\n")
+    mailbox = Mailbox()
+    smtp = f'security = "starttls"\nusername = "hpc"\npassword_file = "{tmp_path}/password"\n'
+
+    def check(server, session, envelope, mechanism, login):
+        return AuthResult(success=tuple(login) == (b"hpc", b"sesame"), handled=False)
+
+    def error(workspace):
+        return workspace.warnings(send=True).table("messages").rows[0]["error"]
+
+    options = {"require_starttls": True, "auth_required": True, "authenticator": check}
+    with mailbox.serving(tls_context=context, **options):
+        workspace = site(settings(mailbox, smtp=smtp))
+        assert "certificate verify failed" in error(workspace)
+        trusting = configured(
+            workspace, settings(mailbox, smtp=f'{smtp}ca_file = "{tmp_path}/ca.pem"')
+        )
+        with monkeypatch.context() as patch:
+            patch.setenv("NODEWISE_SMTP_PASSWORD", "wrong")
+            assert "refused the login" in error(trusting)
+        assert error(trusting) is None
+    assert mailbox.recipients == [ADA, OPS, BOB]
+
+
+def test_apprise_reaches_a_webhook_and_keeps_its_url_secret(site, monkeypatch):
+    answers = iter([500, 200])
+    with json_server(lambda _: (next(answers), {})) as (port, requests):
+        workspace = site(f'{QUICK}[delivery]\napprise_urls = ["json://127.0.0.1:{port}/s3cret"]')
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, "apprise", None)
+            (row,) = workspace.warnings(send=True).table("messages").rows
+            assert "pip install 'nodewise[apprise]'" in row["error"]
+        runs = [workspace.warnings(send=True) for _ in range(3)]
+    assert [list(statuses(result).values()) for result in runs] == [["failed"], ["sent"], []]
+    assert "ada: GPUs never used" in requests[1]["body"]["message"]
+    stored = [path.read_text() for path in (workspace.path / "documents").glob("warnings.*")]
+    assert "s3cret" not in repr([stored, runs[0].table("messages").rows])
+
+
+@pytest.mark.parametrize(
+    "line", ['sender = "a@b\\nBcc: c@d"', 'operators = ["a@b, c@d"]', 'user_domain = "@b"']
+)
+def test_a_bad_address_in_the_settings_is_refused(new_workspace, line):
+    with pytest.raises(SettingsError, match="is not a"):
+        new_workspace(f"[delivery]\n{line}")
