@@ -67,6 +67,34 @@ def test_later_outcomes_leave_a_prediction_unchanged(change, loaded, rows, predi
     assert later != original[1]
 
 
+@pytest.mark.parametrize("lacking", ["user_name", "submitted_at"])
+def test_nor_do_they_in_a_sparse_source_with_the_default_test_period(
+    lacking, loaded, rows, tmp_path
+):
+    jobs, moment = rows[:700], rows[600]["submitted_at"]
+    # Without submit times a job counts from its start.
+    early = {row["job_id"] for row in jobs if row["started_at"] <= moment}
+
+    def probabilities(change):
+        sparse = [
+            (change(row) if row["ended_at"] >= moment and row["state"] != "CANCELLED" else row)
+            | {lacking: None}
+            for row in jobs
+        ]
+        loaded(jobs=sparse).backtest_jobs(predictions=tmp_path / "jobs.csv")
+        written = list(csv.DictReader((tmp_path / "jobs.csv").read_text().splitlines()))
+        return [
+            {r["job_id"]: r["probability"] for r in written if (r["job_id"] in early) == wanted}
+            for wanted in (True, False)
+        ]
+
+    before, later = probabilities(dict)
+    changed = probabilities(lambda row: flipped(row) | {"ended_at": None})
+    assert len(before) > 80
+    assert before == changed[0]
+    assert later != changed[1]
+
+
 def test_an_earlier_outcome_does_change_predictions(loaded, rows, predicted, original):
     changed = [flipped(row) if at(80) < row["ended_at"] < at(81) else row for row in rows]
     assert predicted(loaded(jobs=changed))[0] != original[0]

@@ -99,3 +99,18 @@ def test_the_model_reports_its_age_and_drift(copy, rows):
     assert result.figures["age_s"] == (at(439.5) - end).total_seconds()
     assert (result.figures["new_jobs"], result.figures["recent_roc_auc"]) == (240, 1)
     assert drift["time limit"] < 0.1 < 0.25 < drift["GPUs"]
+
+
+def test_a_model_just_trained_is_up_to_date(loaded, rows):
+    """A job's start and a node's event can be the latest things in the data."""
+    running = job("r", 0, state="RUNNING", submitted_at=at(50), started_at=at(900), ended_at=None)
+    event = {"node": "n1", "started_at": at(2000), "ended_at": at(2001), "reason": "fan"}
+    workspace = loaded(jobs=[*rows[:100], running], node_events=[event])
+    workspace.train()
+    assert workspace.job_model().figures["age_s"] == 0
+    assert not any("has not seen" in note for note in workspace.predict(user="u1").notes)
+
+
+def test_without_users_it_says_whose_record_it_quotes(loaded, rows):
+    workspace = loaded(jobs=[row | {"user_name": None} for row in rows[:100]])
+    assert any("name no user" in note for note in workspace.predict(user="u1").notes)

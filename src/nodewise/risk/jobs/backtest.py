@@ -224,8 +224,9 @@ def _notes(scope: Scope, jobs: str, evidence: Evidence) -> list[str]:
         notes.append(f"Left out for lack of a submit or start time: {count(undated, 'job')}.")
     if gaps["endless"]:
         notes.append(
-            f"Judged but not learnt from, for lack of an end time: {count(gaps['endless'], 'job')}"
-            ". If those are mostly failures, the probabilities are too low."
+            "For lack of an end time, the backtest cannot learn from "
+            f"{count(gaps['endless'], 'job')}. If those are mostly failures, its probabilities are "
+            "too low. A saved model does learn from them."
         )
     if not gaps["named"]:
         notes.append(

@@ -38,7 +38,7 @@ def model_health(scope: Scope, model: SavedModel | None, progress: Progress = si
     if model is None:
         figures = {"trained": False, "age_s": None, "roc_auc": None, **_UNCHECKED}
         return Result(TITLE, ["No model is trained. Run `nodewise train`."], figures)
-    age_s = max(scope.now.timestamp() - model.data_end_s, 0) if scope.now else 0
+    age_s = float(model.age_s(scope))
     since, moved = _since_training(scope, model, progress) if age_s else (_UNCHECKED, [])
     figures = {"trained": True, **model.evidence.figures, "age_s": age_s, **since}
     summary = [

@@ -164,11 +164,16 @@ def _notes(
     scope: Scope, model: SavedModel | None, job: Request | str, candidate: Candidate, facts: Facts
 ) -> list[str]:
     notes = [_trust(model)]
-    if model and (days := (facts["submit_s"] - model.data_end_s) // DAY_S) >= _OLD_DAYS:
+    if model and (days := model.age_s(scope) // DAY_S) >= _OLD_DAYS:
         notes.append(f"The model has not seen the last {days} days. Run `nodewise train`.")
     if model and facts["cluster"] not in model.clusters:
         notes.append(f"The model was not trained on cluster {facts['cluster']}.")
-    if facts["user_seen"]:
+    if facts["user_seen"] and facts["user_name"] is None:
+        notes.append(
+            'Jobs that name no user count as one user\'s, so "this user" means all of them. '
+            "sacct's User field would supply the strongest signal."
+        )
+    elif facts["user_seen"]:
         simple = percent(facts["baseline_50"])
         notes.append(f"For comparison, {simple} of this user's latest jobs (up to 50) failed.")
     else:

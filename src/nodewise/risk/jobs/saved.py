@@ -45,6 +45,10 @@ class SavedModel:
         """The last moment that it knows of."""
         return int(self.evidence.figures["data_until_at"])
 
+    def age_s(self, scope: Scope) -> int:
+        """Returns how far the jobs reach past it. Newer node events would teach it nothing."""
+        return max(_jobs_end_s(scope) - self.data_end_s, 0)
+
     def as_document(self) -> dict[str, Any]:
         """Returns it as plain values, with a checksum."""
         body = {
@@ -81,12 +85,10 @@ def train(scope: Scope, threads: int, progress: Progress) -> tuple[Result, Saved
     progress("Fitting the model")
     examples = tested.replay.examples()
     predictor = tested.replay.final(examples)
-    span = scope.engine.row(f"""
-        SELECT min(submit_s) AS data_from_at, max(coalesce(end_s, submit_s)) AS data_until_at
-        FROM {tested.jobs}""")
     figures = {
         **tested.evidence.figures,
-        **span,
+        "data_from_at": scope.engine.value(f"SELECT min(submit_s) FROM {tested.jobs}"),
+        "data_until_at": _jobs_end_s(scope),
         "training_jobs": len(examples),
         "trained_at": int(datetime.now(UTC).timestamp()),
         "model_id": _checksum(predictor.as_json())[:12],
@@ -97,6 +99,11 @@ def train(scope: Scope, threads: int, progress: Progress) -> tuple[Result, Saved
     summary = [f"Saved a model fitted on {count(len(examples), 'job')}.", *verdict(figures)]
     result = present(TITLE, evidence, summary, tested.result.notes)
     return result, SavedModel(predictor, evidence, profile, scope.clusters)
+
+
+def _jobs_end_s(scope: Scope) -> int:
+    latest = scope.engine.value(f"SELECT max(observed_at) FROM jobs WHERE {scope.in_cluster}")
+    return int(min(latest, scope.window[1] or latest).timestamp()) if latest else 0
 
 
 def _checksum(value: Any) -> str:

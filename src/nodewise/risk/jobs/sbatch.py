@@ -34,8 +34,9 @@ _SWITCHES = {
 }  # fmt: skip
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
 # Ways to ask for one thing. A later one replaces an earlier one.
-_GPU_OPTIONS = ("gpus", "gpus-per-node", "gres", "gpus-per-task")
+_GPU_OPTIONS = ("gpus", "gpus-per-node", "gres", "gpus-per-task", "gpus-per-socket")
 _MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+_PER_TASK = {"gres/gpu": "gpus-per-task", "cpu": "cpus-per-task"}
 _NUMBER = "[0-9]{1,9}"
 
 
@@ -77,7 +78,8 @@ def read_request(script: str | None, options: str | Sequence[str]) -> Request:
     tasks = stated_tasks or nodes * (per_node or 1)
     model, gpus = _gpus(given, nodes, tasks)
     if per_gpu := _count(given, "ntasks-per-gpu"):
-        tasks = stated_tasks or max(per_gpu * gpus, 1)
+        gpus = gpus or math.ceil(tasks / per_gpu)
+        tasks = stated_tasks or per_gpu * gpus
     cpus = tasks * (_count(given, "cpus-per-task") or 1)
     cpus = (_count(given, "cpus-per-gpu") or 0) * gpus or cpus
     states_cpus = any(name.startswith(("ntasks", "cpus-per")) for name in given)
@@ -131,13 +133,25 @@ def _read(words: Sequence[str], given: dict[str, str]) -> list[str]:
         if name in _WITH_VALUE:
             if (value := next(rest, None) if value is None else value) is None:
                 raise ArgumentError(f"{word} needs a value.")
-            if name != "gres" or "gpu" in value:
-                for rival in next((g for g in (_GPU_OPTIONS, _MEMORY_OPTIONS) if name in g), ()):
-                    given.pop(rival, None)
-                given[_ALIASES.get(name, name)] = value
+            _set(given, _ALIASES.get(name, name), value)
         elif name not in _SWITCHES:
             strays.append(word)
     return strays
+
+
+def _set(given: dict[str, str], name: str, value: str) -> None:
+    if name == "tres-per-task":
+        items = [item.replace("=", ":").partition(":") for item in value.split(",")]
+        for resource, option in _PER_TASK.items():
+            if amounts := [amount for kind, _, amount in items if kind == resource]:
+                _set(given, option, ",".join(amounts))
+    elif name == "gres" and "gpu" not in value:
+        if value.lower() == "none":
+            given.pop(name, None)
+    else:
+        for rival in next((g for g in (_GPU_OPTIONS, _MEMORY_OPTIONS) if name in g), ()):
+            given.pop(rival, None)
+        given[name] = value
 
 
 def _wrong(name: str, value: str, example: str) -> ArgumentError:
@@ -168,7 +182,8 @@ def _gpus(given: dict[str, str], nodes: int, tasks: int) -> tuple[str | None, in
             raise _wrong(name, given[name], "--gres=gpu:a100:2 or --gpus=2")
         models += [part.lower() for part in parts]
         total += int(amount or 1)
-    each = {"gpus": 1, "gpus-per-task": tasks}.get(name, nodes)
+    sockets = nodes * (_count(given, "sockets-per-node") or 1)
+    each = {"gpus": 1, "gpus-per-task": tasks, "gpus-per-socket": sockets}.get(name, nodes)
     return "+".join(sorted(set(models))) or None, total * each
 
 
