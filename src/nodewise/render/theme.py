@@ -7,6 +7,8 @@ FONT = "Inter, system-ui, 'Segoe UI', 'Liberation Sans', 'DejaVu Sans', sans-ser
 # After Okabe and Ito, whose colours people with any common colour blindness can tell apart.
 SERIES = ("#2f7ed8", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#8c6bb1", "#8a8f98")
 GREY = "#a3aab5"
+# Translucent, so that it recedes on a light page and on a dark one.
+FAINT_GREEN = "rgba(0, 158, 115, 0.4)"
 # A value that means the same thing has the same colour in every chart.
 MEANINGS = {
     "completed": "#009e73", "busy": "#009e73", "healthy": "#009e73",
@@ -14,7 +16,7 @@ MEANINGS = {
     "timed out": "#e69f00", "timeout": "#e69f00", "idle": "#e69f00", "watch": "#e69f00",
     "possibly lost": "#e69f00", "cancelled": "#8c6bb1", "running": "#2f7ed8",
     "headroom": "#56b4e9", "other": GREY, "unmeasured": GREY, "unknown": GREY,
-    "too little data": GREY, "remaining": "#9fd4c1", "unallocated": GREY, "down": "#d55e00",
+    "too little data": GREY, "remaining": FAINT_GREEN, "unallocated": GREY, "down": "#d55e00",
     "safe to reclaim": "#009e73", "investigate first": "#e69f00", "expected": GREY,
 }  # fmt: skip
 

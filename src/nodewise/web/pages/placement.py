@@ -21,7 +21,7 @@ _FLAGS = {
 def placement(page: CurrentPage) -> Response:
     """Ranks the nodes for the job in the form. A mistake in the form is shown beside it."""
     try:
-        # Here `user` is who submits the job, and must not narrow the nodes to those they used.
+        # A filter on people, kept from another page, must not narrow the nodes to theirs.
         places = page.ask(questions.PLACE, user=None, account=None)
     except ArgumentError as error:
         return render(page, "placement", status=400, places=None, problem=str(error))
@@ -31,7 +31,7 @@ def placement(page: CurrentPage) -> Response:
 
 def _risk(page: Page) -> tuple[Answer | None, str | None]:
     """Returns the job's risk, or why there is none. The ranking stands without it."""
-    user = page.value("user") or page.viewer.name
+    user = page.value("submitter") or page.viewer.name
     if not user:
         return None, "Name who submits the job: its risk depends most on their earlier jobs."
     options = [
