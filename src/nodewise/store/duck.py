@@ -56,7 +56,10 @@ def connect(settings: EngineSettings) -> Iterator[DuckEngine]:
             }
         )
         try:
-            db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            db.execute("SET TimeZone = 'UTC'")
+            # In Jupyter without ipywidgets the bar is off, and even turning it off is an error.
+            if db.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+                db.execute("SET enable_progress_bar = false")
             yield DuckEngine(db, Path(scratch))
         except duckdb.InterruptException:
             raise KeyboardInterrupt from None
