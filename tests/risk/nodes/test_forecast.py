@@ -58,6 +58,28 @@ def test_it_follows_a_lasting_change_in_the_rate(workspace, before, after):
     assert figures["predicted_rate"] == pytest.approx(figures["observed_rate"], rel=0.2)
 
 
+def test_faults_that_strike_at_random_cannot_be_ranked(workspace):
+    names = np.random.default_rng(0).choice([row["node"] for row in INVENTORY], len(history()))
+    shuffled = [each | {"node": str(name)} for each, name in zip(history(), names, strict=True)]
+    load(workspace, nodes=INVENTORY, node_events=shuffled)
+    figures = workspace.backtest_nodes(test_from=at(10 * WEEK)).figures
+    assert figures["roc_auc"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_faults_that_reveal_nodes_are_not_taken_for_their_rate(workspace):
+    first_week = [fault(row["node"], number) for number, row in enumerate(INVENTORY)]
+    load(workspace, node_events=[*first_week, fault("n000", 1.5 * WEEK)])
+    assert workspace.node("n001").figures["fault_probability"] < 0.05
+
+
+def test_a_fleet_that_is_mostly_critical_gets_a_caution(site, workspace):
+    load(workspace, nodes=INVENTORY, node_events=history(weeks=12, usual=0.6))
+    cautions = [
+        any("Before draining" in note for note in each.nodes().notes) for each in (site, workspace)
+    ]
+    assert cautions == [False, True]
+
+
 def test_predictions_file_has_a_row_for_each_node_every_seven_days(site, run, tmp_path):
     start, file = at(50 * WEEK), tmp_path / "p.csv"
     done = run(site, "backtest", "nodes", "--from", start.isoformat(), "--predictions", file)
@@ -171,14 +193,20 @@ def test_without_any_fault_record_the_chance_is_unknown(workspace):
     assert "sacctmgr" in workspace.backtest_nodes().summary[0]
 
 
-def test_on_real_faults_it_ranks_as_well_as_the_decaying_count(workspace, tmp_path):
-    events = needs.trace("node-faults/events.csv")
+@pytest.fixture(scope="module")
+def real(new_workspace, tmp_path_factory):
+    """The backtest on node-faults, its predictions for whole weeks, and the events."""
+    events, workspace = needs.trace("node-faults/events.csv"), new_workspace()
+    file = tmp_path_factory.mktemp("real") / "p.csv"
     workspace.ingest(events, events.with_name("nodes.csv"))
-    result = workspace.backtest_nodes(test_from="2024-09-21", predictions=tmp_path / "p.csv")
-    starts = {}
-    for event in read(events):
+    result = workspace.backtest_nodes(test_from="2024-09-21", predictions=file)
+    return result, read(file)[: result.figures["predictions"]], read(events)
+
+
+def test_on_real_faults_it_ranks_as_well_as_the_decaying_count(real):
+    (result, rows, events), starts = real, {}
+    for event in events:
         starts.setdefault(event["node"], []).append(datetime.fromisoformat(event["started_at"]))
-    rows = read(tmp_path / "p.csv")[: result.figures["predictions"]]
     struck = [
         any(as_of <= start < as_of + timedelta(days=7) for start in starts.get(row["node"], []))
         for row in rows
@@ -188,3 +216,11 @@ def test_on_real_faults_it_ranks_as_well_as_the_decaying_count(workspace, tmp_pa
     assert roc_auc_score(struck, [float(row["probability"]) for row in rows]) >= 0.657
     assert result.figures["roc_auc"] >= result.figures["baseline_roc_auc"]
     assert result.figures["brier_score"] < result.figures["base_rate_brier_score"]
+
+
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="it predicts 2.9% of node-weeks, and 2.3% had one"
+)
+def test_on_real_faults_the_predicted_rate_is_within_a_fifth(real):
+    figures = real[0].figures
+    assert figures["predicted_rate"] == pytest.approx(figures["observed_rate"], rel=0.2)

@@ -157,3 +157,10 @@ def test_a_host_list_expands_to_the_same_names():
     hosts = ["g08", "g09", "g10", "g9", "g100", "r1n1", "r1n3", "login", "7", "a.b-01"]
     assert "g[08-10]" in host_list(hosts)
     assert sorted(expand(host_list(hosts))) == sorted(hosts)
+
+
+def test_a_job_is_not_spread_over_clusters(workspace):
+    for name, size in (("east", 2), ("west", 3)):
+        load(workspace, cluster=name, nodes=[machine(f"n{n}", "a100", 40) for n in range(size)])
+    assert "only 3 in any one cluster" in workspace.place(nodes=4).summary[0]
+    assert {row["cluster"] for row in workspace.place(nodes=3).table("nodes").rows} == {"west"}

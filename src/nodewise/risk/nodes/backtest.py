@@ -15,7 +15,7 @@ from nodewise.domain.units import count, percent
 from nodewise.risk.evidence import Ranking, bootstrap, brier, captured_share
 from nodewise.risk.nodes.arrays import WEEK, Floats, floats, grouped, ints, totals
 from nodewise.risk.nodes.caveats import EVENTS_SOURCE, INVENTORY_SOURCE, why_no_nodes
-from nodewise.risk.nodes.fleet import Fleet, cluster_scopes, find_fleet, moment
+from nodewise.risk.nodes.fleet import Fleet, find_fleets, moment
 from nodewise.risk.nodes.forecast import fit_forecaster
 from nodewise.risk.nodes.inventory import machines, selected
 from nodewise.risk.nodes.signals import read_history
@@ -51,7 +51,7 @@ class Backtest:
 
 def backtest_nodes(scope: Scope, test_from: datetime | str | None) -> Backtest:
     """Forecasts each node every 7 days, from what was known before, and scores the whole weeks."""
-    fleets = [fleet for part in cluster_scopes(scope) if len(fleet := find_fleet(part))]
+    fleets = find_fleets(scope)
     start_s = None if test_from is None else scope.time(test_from).timestamp()
     weeks, numbered = [_COLUMNS.empty_table()], 0
     for fleet in fleets:

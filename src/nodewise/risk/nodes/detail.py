@@ -15,7 +15,7 @@ from nodewise.domain.units import percent
 from nodewise.risk.nodes import timeline
 from nodewise.risk.nodes.arrays import totals
 from nodewise.risk.nodes.caveats import coverage_notes, why_no_nodes
-from nodewise.risk.nodes.fleet import cluster_scopes, find_fleet, moment
+from nodewise.risk.nodes.fleet import find_fleets, moment
 from nodewise.risk.nodes.health import UNPROVEN, WATCH, assess_fleet
 from nodewise.risk.nodes.ranking import EXPLANATION_COLUMNS, method_notes, shown_columns
 from nodewise.risk.nodes.rows import (
@@ -48,7 +48,7 @@ def node(scope: Scope, names: Sequence[str], progress: Progress = silent) -> Res
         NotFoundError: A name is not among the nodes known at the selection's end.
     """
     names = list(dict.fromkeys(names))
-    fleets = [find_fleet(cluster) for cluster in cluster_scopes(scope)]
+    fleets = find_fleets(scope)
     _require_known(scope, names, [name for fleet in fleets for name in fleet.names])
     healths = [assess_fleet(fleet, progress) for fleet in fleets if {*names} & {*fleet.names}]
     chosen = judged(healths, Selection(node=names), with_absent=True)

@@ -81,8 +81,10 @@ def fit_forecaster(history: History) -> Forecaster:
     weeks: list[_Week] = []
     for week in range(int((fleet.now_s - fleet.origin_s) // WEEK)):
         start = fleet.origin_s + week * WEEK
-        # No node is known before the first record, so the first week takes those that it shows.
-        known = fleet.known(start if week else start + WEEK)
+        # No node is known before the first record, so the first week takes those that its jobs
+        # show. Events alone would show only nodes that had a fault in it.
+        shown_by_jobs = not week and fleet.first_job_s < start + WEEK
+        known = fleet.known(start + WEEK if shown_by_jobs else start)
         signals = history.signals(start)
         struck = history.faults.struck(start, start + WEEK, len(fleet))[known].astype(np.float64)
         latest = _Week(signals[known] - _fleet_mean(signals, known), struck)

@@ -10,7 +10,7 @@ from nodewise.domain.progress import Progress, silent
 from nodewise.domain.scope import Scope
 from nodewise.risk.nodes.arrays import DAY, WEEK, Flags, Floats, grouped, totals
 from nodewise.risk.nodes.excess import Excess, compare
-from nodewise.risk.nodes.fleet import Fleet, cluster_scopes, find_fleet
+from nodewise.risk.nodes.fleet import Fleet, find_fleets
 from nodewise.risk.nodes.forecast import Forecaster, fit_forecaster
 from nodewise.risk.nodes.inventory import Machine, machines
 from nodewise.risk.nodes.signals import MEMORY_ERRORS, OVERHEATING, History, Signal, read_history
@@ -197,8 +197,7 @@ def assess(scope: Scope, progress: Progress = silent) -> list[Health]:
 
     A node is judged against its whole cluster, so only the selection's window and clusters count.
     """
-    fleets = [find_fleet(cluster) for cluster in cluster_scopes(scope)]
-    return [assess_fleet(fleet, progress) for fleet in fleets if len(fleet)]
+    return [assess_fleet(fleet, progress) for fleet in find_fleets(scope)]
 
 
 def assess_fleet(fleet: Fleet, progress: Progress = silent) -> Health:

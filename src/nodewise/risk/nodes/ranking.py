@@ -69,7 +69,7 @@ def ranking(scope: Scope, healths: Sequence[Health]) -> Result:
     if not ranked:
         unmatched = "No node matches the selection. Widen it; `nodewise nodes` lists them all."
         return Result(_TITLE, [unmatched if healths else why_no_nodes(scope)], figures, tables)
-    notes = [*method_notes(scope, ranked), *coverage_notes(healths)]
+    notes = [*_crowding(scope, ranked), *method_notes(scope, ranked), *coverage_notes(healths)]
     if sizes:
         notes.append(
             f"MTTF rests on {count(round(faults), 'fault')} in {node_days:,.0f} node-days, and "
@@ -113,6 +113,18 @@ def method_notes(scope: Scope, ranked: Sequence[Judged]) -> list[str]:
     if any(node.health.can_forecast for node in ranked):
         notes.append("`nodewise backtest nodes` shows how well faults were forecast here.")
     return notes
+
+
+def _crowding(scope: Scope, ranked: Sequence[Judged]) -> list[str]:
+    """Warns against drain lines that would take much of a fleet for no more than its usual rate."""
+    usual = sum(node.row["band"] == CRITICAL and not node.row["flagged"] for node in ranked)
+    if usual <= max(scope.settings.placement.max_exclude_share * len(ranked), _NAMED):
+        return []
+    return [
+        f"Faults are common here: {usual:,} critical nodes are not clearly worse than the rest. "
+        "Before draining them, check that node_risk.planned_reasons covers your planned work, or "
+        "raise node_risk.critical_probability."
+    ]
 
 
 def _summary(ranked: Sequence[Judged]) -> str:

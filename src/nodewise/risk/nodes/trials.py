@@ -78,7 +78,7 @@ def read_trials(fleet: Fleet, progress: Progress) -> Trials:
     """Returns the trials in a fleet's window."""
     scope, engine = fleet.scope, fleet.scope.engine
     finished = finished_jobs(fleet)
-    from_s = _window_start(fleet, finished)
+    from_s = _start_of_latest_jobs(fleet, finished)
     undated = "FALSE" if scope.window[0] else "at_s IS NULL"
     chosen = f"(SELECT * FROM {finished} j WHERE at_s >= {literal(from_s)} OR {undated})"
     modelled = f"(SELECT *, 0.5 AS expected FROM {chosen} j)"
@@ -138,7 +138,7 @@ def window_start(fleet: Fleet) -> float:
     return since.timestamp() if since else fleet.now_s - days * DAY
 
 
-def _window_start(fleet: Fleet, finished: str) -> float:
+def _start_of_latest_jobs(fleet: Fleet, finished: str) -> float:
     """Returns the window's start, moved up if it holds too many jobs."""
     from_s, most = window_start(fleet), fleet.scope.settings.node_risk.max_jobs
     recent = f"(SELECT at_s FROM {finished} j WHERE at_s >= {literal(from_s)})"

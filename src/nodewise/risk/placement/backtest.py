@@ -19,7 +19,7 @@ from nodewise.risk.nodes.arrays import Floats
 from nodewise.risk.nodes.backtest import TEST_SHARE, Backtest
 from nodewise.risk.nodes.caveats import why_no_nodes
 from nodewise.risk.nodes.excess import compare
-from nodewise.risk.nodes.fleet import Fleet, cluster_scopes, find_fleet, moment
+from nodewise.risk.nodes.fleet import Fleet, find_fleet, find_fleets, moment
 from nodewise.risk.nodes.health import assess_fleet
 from nodewise.risk.nodes.rows import LABELS, judged
 from nodewise.risk.nodes.trials import finished_jobs, read_trials
@@ -41,7 +41,7 @@ def backtest_placement(
     scope: Scope, test_from: datetime | str | None, progress: Progress = silent
 ) -> Backtest:
     """Compares the ranking that `place` gave at a moment with what happened on the nodes later."""
-    fleets = [fleet for part in cluster_scopes(scope) if len(fleet := find_fleet(part))]
+    fleets = find_fleets(scope)
     start = None if test_from is None else scope.time(test_from)
     rows = [row for fleet in fleets for row in _before_and_after(scope, fleet, start, progress)]
     predictions = Table.of("Predictions", rows, _COLUMNS)

@@ -1,5 +1,6 @@
 """Which nodes can take a job, and which requirement rules out the others."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -74,19 +75,34 @@ def candidates(nodes: Sequence[Judged], request: Request) -> list[Candidate]:
 def fit(offered: Sequence[Candidate], request: Request, selection: Selection) -> Fit:
     """Applies the requirements one after another."""
     left, steps = list(offered), [{"requirement": "any node", "nodes": len(offered)}]
-    if len(left) < request.nodes:
-        return Fit([], steps, count(request.nodes, "node"), f"{len(left):,} are known")
+    if not _in_large_enough_clusters(left, request):
+        return Fit([], steps, count(request.nodes, "node"), f"there are only {_most(left)}")
     for requirement in _requirements(request, selection):
         passing = [each for each in left if requirement.passes(each)]
         steps.append({"requirement": requirement.name, "nodes": len(passing)})
-        if len(passing) < request.nodes:
-            few = f"only {len(passing):,} would do, and the job needs {request.nodes:,}"
+        if not _in_large_enough_clusters(passing, request):
+            few = f"only {_most(passing)} would do, and the job needs {request.nodes:,}"
             why = few if passing else requirement.best_on_offer(left)
             return Fit(
                 [], steps, requirement.name, f"of the {count(len(left), 'node')} left, {why}"
             )
         left = passing
-    return Fit(left, steps)
+    return Fit(_in_large_enough_clusters(left, request), steps)
+
+
+def _by_cluster(nodes: Sequence[Candidate]) -> Counter[str]:
+    return Counter(each.node.row["cluster"] for each in nodes)
+
+
+def _in_large_enough_clusters(nodes: Sequence[Candidate], request: Request) -> list[Candidate]:
+    """A job cannot be spread over two clusters."""
+    sizes = _by_cluster(nodes)
+    return [each for each in nodes if sizes[each.node.row["cluster"]] >= request.nodes]
+
+
+def _most(nodes: Sequence[Candidate]) -> str:
+    sizes = _by_cluster(nodes)
+    return f"{max(sizes.values(), default=0):,}{' in any one cluster' * (len(sizes) > 1)}"
 
 
 def _requirements(request: Request, selection: Selection) -> list[Requirement]:

@@ -24,6 +24,12 @@ _COLUMNS = (
     "rank", "cluster", "node", "band", "free", "excluded", "gpu_model", "gpus", "gpu_mem_bytes",
     "job_loss_probability", "fault_probability", "failure_ratio", "jobs", "reason",
 )  # fmt: skip
+_LABELS = {
+    "job_loss_probability": "Risk",
+    "gpu_model": "GPU",
+    "gpu_mem_bytes": "VRAM",
+    "nodes": "Nodes left",
+}
 
 
 @dataclass(frozen=True)
@@ -115,7 +121,7 @@ def place(
         charts=[chart] if len(tables["worst"]) else [],
         commands=commands,
         notes=[*notes, *coverage_notes(healths)],
-        labels=LABELS | {"job_loss_probability": "Risk", "gpu_model": "GPU", "nodes": "Nodes left"},
+        labels=LABELS | _LABELS,
     )
     return Placement(result, text)
 
@@ -163,6 +169,7 @@ def _tables(rows: Sequence[Row], found: Fit, top: int) -> dict[str, Table]:
     worst = sorted(rows[len(best) :], key=lambda row: row["peril"])[:top]
     several = len({row["cluster"] for row in rows}) > 1
     optional = [key for key in ("free", "gpu_model") if any(row[key] is not None for row in rows)]
+    optional += ["gpu_mem_bytes"] * (len({row["gpu_mem_bytes"] for row in rows} - {None}) > 1)
     shown = (*["cluster"] * several, "node", "band", *optional, "job_loss_probability", "reason")
     return {
         "nodes": Table.of("Nodes that fit, best first", rows, _COLUMNS, shown=shown, detail=True),
@@ -227,7 +234,7 @@ def _notes(scope: Scope, offered: Sequence[Candidate], found: Fit, request: Requ
     if found.candidates:
         notes.append(
             f"Risk is the estimated chance that a typical job of {duration(request.time_s)} fails "
-            "there, from the node's failure ratio and its chance of a fault."
+            "there, from its failures beyond those expected and its chance of a fault."
         )
     if any(each.node.machine.inferred for each in offered):
         notes.append(
