@@ -41,7 +41,7 @@ _SECTIONS = {
 class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
-            rows = [(f"{c.name:<10}", c.get_short_help_str(66)) for c in commands]
+            rows = [(f"{c.name:<10}", c.get_short_help_str(120)) for c in commands]
             with formatter.section(title):
                 formatter.write_dl(rows or [("", "")])
 
