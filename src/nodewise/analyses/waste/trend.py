@@ -84,6 +84,8 @@ def change(scope: Scope, lead: Resource) -> Result:
     if not data_start or not (bounds := _periods_to_compare(scope, data_start)):
         return Result("", figures=figures)
     before, since, until = bounds
+    if before >= since:
+        return Result("", figures=figures)
     previous, current = _totals(scope, before, since), _totals(scope, since, until)
     if not previous["jobs"]:
         note = "No selected job ran in the period before, so no change is given."
