@@ -16,6 +16,8 @@ _SUBJECTS = {
     "first_job_id": "job", "last_job_id": "job",
 }  # fmt: skip
 _STATUSES = ("band", "state", "verdict", "severity")
+# Our own sentences, which may quote a command.
+_SENTENCES = ("source", "detail")
 _MOST_LINKS = 4
 _LONGEST_LINE = 36
 
@@ -25,7 +27,7 @@ class Cell:
     """A value. `text` follows any links, and `share` is drawn as a small bar."""
 
     text: str
-    kind: Literal["plain", "prose", "status", "unknown"] = "plain"
+    kind: Literal["plain", "prose", "sentence", "status", "unknown"] = "plain"
     links: tuple[tuple[str, str], ...] = ()
     share: float | None = None
 
@@ -60,6 +62,8 @@ def cell_of(answer: "Answer", key: str, row: Row) -> Cell:
         return Cell(text, "unknown")
     if key in _STATUSES:
         return Cell(text, "status")
+    if key in _SENTENCES:
+        return Cell(text, "sentence")
     kind, page = _SUBJECTS.get(key), answer.page
     if kind and isinstance(value, str | list) and value:
         names = [value] if isinstance(value, str) else value

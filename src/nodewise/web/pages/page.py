@@ -62,6 +62,11 @@ class Page:
         """The window and the filters in force, as text."""
         return {name: ", ".join(self.values(name)) for name in FILTER_LABELS if self.value(name)}
 
+    @property
+    def has_state(self) -> bool:
+        """Whether the URL asks for anything but the page's default view."""
+        return bool(self._query)
+
     def values(self, name: str) -> list[str]:
         """Returns every value of a parameter in the URL."""
         return [text for stated, text in self._query if stated == name]
