@@ -4,10 +4,10 @@ A bad node is taken to kill some share of the jobs that would have succeeded. Th
 tested against zero for each node, with less weight on evidence that is not independent.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, gammaincinv, logit, ndtr
+from scipy.special import gammaincinv, ndtr
 
 from nodewise.risk.nodes.arrays import DAY, Flags, Floats, Ints, grouped, totals
 from nodewise.risk.nodes.expectation import sharpened
@@ -16,9 +16,6 @@ from nodewise.risk.nodes.trials import Trials
 _KILLED_SHARES = np.array([0, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 0.95])
 # A ratio is shrunk as if the node had this many more failures, all of them expected.
 _SHRINKAGE = 4.0
-# Before any job is seen, the standard deviation of a node's effect on the log-odds of failure.
-_EFFECT_SPREAD = 0.5
-_EFFECT_STEPS = 8
 _RECENT_SHARE = 1 / 3
 _FLEET_FOR_A_SPREAD = 20
 _CLEAR_SUSPECT_Z = 3.5
@@ -49,7 +46,6 @@ class Excess:
         ratio: Observed over expected, shrunk toward 1.
         ratio_low: The lower end of its 95% interval.
         ratio_high: The upper end.
-        effect: What the node adds to a job's log-odds of failing, shrunk toward 0.
         p_value: The chance of such an excess on a healthy node.
         subsided: Whether the latest third of the window speaks clearly against that excess.
         change_z: How far the latest third lies above the rest, in standard deviations.
@@ -64,7 +60,6 @@ class Excess:
     ratio: Floats
     ratio_low: Floats
     ratio_high: Floats
-    effect: Floats
     p_value: Floats
     subsided: Flags
     change_z: Floats
@@ -107,26 +102,12 @@ def compare(trials: Trials, nodes: int) -> Excess:
         ratio=shape / scale,
         ratio_low=gammaincinv(shape, 0.025) / scale,
         ratio_high=gammaincinv(shape, 0.975) / scale,
-        effect=_effect(blame, evidence, nodes),
         # A node may have turned bad lately. Looking twice doubles the chance of a false alarm.
         p_value=np.minimum(2 * np.minimum(_p_value(whole), _p_value(recent)), 1),
         subsided=recent[np.arange(nodes), whole.argmax(axis=1)] < -np.log(20),
         change_z=_change(blame, evidence, is_recent, nodes),
         blame=blame,
     )
-
-
-def _effect(blame: Blame, evidence: Floats, nodes: int) -> Floats:
-    """Fits each node's shift of the log-odds, by Newton's method.
-
-    Jobs that would have failed anywhere hardly count. In a ratio they would drown the others.
-    """
-    effect, usual, precision = np.zeros(nodes), logit(blame.expected), _EFFECT_SPREAD**-2
-    for _ in range(_EFFECT_STEPS):
-        shifted = replace(blame, expected=expit(usual + effect[blame.node]))
-        excess, variance = _residuals(shifted, evidence, blame.node, nodes)
-        effect += np.clip((excess - precision * effect) / (variance + precision), -1, 1)
-    return effect
 
 
 def _likelihood(blame: Blame, evidence: Floats, nodes: int) -> Floats:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, gammainc, gammaincc, logit
+from scipy.special import expit, gammainc, gammaincc
 
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.scope import Scope
@@ -172,7 +172,8 @@ class Health:
             run_s: How long it runs.
         """
         no_fault = (1 - np.nan_to_num(self.probability)) ** (run_s / WEEK)
-        return np.asarray(1 - expit(-logit(usual_rate) - self.excess.effect) * no_fault)
+        # Scaling the hazard keeps the chance below 1 at any ratio.
+        return np.asarray(1 - (1 - usual_rate) ** self.excess.ratio * no_fault)
 
     def _proven(self) -> Flags:
         """Returns the nodes with enough of a record to be called healthy."""

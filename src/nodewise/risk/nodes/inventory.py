@@ -84,11 +84,12 @@ def recent_jobs(fleet: Fleet) -> str:
 def selected(fleet: Fleet, described: list[Machine], selection: Selection) -> Flags:
     """Returns the nodes that pass the filters. A user selects the nodes that they ran on."""
     names = set(selection.node or fleet.names)
-    for column, wanted in (("user_name", selection.user), ("account", selection.account)):
-        if wanted:
-            used = f"""SELECT DISTINCT node FROM (SELECT unnest(nodes) AS node
-                FROM {recent_jobs(fleet)} j WHERE {is_in(column, wanted)}) j"""
-            names &= set(fleet.scope.engine.column(used))
+    people = (("user_name", selection.user), ("account", selection.account))
+    # One job must meet both, or naming oneself beside an account would tell where its jobs ran.
+    if theirs := " AND ".join(is_in(column, wanted) for column, wanted in people if wanted):
+        used = f"""SELECT DISTINCT node FROM (SELECT unnest(nodes) AS node
+            FROM {recent_jobs(fleet)} j WHERE {theirs}) j"""
+        names &= set(fleet.scope.engine.column(used))
     passes = [
         name in names and in_partition(machine, selection) and has_model(machine, selection)
         for name, machine in zip(fleet.names, described, strict=True)
