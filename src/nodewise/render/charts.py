@@ -127,11 +127,13 @@ class _Drawing:
         elif "color" in encoding and chart.kind in ("bar", "column", "area"):
             encoding["order"] = {"field": "order"}
         layers = [{"mark": self._mark(), "encoding": {**encoding, "tooltip": tips}}]
-        if chart.kind in ("line", "step"):
+        is_line = chart.kind in ("line", "step")
+        if chart.low:
+            # A rule lies over its mark, so it must answer the pointer too.
+            layers.append(self._interval(encoding | ({} if is_line else {"tooltip": tips})))
+        if is_line:
             targets = {"type": "circle", "size": 120, "opacity": 0}
             layers.append({"mark": targets, "encoding": {**encoding, "tooltip": tips}})
-        if chart.low:
-            layers.append(self._interval(encoding))
         return layers + self._reference()
 
     def _points(self) -> list[Row]:

@@ -146,7 +146,7 @@ def test_every_link_and_request_stays_below_the_base_path(new_workspace, visit):
     targets = """(all) => all.map((e) => e.getAttribute("href") ?? e.getAttribute("action"))"""
     with serving(workspace) as server, visit(server, base="/hpc/nodewise") as tab:
         for path in ("/", "/warnings", "/fleet", "/cost", "/reports", "/nodes/n1", "/jobs/3"):
-            found = tab.open(path).locator("a[href], form").evaluate_all(targets)
+            found = tab.open(path).locator("a[href], form[action]").evaluate_all(targets)
             assert [to for to in found if not to.startswith(("/hpc/nodewise/", "#"))] == []
         tab.page.keyboard.press("Control+k")
         tab.page.keyboard.type("lab")
