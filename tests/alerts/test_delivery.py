@@ -191,3 +191,43 @@ def test_apprise_reaches_a_webhook_and_keeps_its_url_secret(site, monkeypatch):
 def test_a_bad_address_in_the_settings_is_refused(new_workspace, line):
     with pytest.raises(SettingsError, match="is not a"):
         new_workspace(f"[delivery]\n{line}")
+
+
+@pytest.mark.parametrize(
+    "toml",
+    [
+        '[delivery]\napprise_urls = "slack://s3cret"',
+        '[delivery]\napprise_urls = [{ url = "slack://s3cret" }]',
+        '[delivery.smtp]\nhost = "smtp://hpc:s3cret@mail.example.edu"',
+        '[delivery.smtp]\npassword = "s3cret"',
+        '[language_model]\nurl = "https://llm.example.edu/v1?key=s3cret"',
+    ],
+)
+def test_a_refused_setting_does_not_quote_its_secret(new_workspace, toml):
+    with pytest.raises(SettingsError) as refusal:
+        new_workspace(toml)
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_a_jobs_name_pings_no_chat_channel(site):
+    name = "<!channel> @everyone"
+    loop = [job(n, n, 0.1, job_name=name, state="FAILED") for n in range(9)]
+    with json_server(lambda _: (200, {})) as (port, requests):
+        toml = f'{QUICK}[delivery]\napprise_urls = ["json://127.0.0.1:{port}/"]'
+        site(toml, loop).warnings(send=True)
+    for part in ("title", "message"):
+        assert "ua: \u2039!channel\u203a @ everyone is in" in requests[0]["body"][part]
+
+
+def test_a_message_that_breaks_keeps_back_no_other(site, mailbox, monkeypatch):
+    def lines(_, finding):
+        if finding.user_name == "ada":
+            raise KeyError("s3cret")
+        return []
+
+    monkeypatch.setattr("nodewise.alerts.delivery.lines.LinesToChange.of", lines)
+    workspace = site(settings(mailbox))
+    assert statuses(workspace.warnings(preview=True))[ADA] == "failed"
+    result = workspace.warnings(send=True)
+    assert statuses(result) == {OPS: "sent", ADA: "failed", BOB: "sent"}
+    assert "s3cret" not in repr([result.table("messages").rows, log_of(workspace)])

@@ -207,3 +207,35 @@ def test_a_large_job_at_risk_by_its_telemetry(new_workspace):
     assert not found(later, "job_at_risk")
     assert outcome["verdict"] == "confirmed"
     assert outcome["outcome"] == "It ended as FAILED after 16 more GPU-hours."
+
+
+def test_a_second_burst_on_one_day_is_a_warning_of_its_own(new_workspace):
+    def hours(span):
+        return [
+            job(f"{hour}{user:02}", hour, 0.25, user_name=f"u{user}",
+                state="FAILED" if hour in (194, 210) else "COMPLETED")
+            for hour in span for user in range(8)
+        ]  # fmt: skip
+
+    workspace = new_workspace(off(*NODE_RULES))
+    load(workspace, jobs=hours(range(50, 200, 2)))
+    (first,) = found(workspace.warnings(), "failure_burst").values()
+    workspace.acknowledge(first["id"])
+    load(workspace, jobs=hours(range(200, 212, 2)))
+    result = workspace.warnings()
+    states = {name: row["state"] for name, row in found(result, "failure_burst").items()}
+    assert states == {"burst of 2025-03-11": "acknowledged", "burst of 2025-03-11 (2)": "open"}
+    assert result.figures["new_warnings"] == 1
+
+
+@pytest.mark.parametrize("notice_share", [0, 0.01])
+def test_a_small_warning_does_not_hide_a_large_one(new_workspace, notice_share):
+    def on_cores(job_id, hours, cpus, busy):
+        return job(job_id, 0, hours, gpus=0.0, cpus=cpus, node_count=1,
+                   cpu_used_s=3600.0 * hours * busy)  # fmt: skip
+
+    workspace = new_workspace(f"[warnings]\nnotice_share = {notice_share}\n{QUICK}")
+    load(workspace, jobs=[on_cores(1, 5, 32.0, 1), *(on_cores(n, 100, 128.0, 16) for n in (2, 3))])
+    result = workspace.warnings()
+    assert found(result, "cpu_serial")["ua"]["at_stake_hours"] == pytest.approx(155)
+    assert [row["rule"] for row in result.table().rows] == ["cpu_low_use", "cpu_serial"]

@@ -92,6 +92,12 @@ def test_a_stale_model_is_refitted_when_due(later, trained):
     assert not found(workspace.warnings(), "model_trust")
 
 
+def test_newer_node_events_make_no_refit_due(trained, tmp_path):
+    workspace = nodewise.open(shutil.copytree(trained.path, tmp_path / "events"))
+    load(workspace, node_events=[{"node": "n1", "started_at": at(60 * DAY), "category": "DOWN"}])
+    assert workspace._refit_if_due() is None
+
+
 def test_a_damaged_model_fails_only_its_own_rules(later):
     workspace = later([tick(400)])
     (workspace.path / "documents" / "job-model.json").write_text("{}")

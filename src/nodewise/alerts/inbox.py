@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from nodewise.alerts.finding import SEVERITIES, Finding
-from nodewise.alerts.lifecycle import Standing, standing
+from nodewise.alerts.lifecycle import Standing, outranks, standing
 from nodewise.alerts.rules import RULES
 from nodewise.alerts.state import Record
 from nodewise.domain.result import Row
@@ -62,29 +62,41 @@ def entries(dated: Iterable[tuple[Record, datetime]]) -> list[Entry]:
     """Returns the warnings, each given with its own "now", most worth attention first."""
     standings = [(record, standing(record, now)) for record, now in dated]
     current = {
-        (record.finding.rule, record.finding.cluster, record.finding.subject): record.finding.id
+        (record.finding.rule, record.finding.cluster, record.finding.subject): record.finding
         for record, state in standings
         if state != "cleared"
     }
 
     def cover(finding: Finding) -> str | None:
         rules = RULES[finding.rule].covered_by if finding.rule in RULES else ()
-        ids = (current.get((rule, finding.cluster, finding.subject)) for rule in rules)
-        return next(filter(None, ids), None)
+        others = (current.get((rule, finding.cluster, finding.subject)) for rule in rules)
+        return next((other.id for other in others if other and _stands_for(other, finding)), None)
 
     return sorted(
         (Entry(record, state, cover(record.finding)) for record, state in standings), key=_worth
     )
 
 
+def _stands_for(other: Finding, finding: Finding) -> bool:
+    """Returns whether `other` is weighty enough to hide a finding on its subject."""
+    if outranks(finding.severity, other.severity):
+        return False
+    # A node's warnings share one cause. A user's may be about quite different jobs.
+    return bool(finding.node) or 2 * _likely_loss(other) >= _likely_loss(finding)
+
+
+def _likely_loss(finding: Finding) -> float:
+    return (finding.stake.cost or 0) * finding.chance
+
+
 def _worth(entry: Entry) -> tuple[int, int, float, float, str]:
     finding = entry.finding
     # A stake that cannot be priced, as of a stale source, is not a small one.
-    cost = finding.stake.cost if finding.cluster else float("inf")
+    loss = _likely_loss(finding) if finding.cluster else float("inf")
     return (
         _ORDER.index(entry.state),
         SEVERITIES.index(finding.severity),
-        -(cost or 0) * finding.chance,
+        -loss,
         -finding.chance,
         finding.id,
     )

@@ -212,11 +212,10 @@ class AlertMethods(JobRiskMethods):
         with suppress(WorkspaceError):
             model = self._job_model()
         with self._reading(None) as (scope, _):
-            now = scope.now
-        if now is None:
-            return None
-        due_s = self._store.settings.warnings.refit_days * 86400
-        return None if model and now.timestamp() - model.data_end_s < due_s else self.train()
+            due_s = scope.settings.warnings.refit_days * 86400
+            if scope.now is None or (model and model.age_s(scope) < due_s):
+                return None
+        return self.train()
 
     @property
     def _exists(self) -> bool:

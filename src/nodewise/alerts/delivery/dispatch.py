@@ -13,7 +13,7 @@ from nodewise.alerts.delivery.notify import notify
 from nodewise.alerts.delivery.users import user_mails
 from nodewise.alerts.scan import Scan
 from nodewise.alerts.state import Keeper, Mailed, State, Undelivered
-from nodewise.domain.errors import InputError, SettingsError
+from nodewise.domain.errors import NodewiseError, SettingsError
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.settings.delivery import Delivery
@@ -69,8 +69,8 @@ def preview(messages: list[Message], state: State, *, with_text: bool) -> list[R
         row |= {"error": owed.error, "failed_tries": owed.tries} if owed else {}
         try:
             row |= vars(message.write()) if with_text else {}
-        except InputError as error:
-            row |= {"status": "failed", "error": str(error)}
+        except Exception as error:
+            row |= {"status": "failed", "error": _why(error)}
         rows.append(row)
     return rows
 
@@ -148,9 +148,17 @@ def _attempt(message: Message, target: str, mailer: Mailer) -> Row:
     try:
         text = message.write()
         (mailer.send if message.channel == "email" else notify)(target, text)
-    except InputError as error:
-        return _row(message, "failed") | (vars(text) if text else {}) | {"error": str(error)}
+    except Exception as error:
+        # It would fail again on every run, and keep back all the messages after it.
+        return _row(message, "failed") | (vars(text) if text else {}) | {"error": _why(error)}
     return _row(message, "sent") | vars(text)
+
+
+def _why(error: Exception) -> str:
+    """Returns the error of a message. One that nodewise did not word might quote a secret."""
+    if isinstance(error, NodewiseError):
+        return str(error)
+    return f"The message met an unexpected {type(error).__name__}. Please report this as a bug."
 
 
 def _remember(state: State, message: Message, error: str | None, clock: datetime) -> int:

@@ -1,9 +1,13 @@
 """Sends the digest to Slack, a webhook or any other service that Apprise knows."""
 
 import logging
+import re
 
 from nodewise.alerts.delivery.message import Text
 from nodewise.domain.errors import InputError
+
+_ANGLES = str.maketrans("<>", "\u2039\u203a")
+_EVERYBODY = re.compile(r"@(?=(?:everyone|here|channel|all)\b)", re.IGNORECASE)
 
 
 def notify(url: str, text: Text) -> None:
@@ -22,9 +26,14 @@ def notify(url: str, text: Text) -> None:
     if not service.add(url):
         raise InputError("Apprise does not understand this URL. Check delivery.apprise_urls.")
     if not service.notify(
-        title=text.subject,
-        body=text.body,
+        title=_inert(text.subject),
+        body=_inert(text.body),
         notify_type=apprise.NotifyType.WARNING,
         body_format=apprise.NotifyFormat.TEXT,
     ):
         raise InputError("The service was unreachable or refused it. `apprise -vv URL` says why.")
+
+
+def _inert(text: str) -> str:
+    """Returns text in which a name such as `<!channel>` pings nobody and hides no link."""
+    return _EVERYBODY.sub("@ ", text.translate(_ANGLES))

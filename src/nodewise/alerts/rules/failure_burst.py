@@ -1,5 +1,6 @@
 """Many users' jobs failed at once, which points at the system."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -18,17 +19,20 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
     require_histories(evidence, "nullif(state, 'UNKNOWN')", "State")
     lately = evidence.scope.window[0] or evidence.now - timedelta(days=limits.recent_days)
     baseline = evidence.scope.refine(since=lately - timedelta(days=limits.baseline_days))
+    per_day: Counter[str] = Counter()
     for burst in bursts(evidence.counted(baseline, limits)):
+        began = display(burst.started_at, "plain", "", zone)
+        day = began[:10]
+        per_day[day] += 1
         if burst.ended_at < lately:
             continue
         stake = Stake.held(burst.gpu_hours, burst.core_hours, burst.cost)
-        began = display(burst.started_at, "plain", "", zone)
         until = display(burst.ended_at + timedelta(minutes=1), "plain", "", zone)
         nodes = f" on {count(burst.nodes, 'node')}" if burst.nodes else ""
         span = duration((burst.ended_at - burst.started_at).total_seconds())
         yield Finding(
-            # By its day, as its first failure can move while records come in.
-            subject=f"burst of {began[:10]}",
+            # By its day and turn, as its first failure can move while records come in.
+            subject=f"burst of {day}" + (f" ({per_day[day]})" if per_day[day] > 1 else ""),
             severity="critical" if evidence.now - burst.ended_at <= _ONGOING else "warning",
             title=f"Jobs of {burst.users} users failed together",
             evidence=f"From {began}, {count(burst.failed_jobs, 'job')} of {burst.users} users "

@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from nodewise.domain.settings.alerts import Severity
 from nodewise.domain.settings.section import Count, Section
@@ -42,6 +42,19 @@ def _endpoint(url: str) -> str:
     return url.rstrip("/").removesuffix("/chat/completions")
 
 
+# The usual refusal quotes the value, which for these two may hold a secret.
+def _urls(value: object) -> object:
+    if not isinstance(value, list) or not all(isinstance(url, str) for url in value):
+        raise ValueError('Write a list of URLs, as ["slack://..."].')
+    return value
+
+
+def _host(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.:-]+", name):
+        raise ValueError("Write the server's name alone, as mail.example.edu.")
+    return name
+
+
 _Address = Annotated[str, AfterValidator(_address)]
 _Seconds = Annotated[float, Field(gt=0, le=3600)]
 
@@ -49,7 +62,7 @@ _Seconds = Annotated[float, Field(gt=0, le=3600)]
 class Smtp(Section):
     """The mail server."""
 
-    host: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]+$")] | None = None
+    host: Annotated[str, AfterValidator(_host)] | None = None
     """Its name. Without it, no mail is sent."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     """Default: 587 for `starttls`, 465 for `tls`, and 25 for `none`."""
@@ -76,7 +89,7 @@ class Delivery(Section):
     """Ends each mail to a user."""
     operators: list[_Address] = Field(default_factory=list)
     """The addresses that get the digest."""
-    apprise_urls: list[str] = Field(default_factory=list)
+    apprise_urls: Annotated[list[str], BeforeValidator(_urls)] = Field(default_factory=list)
     """Apprise targets for the digest, as `slack://...`. `NODEWISE_APPRISE_URLS` adds to them."""
     min_severity: Severity = "warning"
     """The digest leaves out warnings below this."""
