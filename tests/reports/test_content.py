@@ -165,3 +165,19 @@ def test_a_cluster_is_compared_with_the_other_clusters(workspace):
     row = next(r for r in page.tables["Standing on each measure"] if r[0] == "Cost wasted")
     assert row[2:4] == ["50%", "20%"]
     assert names_in(page, failed) == {"north"}
+
+
+def test_a_jobs_name_does_not_bring_another_user_into_a_report(workspace):
+    own = {"user_name": "ann_lee", "account": "lab", "time_limit_s": 86400.0}
+    jobs = [
+        *(job(n, n, 0.1, job_name="ann_lee_for_Bob", state="FAILED", **own) for n in range(9)),
+        *(job(n, n, job_name="/home/ann/bobcat.sh", **own) for n in range(10, 50)),
+        job(50, user_name="bob"),
+        job(51, user_name="ann"),
+    ]
+    load(workspace, jobs=jobs)
+    for selection in (Selection(user="ann_lee"), Selection(account="lab")):
+        page = Page(workspace.report_bytes(selection))
+        assert "ann_lee_for_[user]" in page.tables["Retry loops"][1]
+        assert "/home/[user]/bobcat.sh" in page.text
+        assert not re.search("_Bob|/ann/", page.source)

@@ -15,6 +15,7 @@ from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.units import money
+from nodewise.reports.outsiders import Outsiders
 
 _MOST_JOBS_COPIED = 100_000
 
@@ -23,7 +24,7 @@ class Subject:
     """A cluster, an account or a user.
 
     Every result here is of the subject's own jobs. That is what keeps other people's names out of
-    a report: only `peers` looks further, and it returns no names.
+    a report: only `peers` looks further, and it returns no names. `Outsiders` sees to job names.
 
     Attributes:
         scope: The selection.
@@ -37,6 +38,7 @@ class Subject:
         self.kind = "user" if chosen.user else "account" if chosen.account else "cluster"
         names = chosen.user or chosen.account or chosen.cluster or scope.clusters
         self.names = tuple(dict.fromkeys(names))
+        self._outsiders = Outsiders(scope)
         if not self.is_cluster and _job_count(scope) <= _MOST_JOBS_COPIED:
             # A hundred queries follow. Picking the jobs out once halves their time.
             scope.jobs = scope.engine.keep(f"SELECT * FROM {scope.jobs} j")
@@ -78,7 +80,10 @@ class Subject:
     def answer(self, question: Callable[[Scope], Result]) -> Result:
         """Returns an analysis of the subject, as its command would."""
         result = self.scope.stamp(question(self.scope))
-        return replace(result, tables={k: _in_words(t) for k, t in result.tables.items()})
+        tables = {key: _in_words(table) for key, table in result.tables.items()}
+        if not self.is_cluster:
+            tables = {key: self._outsiders.masked(table) for key, table in tables.items()}
+        return replace(result, tables=tables)
 
     @property
     def change(self) -> list[str]:
