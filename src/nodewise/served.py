@@ -2,8 +2,8 @@
 
 import copy
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -21,6 +21,7 @@ from nodewise.workspace import Workspace
 
 _MODEL_FILE = "documents/job-model.json"
 _TICK_S = 600
+_FOR_OPERATORS = "its operator can see why."
 
 
 class ServedWorkspace(Workspace):
@@ -55,7 +56,7 @@ class ServedWorkspace(Workspace):
     def limited_to(self, user: str, accounts: Sequence[str]) -> Self:
         """Returns this workspace with only the jobs of a user and of some accounts.
 
-        The other jobs are missing from the engine's tables, so no question can reach them.
+        The other jobs are missing from the engine's tables, but for `Engine.every_job`.
         """
         limited = self._copy()
         limited._store.visible_jobs = f"user_name = {literal(user)} OR {is_in('account', accounts)}"
@@ -96,12 +97,29 @@ class ServedWorkspace(Workspace):
         waste, failures, *_about_nodes = whole.summary
         return replace(whole, summary=[waste, failures], tables=tables)
 
+    def status(self, selection: Selection | None = None) -> Result:
+        """Returns the status. A user is not told where the workspace is."""
+        found = super().status(selection)
+        if not self._store.visible_jobs:
+            return found
+        return replace(found, notes=[note for note in found.notes if str(self.path) not in note])
+
     def hoarding(self, selection: Selection | None = None, *, by: str | None = None) -> Result:
         """Returns hoarding, without what only all the jobs on a node can tell."""
         from nodewise.analyses.hoarding import hoarding
 
         whole = not self._store.visible_jobs
         return self._answer(selection, lambda scope: hoarding(scope, by, has_all_jobs=whole))
+
+    @contextmanager
+    def _reading(self, selection: Selection | None) -> Iterator[tuple[Scope, Snapshot]]:
+        with super()._reading(selection) as (scope, snapshot):
+            if self._store.visible_jobs:
+                # An error quotes its source, and so may hold an address or anyone's job.
+                for health in snapshot.manifest.marks.get(LIVE_MARK, {}).values():
+                    if health.get("error"):
+                        health["error"] = _FOR_OPERATORS
+            yield scope, snapshot
 
     def _job_evidence(self, scope: Scope, snapshot: Snapshot) -> Result:
         # The stored evidence comes from all jobs, and a backtest on a few would mislead.

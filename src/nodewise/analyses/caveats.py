@@ -101,8 +101,11 @@ def unrecorded_gpus_notes(scope: Scope) -> list[str]:
 
 def no_jobs(scope: Scope, title: str) -> Result:
     """Returns the answer to a question about a selection that holds no jobs."""
-    if scope.selection != Selection() and scope.engine.value("SELECT count(*) FROM jobs"):
+    visible = scope.engine.value("SELECT count(*) FROM jobs")
+    if scope.selection != Selection() and visible:
         advice = "No jobs match the selection. Widen it; `nodewise status` shows what is loaded."
+    elif not visible and scope.engine.value(f"SELECT count(*) FROM {scope.engine.every_job}"):
+        advice = "None of the loaded jobs is yours."
     else:
         advice = "No jobs are loaded. Load an accounting dump with `nodewise ingest FILE`."
     return Result(title, summary=[advice], figures={"jobs": 0})

@@ -51,7 +51,7 @@ def owned_gpus(scope: Scope) -> list[OwnedGpu]:
     owned = {OwnedGpu(**row, in_inventory=True) for row in listed}
     sized = {(gpu.cluster, identify(gpu.gpu_model).name) for gpu in owned}
     named = scope.engine.rows(f"""
-        SELECT cluster, coalesce(gpus_by_model, gpu_model) AS gpu_key FROM jobs
+        SELECT cluster, coalesce(gpus_by_model, gpu_model) AS gpu_key FROM {scope.engine.every_job}
         WHERE {scope.in_cluster} AND cluster NOT IN (
             SELECT cluster FROM {sized_nodes(scope)} n WHERE gpu_gib IS NOT NULL)
         UNION SELECT cluster, gpu_model FROM nodes WHERE {scope.in_cluster}""")

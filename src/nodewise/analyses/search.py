@@ -75,9 +75,10 @@ def choices(scope: Scope) -> Result:
             for name, column in columns.items()
         },
     }
-    start = scope.engine.value("""
+    start = scope.engine.value(f"""
         SELECT min(moment) FROM (
-            SELECT min(coalesce(submitted_at, started_at, ended_at)) AS moment FROM jobs
+            SELECT min(coalesce(submitted_at, started_at, ended_at)) AS moment
+            FROM {scope.engine.every_job}
             UNION ALL SELECT min(started_at) FROM node_events WHERE node IS NOT NULL) starts""")
     rows = [{"filter": name, "value": value} for name, held in values.items() for value in held]
     return Result(

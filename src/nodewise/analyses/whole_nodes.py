@@ -21,9 +21,9 @@ def on_whole_nodes(scope: Scope) -> Scope:
 
 def first_full_record(scope: Scope) -> datetime | None:
     """Returns when the first job ended. A dump holds only the longest jobs from before then."""
-    moment: datetime | None = scope.engine.value(
-        f"SELECT min(coalesce(ended_at, observed_at)) FROM jobs WHERE {scope.in_cluster}"
-    )
+    moment: datetime | None = scope.engine.value(f"""
+        SELECT min(coalesce(ended_at, observed_at)) FROM {scope.engine.every_job}
+        WHERE {scope.in_cluster}""")
     return moment
 
 

@@ -11,7 +11,14 @@ class Engine(ABC):
 
     Queries are written in DuckDB's dialect, within the portable subset that
     docs/architecture.md describes.
+
+    Attributes:
+        every_job: A relation with all the jobs, even where `jobs` holds only those that a viewer
+            may see. It is for facts about the site, such as where the data ends. No name, and no
+            figure of one job or one person, may come out of it.
     """
+
+    every_job = "jobs"
 
     @abstractmethod
     def table(self, sql: str) -> pa.Table:

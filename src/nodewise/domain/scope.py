@@ -51,10 +51,17 @@ class Scope:
         self.selection = selection
         self.settings = settings
         self.zone = time_zone(settings.site.timezone)
+        self._table = "jobs"
 
     def select(self, selection: Selection) -> "Scope":
         """Returns another selection of the same snapshot."""
         return Scope(self.engine, selection, self.settings)
+
+    def site_wide(self, selection: Selection) -> "Scope":
+        """Returns a selection of everyone's jobs, under the terms of `Engine.every_job`."""
+        site = self.select(selection)
+        site._table = self.engine.every_job
+        return site
 
     def refine(self, **changes: Any) -> "Scope":
         """Returns this scope with some fields of its selection replaced."""
@@ -79,7 +86,8 @@ class Scope:
         """The latest moment in the selected clusters' jobs and events."""
         end: datetime | None = self.engine.value(f"""
             SELECT max(moment) FROM (
-                SELECT max(observed_at) AS moment FROM jobs WHERE {self.in_cluster}
+                SELECT max(observed_at) AS moment FROM {self.engine.every_job}
+                WHERE {self.in_cluster}
                 UNION ALL SELECT max(coalesce(ended_at, started_at)) FROM node_events
                 WHERE {self.in_cluster} AND node IS NOT NULL) ends""")
         return end
@@ -98,7 +106,7 @@ class Scope:
     @cached_property
     def clusters(self) -> list[str]:
         """The selected clusters that have any data."""
-        tables = ("jobs", "nodes", "node_events")
+        tables = (self.engine.every_job, "nodes", "node_events")
         each = " UNION ".join(f"SELECT DISTINCT cluster FROM {table}" for table in tables)
         return self.engine.column(
             f"SELECT cluster FROM ({each}) every WHERE {self.in_cluster} ORDER BY cluster"
@@ -108,7 +116,8 @@ class Scope:
     def gpu_keys(self) -> dict[str, dict[str, float]]:
         """For each `gpu_key`, the share of its GPUs that each model has."""
         keys = self.engine.column(f"""
-            SELECT coalesce(gpus_by_model, gpu_model) FROM jobs WHERE {self.in_cluster}
+            SELECT coalesce(gpus_by_model, gpu_model) FROM {self.engine.every_job}
+            WHERE {self.in_cluster}
             UNION SELECT gpu_model FROM nodes WHERE {self.in_cluster}""")
         mixes = {key: parse_gpu_mix(key) for key in sorted(filter(None, keys))}
         return {
@@ -234,17 +243,18 @@ class Scope:
     @cached_property
     def _with_gpu_key(self) -> str:
         stated = "j.gpus_by_model, j.gpu_model"
-        can_infer = self.engine.value("""
-            SELECT count(*) FROM (SELECT 1 AS found FROM jobs WHERE gpu_model IS NULL AND gpus > 0
+        can_infer = self.engine.value(f"""
+            SELECT count(*) FROM (SELECT 1 AS found FROM {self._table}
+                WHERE gpu_model IS NULL AND gpus > 0
                 AND cluster IN (SELECT cluster FROM nodes WHERE gpu_model IS NOT NULL)
                 LIMIT 1) j""")
         if not can_infer:
-            return f"(SELECT j.*, coalesce({stated}) AS gpu_key FROM jobs j)"
+            return f"(SELECT j.*, coalesce({stated}) AS gpu_key FROM {self._table} j)"
         # Its first and last nodes stand for all of them, which avoids a row for each.
         return f"""(
             SELECT j.*, coalesce({stated}, CASE WHEN j.gpus > 0 AND a.gpu_model = z.gpu_model
                                                 THEN a.gpu_model END) AS gpu_key
-            FROM jobs j
+            FROM {self._table} j
             LEFT JOIN nodes a ON a.cluster = j.cluster AND a.node = j.nodes[1]
             LEFT JOIN nodes z ON z.cluster = j.cluster AND z.node = j.nodes[len(j.nodes)])"""
 

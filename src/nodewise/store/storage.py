@@ -75,8 +75,11 @@ class Store:
             try:
                 for name, schema in SCHEMAS.items():
                     paths = (self.root / "tables" / name / file for file in manifest.files(name))
-                    rows = self._visible(name, scan(paths, schema.types))
-                    engine.db.execute(f"CREATE VIEW {name} AS {rows}")
+                    rows = scan(paths, schema.types)
+                    engine.db.execute(f"CREATE VIEW {name} AS {self._visible(name, rows)}")
+                    if self.visible_jobs and name == "jobs":
+                        engine.every_job = "every_job"
+                        engine.db.execute(f"CREATE VIEW every_job AS {rows}")
                 yield Snapshot(engine, manifest, files)
             except duckdb.InterruptException:
                 raise

@@ -16,7 +16,7 @@ from nodewise.domain.settings.web import Web
 from nodewise.domain.text import printable
 from nodewise.web.access import Access, Viewer
 from nodewise.web.gate import Gate
-from nodewise.web.problems import refusal, route_path
+from nodewise.web.problems import refusal, route_path, unreadable
 
 LARGEST_BODY = 2**20
 
@@ -145,11 +145,7 @@ class Guard:
         except NodewiseError as error:
             # Nobody's role is known now, and the cause is for whoever holds the token.
             viewer = self._access.identify(request, Web())
-            told = viewer is not None and viewer.role == "operator"
-            vague = (
-                "The workspace cannot be opened. Its operator can run `nodewise status` for why."
-            )
-            raise HTTPException(503, str(error) if told else vague) from None
+            raise HTTPException(503, unreadable(viewer, error)) from None
         if viewer := self._access.identify(request, settings):
             return viewer
         raise self._stranger()

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from nodewise.domain.errors import NodewiseError, NotFoundError, SettingsError, WorkspaceError
 from nodewise.domain.text import printable
 from nodewise.web import pages
+from nodewise.web.access import Viewer
 from nodewise.web.gate import ForbiddenError
 
 _STATUS = {ForbiddenError: 403, NotFoundError: 404, SettingsError: 503, WorkspaceError: 503}
@@ -50,6 +51,13 @@ def refusal(
     return response
 
 
+def unreadable(viewer: Viewer | None, error: Exception) -> str:
+    """Says that the workspace cannot be read. The cause names its files, and is for operators."""
+    if viewer and viewer.role == "operator":
+        return str(error)
+    return "The workspace cannot be opened. Its operator can run `nodewise status` for why."
+
+
 def on_error(request: Request, error: Exception) -> Response:
     """Returns the response to an error that a route raised on purpose."""
     if isinstance(error, HTTPException):
@@ -62,6 +70,8 @@ def on_error(request: Request, error: Exception) -> Response:
         message = " ".join(f"Bad parameter `{name}`: {problems[name]}." for name in named)
         return refusal(request, 422, message, named)
     status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 400)
+    if status == 503:
+        return refusal(request, status, unreadable(getattr(request.state, "viewer", None), error))
     named = _blamed(request, str(error)) if status == 400 else []
     prefix = f"Bad parameter {', '.join(f'`{name}`' for name in named)}: " if named else ""
     return refusal(request, status, f"{prefix}{error}", named)

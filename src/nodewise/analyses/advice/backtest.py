@@ -93,7 +93,7 @@ def backtest(
 
 def replayed(scope: Scope, start: datetime) -> str:
     """Returns the advice that each job from `start` on would have had at its submission."""
-    site = scope.select(Selection(cluster=scope.selection.cluster))
+    site = scope.site_wide(Selection(cluster=scope.selection.cluster))
     rules = Rules(site)
     first_day = int(start.timestamp() // DAY_S)
     # Older submissions neither are tested nor calibrate those that are.

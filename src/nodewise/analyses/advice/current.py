@@ -82,7 +82,7 @@ def current(scope: Scope, jobs: str) -> Current:
     if scope.now and scope.engine.value(f"SELECT count(*) FROM {latest} k WHERE {rules.settled}"):
         # The period before the one that calibrates gives its jobs their history.
         since = scope.now - timedelta(days=2 * rules.settings.calibration_days)
-        recent = site.select(Selection(cluster=site.selection.cluster, since=since, until=until))
+        recent = site.site_wide(Selection(cluster=site.selection.cluster, since=since, until=until))
         known = history(recent, recent.jobs, until).at_submission()
         submissions = scope.engine.keep(f"SELECT * FROM {known} s WHERE {rules.settled}")
         tomorrow = int(scope.now.timestamp() // DAY_S) + 1

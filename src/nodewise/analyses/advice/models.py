@@ -45,7 +45,8 @@ def targets(scope: Scope) -> list[Target]:
         UNION ALL
         SELECT cluster, gpu_model, partition_name, count(*), NULL,
             max(gpus / nullif(node_count, 0)), NULL, NULL
-        FROM jobs WHERE {scope.in_cluster} AND gpu_model IS NOT NULL AND started_at IS NOT NULL
+        FROM {scope.engine.every_job}
+        WHERE {scope.in_cluster} AND gpu_model IS NOT NULL AND started_at IS NOT NULL
             AND cluster NOT IN (SELECT cluster FROM nodes WHERE gpu_model IS NOT NULL)
         GROUP BY cluster, gpu_model, partition_name
         ORDER BY weight DESC, partition_name""")

@@ -79,7 +79,7 @@ def rated_jobs(scope: Scope) -> RankedJobs:
     )
     shapes = f"""(
         SELECT cluster AS shape_cluster, coalesce(partition_name, '') AS shape_partition, {most}
-        FROM jobs WHERE {scope.in_cluster} AND elapsed_s > 0 GROUP BY 1, 2)"""
+        FROM {scope.engine.every_job} WHERE {scope.in_cluster} AND elapsed_s > 0 GROUP BY 1, 2)"""
 
     def extend(metrics: str) -> str:
         return f"""(

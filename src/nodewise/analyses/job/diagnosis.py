@@ -58,7 +58,7 @@ def _surroundings(scope: Scope, attempt: Row) -> list[str]:
     )
     return sentences + [
         f"The jobs of {count(burst.users, 'user')} failed at that time, which points at the system."
-        for burst in bursts(scope.select(around))
+        for burst in bursts(scope.site_wide(around))
         if burst.started_at <= end <= burst.ended_at
     ]
 

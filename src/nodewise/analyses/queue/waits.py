@@ -14,7 +14,7 @@ def with_waits(scope: Scope, jobs: str) -> str:
     """Returns the relation `jobs` with `wait_s`, null where it is unknown."""
     # A source that only ever has start equal to submit did not record the queue.
     recorded = scope.engine.column(f"""
-        SELECT DISTINCT cluster FROM jobs WHERE {scope.in_cluster}
+        SELECT DISTINCT cluster FROM {scope.engine.every_job} WHERE {scope.in_cluster}
             AND (started_at > submitted_at OR started_at >= eligible_at)""")
     stated = "NOT coalesce(array_contains(assumed, 'submitted_at'), FALSE)"
     return f"""(SELECT *, CASE WHEN {is_in("cluster", recorded)} AND {stated} THEN {WAIT} END

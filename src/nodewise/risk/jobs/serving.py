@@ -54,8 +54,10 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
     recorded = scope.engine.row(f"SELECT {counts} FROM {jobs} s")
     stated |= {name: None for name, found in recorded.items() if not found}
     first = ("partition_name", "gpus", "user_name")
+    # Only the user's own job counts by its name, or a name would look up someone else's request.
+    also = {"job_name": f" AND user_name IS NOT DISTINCT FROM {literal(stated['user_name'])}"}
     likeness = ", ".join(
-        f"CASE WHEN {name} = {literal(stated[name])} THEN 0 ELSE 1 END"
+        f"CASE WHEN {name} = {literal(stated[name])}{also.get(name, '')} THEN 0 ELSE 1 END"
         for name in dict.fromkeys([*first, "job_name", *stated])
         if stated[name] is not None
     )
