@@ -94,6 +94,13 @@ class Access:
         return names[0].encode("latin-1").decode(errors="replace").strip()
 
 
+def unreadable(viewer: Viewer | None, error: Exception) -> str:
+    """Says that the workspace cannot be read. The cause names its files, and is for operators."""
+    if viewer and viewer.role == "operator":
+        return str(error)
+    return "The workspace cannot be opened. Its operator can run `nodewise status` for why."
+
+
 def _same(offered: str | None, secret: str | None) -> bool:
     return bool(offered and secret and hmac.compare_digest(_bytes(offered), _bytes(secret)))
 

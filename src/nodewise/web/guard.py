@@ -14,9 +14,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from nodewise.domain.errors import NodewiseError
 from nodewise.domain.settings.web import Web
 from nodewise.domain.text import printable
-from nodewise.web.access import Access, Viewer
+from nodewise.web.access import Access, Viewer, unreadable
 from nodewise.web.gate import Gate
-from nodewise.web.problems import refusal, route_path, unreadable
+from nodewise.web.problems import refusal, route_path
 
 LARGEST_BODY = 2**20
 

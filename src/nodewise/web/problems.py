@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from nodewise.domain.errors import NodewiseError, NotFoundError, SettingsError, WorkspaceError
 from nodewise.domain.text import printable
 from nodewise.web import pages
-from nodewise.web.access import Viewer
+from nodewise.web.access import unreadable
 from nodewise.web.gate import ForbiddenError
 
 _STATUS = {ForbiddenError: 403, NotFoundError: 404, SettingsError: 503, WorkspaceError: 503}
@@ -49,13 +49,6 @@ def refusal(
         response = pages.error_page(request, status, message)
     response.headers.update(headers or {})
     return response
-
-
-def unreadable(viewer: Viewer | None, error: Exception) -> str:
-    """Says that the workspace cannot be read. The cause names its files, and is for operators."""
-    if viewer and viewer.role == "operator":
-        return str(error)
-    return "The workspace cannot be opened. Its operator can run `nodewise status` for why."
 
 
 def on_error(request: Request, error: Exception) -> Response:

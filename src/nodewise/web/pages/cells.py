@@ -59,7 +59,7 @@ def cell_of(answer: "Answer", key: str, row: Row) -> Cell:
     value = row[key]
     text = answer.format(key, value)
     if value is None:
-        return Cell(text, "unknown")
+        return Cell("none" if key == "gpu_model" and row.get("gpus") == 0 else text, "unknown")
     if key in _STATUSES:
         return Cell(text, "status")
     if key in _SENTENCES:

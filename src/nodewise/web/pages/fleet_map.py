@@ -98,6 +98,8 @@ def replay(nodes: Answer) -> Replay | None:
 def _tile(nodes: Answer, row: Row, linked: bool) -> Tile:
     is_out = row.get("in_service") is False
     texts = {key: nodes.format(key, row.get(key)) for key in _TIP_KEYS}
+    if row.get("gpus") == 0:
+        texts["gpu_model"] = "none"
     texts["band"] += ", out of service" * is_out
     return Tile(
         texts["node"],

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from nodewise.domain.errors import WorkspaceError
+from nodewise.domain.times import parse_time
 from nodewise.domain.units import duration, percent
 from nodewise.web import questions
 from nodewise.web.gate import Question
@@ -12,6 +13,7 @@ from nodewise.web.pages.answer import Answer
 from nodewise.web.pages.page import Page
 
 _SPARSE_SHARE = 0.5
+_TIMES = ("since", "until", "test_from")
 _INGEST_JOBS = "nodewise ingest FILE"
 _MENDS = {
     "Node inventory": "scontrol show node > nodes.txt && nodewise ingest nodes.txt",
@@ -106,6 +108,10 @@ def navigation(page: Page) -> dict[str, list[tuple[Destination, bool]]]:
 def frame_of(page: Page) -> Frame:
     """Returns the frame. Only operators are told what to mend, as only they can."""
     status = page.ask(questions.STATUS, filtered=False)
+    for name in _TIMES:
+        # Some pages only pass these on, or use them in a panel that loads later.
+        if text := page.value(name):
+            parse_time(text, status.zone, status.get("data_end_at"))
     gaps, known = [], True
     if page.viewer.role == "operator" and status.get("clusters"):
         gaps = _data_gaps(status)

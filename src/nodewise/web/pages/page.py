@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
 from fastapi import Depends
-from fastapi.exceptions import RequestValidationError
 
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.settings import Settings
@@ -77,9 +76,7 @@ class Page:
 
     def ask(self, question: Question[Any], *, filtered: bool = True, **values: Any) -> Answer:
         """Returns an answer for the URL's parameters and `values`, or else for `values` alone."""
-        if not filtered:
-            values = dict.fromkeys(question.parameters.model_fields) | values
-        given = self.visit.read(question.parameters, **values)
+        given = self._given(question, filtered=filtered, **values)
         return Answer(self, question, given, self.visit.gate.ask(self.viewer, question, given))
 
     def soon(self, panels: str, question: Question[Any], **values: Any) -> Answer | None:
@@ -90,17 +87,22 @@ class Page:
             question: What to ask.
             values: As for `ask`.
         """
-        if self._part in panels.split() or (self._part == "all" and panels not in _FRAME_PANELS):
+        is_due = self._part in panels.split() or (
+            self._part == "all" and panels not in _FRAME_PANELS
+        )
+        if is_due or not self.visit.may_ask(question):
             return self.ask(question, **values)
         if self._part not in (None, "all"):
             return None
+        # Read now, so that a bad parameter fails the page however busy the server is.
+        self._given(question, **values)
         asking = _BACKGROUND.submit(self.ask, question, **values)
         if not wait([asking], _PATIENCE_S).done:
             # One that has started runs on, and the browser's request finds it in the gate's cache.
             asking.cancel()
             return None
         # A wrong URL fails the page. Any other failure is left to the panel's own request.
-        is_mistake = isinstance(asking.exception(), ArgumentError | RequestValidationError)
+        is_mistake = isinstance(asking.exception(), ArgumentError)
         return asking.result() if is_mistake or not asking.exception() else None
 
     def url(self, route: str, **changes: Any) -> str:
@@ -131,6 +133,11 @@ class Page:
             for name, text in self._query
             if name not in changed and not name.endswith(ended)
         ]
+
+    def _given(self, question: Question[Any], *, filtered: bool = True, **values: Any) -> Any:
+        if not filtered:
+            values = dict.fromkeys(question.parameters.model_fields) | values
+        return self.visit.read(question.parameters, **values)
 
     def _link(self, path: str, kept: Collection[str], changes: dict[str, Any]) -> str:
         query = [(name, text) for name, text in self._query if name in kept and name not in changes]

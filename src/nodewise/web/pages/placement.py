@@ -4,8 +4,9 @@ import shlex
 
 from fastapi import APIRouter, Response
 
-from nodewise.domain.errors import ArgumentError, NodewiseError
+from nodewise.domain.errors import ArgumentError, NodewiseError, WorkspaceError
 from nodewise.web import questions
+from nodewise.web.access import unreadable
 from nodewise.web.pages.answer import Answer
 from nodewise.web.pages.page import CurrentPage, Page
 from nodewise.web.pages.templating import render
@@ -41,5 +42,7 @@ def _risk(page: Page) -> tuple[Answer | None, str | None]:
         return page.ask(
             questions.PREDICT, user=user, options=" ".join(options + page.values("options"))
         ), None
+    except WorkspaceError as error:
+        return None, unreadable(page.viewer, error)
     except NodewiseError as error:
         return None, str(error)

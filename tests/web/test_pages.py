@@ -1,0 +1,53 @@
+"""What pages say and refuse, where no browser is needed to tell."""
+
+import re
+
+import pytest
+
+from support.records import job, load
+from support.server import as_user, serving
+from support.site import SETTINGS
+
+
+def get(running, viewer, path):
+    return running.stranger.get(path, headers=as_user(viewer))
+
+
+@pytest.mark.parametrize("path", ["/evidence/nodes", "/evidence/placement", "/evidence?backtest=1"])
+def test_a_page_whose_panel_is_closed_to_a_user_is_refused_at_once(server, path):
+    assert get(server, "alice", path).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "name"),
+    [
+        ("/reports?since=x", 400, "since"),
+        ("/evidence/nodes?test_from=x", 400, "test_from"),
+        ("/evidence/placement?until=x", 400, "until"),
+        ("/evidence?backtest=1&protocol=x", 422, "protocol"),
+    ],
+)
+def test_a_bad_parameter_fails_a_page_that_does_not_wait_for_it(
+    server, monkeypatch, path, status, name
+):
+    monkeypatch.setattr("nodewise.web.pages.page._PATIENCE_S", 0)
+    response = server.operator.get(path)
+    assert response.status_code == status
+    assert f"Bad parameter <code>{name}</code>" in response.text
+
+
+def test_a_part_of_the_jobs_is_labelled_as_one(server):
+    assert "Only your jobs</span>" in get(server, "alice", "/accounts/physics").text
+    assert "Only your jobs and your accounts" in get(server, "pat", "/jobs").text
+    assert "Only your jobs" not in get(server, "alice", "/fleet").text
+    assert "Only your jobs" not in get(server, "root", "/jobs").text
+
+
+def test_a_node_without_gpus_has_no_model_rather_than_an_unknown_one(new_workspace):
+    workspace = new_workspace(SETTINGS)
+    nodes = [{"node": "c1", "gpus": 0.0}, {"node": "g1", "gpus": 4.0}]
+    load(workspace, jobs=[job(1, nodes=["g1"])], nodes=nodes)
+    with serving(workspace) as running:
+        rows = re.findall(r"(?s)<tr.*?</tr>", running.operator.get("/fleet").text)
+    cells = [re.sub("<.*?>", " ", row).split() for row in rows[1:]]
+    assert {row[0]: row[-1] for row in cells} == {"c1": "none", "g1": "unknown"}
