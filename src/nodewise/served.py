@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
+from nodewise.api.usage import listing
 from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
@@ -104,12 +105,16 @@ class ServedWorkspace(Workspace):
             return found
         return replace(found, notes=[note for note in found.notes if str(self.path) not in note])
 
-    def hoarding(self, selection: Selection | None = None, *, by: str | None = None) -> Result:
+    def hoarding(
+        self, selection: Selection | None = None, *, by: str | None = None, all_jobs: bool = False
+    ) -> Result:
         """Returns hoarding, without what only all the jobs on a node can tell."""
         from nodewise.analyses.hoarding import hoarding
 
         whole = not self._store.visible_jobs
-        return self._answer(selection, lambda scope: hoarding(scope, by, has_all_jobs=whole))
+        return self._answer(
+            selection, lambda scope: hoarding(listing(scope, all_jobs), by, has_all_jobs=whole)
+        )
 
     @contextmanager
     def _reading(self, selection: Selection | None) -> Iterator[tuple[Scope, Snapshot]]:

@@ -43,7 +43,7 @@ class UsageMethods(WorkspaceBase):
         """
         from nodewise.analyses.vram import vram
 
-        return self._answer(selection, lambda scope: vram(_listing(scope, all_jobs), by))
+        return self._answer(selection, lambda scope: vram(listing(scope, all_jobs), by))
 
     def hoarding(
         self, selection: Selection | None = None, *, by: str | None = None, all_jobs: bool = False
@@ -57,7 +57,7 @@ class UsageMethods(WorkspaceBase):
         """
         from nodewise.analyses.hoarding import hoarding
 
-        return self._answer(selection, lambda scope: hoarding(_listing(scope, all_jobs), by))
+        return self._answer(selection, lambda scope: hoarding(listing(scope, all_jobs), by))
 
     def efficiency(
         self,
@@ -78,7 +78,8 @@ class UsageMethods(WorkspaceBase):
         return self._answer(selection, lambda scope: efficiency(scope, by, rule))
 
 
-def _listing(scope: Scope, all_jobs: bool) -> Scope:
+def listing(scope: Scope, all_jobs: bool) -> Scope:
+    """Returns a scope whose lists of jobs are, with `all_jobs`, all but whole."""
     if not all_jobs:
         return scope
     most = max(scope.settings.lists.most_rows or 0, _ALL_JOBS)
