@@ -53,8 +53,11 @@ class Cluster:
         """Waits until the accounting shows every part of a job in that state."""
 
         def reached():
-            shown = self.run("sacct", "-nXP", "-o", "State", "-j", job_id).stdout.splitlines()
-            return shown and all(line.startswith(state) for line in shown)
+            fields = ("-o", "State,Eligible")
+            shown = self.run("sacct", "-nXP", *fields, "-j", job_id).stdout.splitlines()
+            # A quick job's end can reach the accounting seconds before the record of its start.
+            whole = state in ("PENDING", "CANCELLED") or "Unknown" not in "".join(shown)
+            return shown and whole and all(line.startswith(state) for line in shown)
 
         wait_until(reached, f"job {job_id} to be {state}")
 

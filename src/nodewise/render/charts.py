@@ -110,7 +110,7 @@ class _Drawing:
                 row |= {end: self._placed(self.value, point[end]) for end in ("low", "high")}
                 ends = (self._text(self.value, point[end]) for end in ("low", "high"))
                 row["interval_text"] = " to ".join(ends)
-            rows.append(row | {"order": order.get(row.get("color"), 0)})
+            rows.append(row | {"order": order.get(row.get("color", ""), 0)})
         return rows
 
     def layers(self) -> list[Spec]:
@@ -213,7 +213,7 @@ class _Drawing:
             return encoding | {"scale": {"scheme": "oranges"}, "legend": number_format}
         if field.type == "nominal":
             slanted = channel == "x" and sum(map(len, names)) > 70 and max(map(len, names)) > 3
-            axis = {"labelAngle": -40 if slanted else 0, "labelLimit": 220, "ticks": False}
+            axis: Spec = {"labelAngle": -40 if slanted else 0, "labelLimit": 220, "ticks": False}
             axis |= {"labelPadding": 6, "labelOverlap": channel == "x"}
             if all(_ISO_DAY.fullmatch(name) for name in names):
                 axis |= {"labelAngle": 0, "labelSeparation": 12, "labelExpr": _SHORT_DAY}

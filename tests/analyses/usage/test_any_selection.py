@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from support.records import job
 
 from nodewise import Selection
 from nodewise.render.charts import chart_spec
+from support.records import job
 
 GIB = 2**30
 # For each analysis, amounts that a breakdown must sum to.

@@ -2,10 +2,10 @@ import csv
 from collections import defaultdict
 
 import pytest
-from support.needs import trace
-from support.records import at, job
 
 from nodewise import Selection
+from support.needs import trace
+from support.records import at, job
 
 
 def node(name, **columns):

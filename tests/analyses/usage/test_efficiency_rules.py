@@ -1,12 +1,12 @@
 """Each rule has one job that breaks it, in an otherwise healthy cluster."""
 
 import pytest
-from support.records import at, job
 
 from nodewise import Selection
 from nodewise.analyses.efficiency import RULES
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.settings.efficiency import Efficiency, Rule
+from support.records import at, job
 
 GIB = 2**30
 HOURS = 1000

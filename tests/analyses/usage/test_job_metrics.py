@@ -7,9 +7,9 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 import pytest
-from support.records import job
 
 from nodewise.analyses.gpu_memory import constraint_gib
+from support.records import job
 
 UNITY = Path(__file__).parents[2] / "data" / "unity"
 GIB = 2**30

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from support.records import at, job
 
 from nodewise import Selection
 from nodewise.domain.errors import ArgumentError
+from support.records import at, job
 
 KWH = 3.6e6
 

@@ -1,9 +1,9 @@
 import math
 
 import pytest
-from support.records import at, job
 
 from nodewise import Selection
+from support.records import at, job
 
 GIB = 2**30
 SIZE = {"gpus": 4.0, "cpus": 40.0, "mem_bytes": 400 * GIB}

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from support.needs import trace
-from support.records import at, job, load
 
 from nodewise import Selection
 from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.calibration import choose_level
 from nodewise.analyses.advice.rules import LEVELS, STARTING_LEVEL
+from support.needs import trace
+from support.records import at, job, load
 
 GIB, HOUR = 2**30, 3600.0
 REQUEST = {"time_limit_s": 10 * HOUR, "mem_bytes": 64 * GIB, "cpus": 16.0, "node_count": 1}

@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from support.records import at, job, load
 
 from nodewise import Selection
 from nodewise.render.charts import chart_spec
+from support.records import at, job, load
 
 COMMANDS = ["jobs", "queue", "failures", "advice", "backtest advice"]
 SPARSE = {

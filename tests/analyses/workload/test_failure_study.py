@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from statsmodels.stats.proportion import proportion_confint
 from statsmodels.tsa.stattools import acf
+
 from support.needs import trace
 from support.records import job, load
 

@@ -1,8 +1,8 @@
 import pytest
-from support.records import at, job, load
 
 from nodewise import Selection
 from nodewise.domain.errors import NotFoundError
+from support.records import at, job, load
 
 GIB = 2**30
 YEAR = 365 * 24

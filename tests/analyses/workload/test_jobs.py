@@ -3,10 +3,10 @@ import io
 import json
 
 import pytest
-from support.records import job, load
 
 from nodewise import Selection
 from nodewise.domain.errors import ArgumentError
+from support.records import job, load
 
 
 @pytest.fixture(scope="module")

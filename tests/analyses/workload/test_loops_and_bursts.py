@@ -2,9 +2,9 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from support.records import at, job, load
 
 from nodewise import Selection
+from support.records import at, job, load
 
 FAILS = {"state": "FAILED", "exit_code": 1, "hours": 0.1}
 

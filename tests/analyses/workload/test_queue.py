@@ -1,4 +1,5 @@
 import pytest
+
 from support.records import at, job, load
 
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+
 from support.staged import stage
 
 

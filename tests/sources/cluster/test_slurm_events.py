@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 import pytest
+
 from support.staged import fuzz, stage
 
 HEADER = "Cluster|NodeName|TimeStart|TimeEnd|State|Reason|User\n"

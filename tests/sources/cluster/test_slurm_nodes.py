@@ -2,10 +2,10 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from support.needs import trace
-from support.staged import fuzz, stage
 
 from nodewise.domain.errors import InputError
+from support.needs import trace
+from support.staged import fuzz, stage
 
 GIB = 2**30
 

@@ -3,10 +3,10 @@ import os
 from datetime import UTC, datetime
 
 import pytest
-from support.records import job, load
-from support.staged import fuzz, stage
 
 from nodewise.domain.errors import InputError
+from support.records import job, load
+from support.staged import fuzz, stage
 
 XID = "NVRM: Xid (PCI:0000:3b:00): 79, pid=1234, name=secret.py, GPU has fallen off the bus."
 MOMENT = datetime(2025, 3, 4, 9, 0, 5, tzinfo=UTC)

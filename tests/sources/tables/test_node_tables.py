@@ -2,10 +2,10 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
-from support.reading import read
 
 from nodewise.sources.base import InputFile, ReadOptions
 from nodewise.sources.tables import events, jobs, nodes
+from support.reading import read
 
 
 def test_an_inventory_as_sinfo_lists_it(tmp_path):

@@ -1,6 +1,7 @@
 import csv
 
 import pytest
+
 from support.needs import trace
 
 

@@ -2,13 +2,13 @@ import hashlib
 from datetime import UTC, datetime
 
 import pytest
-from support.needs import trace
-from support.staged import fuzz, stage
 
 from nodewise.domain.errors import InputError
 from nodewise.sources import raw
 from nodewise.sources.pai import reader
 from nodewise.sources.pai.layout import PAI_TABLES
+from support.needs import trace
+from support.staged import fuzz, stage
 
 GIB = 2**30
 JOB, INST, MACHINE, USER = "a" * 24, "b" * 60, "c" * 24, "d" * 12

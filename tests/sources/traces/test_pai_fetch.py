@@ -5,10 +5,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from filelock import FileLock
-from support.needs import trace
 
 from nodewise.domain.errors import ArgumentError, InputError
 from nodewise.sources.pai import fetch
+from support.needs import trace
 
 NAME = "pai_job_table.tar.gz"
 CONTENT = random.Random(1).randbytes(50_000)

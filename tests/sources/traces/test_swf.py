@@ -1,10 +1,10 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support.needs import trace
-from support.staged import fuzz, stage
 
 from nodewise.domain.errors import InputError
+from support.needs import trace
+from support.staged import fuzz, stage
 
 ORIGIN = datetime(2010, 1, 1, tzinfo=UTC)
 HEADER = f"; UnixStartTime: {ORIGIN.timestamp():.0f}\n; TimeZoneString: Asia/Tokyo\n"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from support.staged import fuzz, stage
 
 from nodewise.domain.errors import InputError
+from support.staged import fuzz, stage
 
 EXPORT = Path(__file__).parents[2] / "data" / "unity" / "jobs.csv"
 GIB = 2**30
