@@ -91,6 +91,7 @@ def test_a_wrong_call_exits_with_2(site, run, options, message):
     [
         ("wasted_gpu_hours", 1234.5678, "Wasted GPU-hours", "1,235"),
         ("wasted_cost", 12.5, "Wasted cost", "€12.50"),
+        ("cost", 0.002, "Cost", "<€0.01"),
         ("failure_rate_low", 0.0001, "Failure rate low", "<0.1%"),
         ("gpu_mem_peak_bytes", 3 * 2**29, "VRAM peak", "1.5 GiB"),
         ("elapsed_s", 5400, "Elapsed", "1.5 h"),

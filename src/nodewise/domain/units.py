@@ -69,6 +69,8 @@ def count(amount: float, noun: str) -> str:
 
 def money(value: float, currency: str) -> str:
     """Returns an amount of money in the currency with that ISO code."""
+    if 0 < value < 0.005:
+        return f"<{money(0.01, currency)}"
     digits = f"{abs(value):,.0f}" if abs(value) >= 100 or value == 0 else f"{abs(value):.2f}"
     sign = "-" if value < 0 else ""
     symbol = _SYMBOLS.get(currency)
