@@ -26,7 +26,7 @@ def settings(mailbox, delivery="", smtp=""):
     return f"""{QUICK}
         [delivery]
         sender = "hpc@example.edu"
-        operators = ["{OPS}"]
+        operator_addresses = ["{OPS}"]
         user_domain = "example.edu"
         user_addresses = {{ bob = "{BOB}" }}
         {delivery}
@@ -186,7 +186,7 @@ def test_apprise_reaches_a_webhook_and_keeps_its_url_secret(site, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "line", ['sender = "a@b\\nBcc: c@d"', 'operators = ["a@b, c@d"]', 'user_domain = "@b"']
+    "line", ['sender = "a@b\\nBcc: c@d"', 'operator_addresses = ["a@b, c@d"]', 'user_domain = "@b"']
 )
 def test_a_bad_address_in_the_settings_is_refused(new_workspace, line):
     with pytest.raises(SettingsError, match="is not a"):

@@ -73,7 +73,7 @@ def test_it_waits_before_clearing_and_a_quick_return_is_the_same_warning(two):
 
 def test_snooze_ends_by_the_data_and_undo_ends_it_at_once(two, run):
     ids = {name: row["id"] for name, row in found(two.warnings(record=False)).items()}
-    assert run(two, "snooze", *ids.values(), "--for", "2d").exit_code == 0
+    assert run(two, "snooze", *ids.values(), "--duration", "2d").exit_code == 0
     assert not two.warnings().table().rows
     assert run(two, "acknowledge", ids["bob"], "--undo").exit_code == 0
     assert [row["subject"] for row in at_hour(two, 30 + 47).table().rows] == ["bob"]
@@ -175,7 +175,7 @@ def test_an_empty_workspace_and_wrong_calls(workspace, two, run):
     assert not workspace.path.exists()
     for words, code, said in (
         (["acknowledge", "w00000000"], 1, "There is no warning"),
-        (["snooze", "w00000000", "--for", "soon"], 2, "Write 12h"),
+        (["snooze", "w00000000", "--duration", "soon"], 2, "Write 12h"),
         (["warnings", "--send"], 1, "nobody to send to"),
         (["warnings", "--send", "--since", "3d"], 2, "recorded scan"),
     ):

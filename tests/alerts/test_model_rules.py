@@ -146,11 +146,11 @@ def test_one_cron_line_syncs_scans_and_sends(new_workspace, run, tmp_path):
     assert "nobody to send to" in run(workspace, "sync", "--send").stderr
     configured(
         workspace,
-        f"""{slurm}[delivery]\nsender = "hpc@example.edu"\noperators = ["ops@example.edu"]
+        f"""{slurm}[delivery]\nsender = "hpc@example.edu"\noperator_addresses = ["ops@example.edu"]
         smtp = {{ host = "127.0.0.1", port = {mailbox.port} }}""",
     )
     with mailbox.serving():
-        done = run(workspace, "sync", "--refit", "--send", "-o", "json")
+        done = run(workspace, "sync", "--train", "--send", "-o", "json")
     figures = json.loads(done.stdout)["figures"]
     assert done.exit_code == 0
     assert (figures["jobs_new"], figures["refitted"], figures["sent_messages"]) == (9, False, 1)

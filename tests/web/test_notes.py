@@ -12,7 +12,7 @@ from nodewise.web.pages.notes import for_a_page
         ("--all adds 3 warnings: lesser ones.", ""),
         (
             "Choose with --cluster or --since.",
-            "Choose with \u201cCluster\u201d or \u201cFrom\u201d.",
+            "Choose with \u201cCluster\u201d or \u201cSince\u201d.",
         ),
     ],
 )

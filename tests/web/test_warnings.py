@@ -20,7 +20,7 @@ def test_an_operator_acknowledges_and_snoozes(site, monkeypatch):
     first, second, *_ = listed(site)
     site.operator.get("/api/queue")
     site.operator.post("/api/warnings/acknowledge", json={"ids": [first], "note": "T-1"})
-    site.operator.post("/api/warnings/snooze", json={"ids": [second], "time": "2d"})
+    site.operator.post("/api/warnings/snooze", json={"ids": [second], "duration": "2d"})
     now = listed(site)
     assert (now[first]["state"], now[first]["note"]) == ("acknowledged", "T-1")
     assert now[second]["state"] == "snoozed"
@@ -36,10 +36,10 @@ def test_nobody_else_does(site, action, headers):
     assert response.status_code == 403
 
 
-def test_a_wrong_id_or_time_is_refused(site):
+def test_a_wrong_id_or_duration_is_refused(site):
     assert site.operator.post("/api/warnings/snooze", json={"ids": ["no"]}).status_code == 404
-    response = site.operator.post("/api/warnings/snooze", json={"ids": ["no"], "time": "ages"})
-    assert (response.status_code, response.json()["parameters"]) == (400, ["time"])
+    response = site.operator.post("/api/warnings/snooze", json={"ids": ["no"], "duration": "ages"})
+    assert (response.status_code, response.json()["parameters"]) == (400, ["duration"])
 
 
 def test_her_warning_is_unknown_to_another_user(site):

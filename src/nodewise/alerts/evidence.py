@@ -142,7 +142,7 @@ class Evidence:
         """The figures of the saved job model's health."""
         saved = self.around.job_model()
         if saved is None:
-            raise LacksDataError("It needs a job model: `nodewise train`, or `sync --refit`.")
+            raise LacksDataError("It needs a job model: `nodewise train`, or `sync --train`.")
         return _with_drift(model_health(self.scope, saved, self.around.progress))
 
 

@@ -68,7 +68,7 @@ class RankedJobs:
     ) -> Table:
         """Returns the first jobs in an order, as a table that a summary leaves out."""
         chosen = f"FROM {self.relation} j WHERE {where}"
-        most = self.scope.settings.lists.most_rows or MOST_JOBS_LISTED
+        most = self.scope.settings.lists.max_rows or MOST_JOBS_LISTED
         data = self.scope.engine.table(f"""
             SELECT {", ".join([*JOB_COLUMNS, *columns])} {chosen}
             ORDER BY {order}, cluster, job_id, submitted_at LIMIT {most}""")

@@ -211,7 +211,7 @@ class AlertMethods(JobRiskMethods):
         with suppress(WorkspaceError):
             model = self._job_model()
         with self._reading(None) as (scope, _):
-            due_s = scope.settings.warnings.refit_days * 86400
+            due_s = scope.settings.job_risk.train_after_days * 86400
             if scope.now is None or (model and model.age_s(scope) < due_s):
                 return None
         return self.train()

@@ -82,6 +82,6 @@ def listing(scope: Scope, all_jobs: bool) -> Scope:
     """Returns a scope whose lists of jobs are, with `all_jobs`, all but whole."""
     if not all_jobs:
         return scope
-    most = max(scope.settings.lists.most_rows or 0, _ALL_JOBS)
-    lists = scope.settings.lists.model_copy(update={"most_rows": most})
+    most = max(scope.settings.lists.max_rows or 0, _ALL_JOBS)
+    lists = scope.settings.lists.model_copy(update={"max_rows": most})
     return Scope(scope.engine, scope.selection, scope.settings.model_copy(update={"lists": lists}))

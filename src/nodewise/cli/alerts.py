@@ -73,14 +73,16 @@ def acknowledge(workspace: "Workspace", ids: tuple[str, ...], **options: Any) ->
 
 @click.command()
 @_ids_argument
-@click.option("--for", "time", default="7d", metavar="DURATION", help="As 12h or 2w. Default: 7d.")
+@click.option(
+    "--duration", "time", default="7d", metavar="DURATION", help="As 12h or 2w. Default: 7d."
+)
 @_note_option
 @shows_result(selects=False)
 def snooze(workspace: "Workspace", ids: tuple[str, ...], **options: Any) -> "Result":
     """Put warnings away for a time.
 
     \b
-    nodewise snooze w1f3a9c20 --for 3d
+    nodewise snooze w1f3a9c20 --duration 3d
     """
     return workspace.snooze(ids, **options)
 

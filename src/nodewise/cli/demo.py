@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from nodewise.cli.options import WORKSPACE, format_option, stacked, workspace_option
+from nodewise.cli.options import WORKSPACE, output_option, stacked, workspace_option
 from nodewise.cli.progress import progress_on_stderr
 from nodewise.cli.serve import port_option, refuse_engine, run_dashboard
 from nodewise.cli.session import View, show
@@ -33,7 +33,7 @@ _size_options = stacked(
     default=None,
     help="End in the dashboard. Default: at a terminal, or with --port.",
 )
-@format_option
+@output_option
 @workspace_option
 @click.pass_context
 def demo(

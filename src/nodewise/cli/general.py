@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nodewise.cli.options import format_option, workspace_option
+from nodewise.cli.options import output_option, workspace_option
 from nodewise.cli.session import opened_workspace, shows_result, stdout_console
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def status(workspace: "Workspace", selection: "Selection") -> "Result":
 
 @click.command()
 @click.argument("query")
-@format_option
+@output_option
 @workspace_option
 def sql(query: str, output: str) -> None:
     """Run one read-only SELECT over the tables.

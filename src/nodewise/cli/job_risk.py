@@ -80,14 +80,9 @@ def model(workspace: "Workspace", selection: "Selection") -> "Result":
     shell_complete=ANY_PATH.shell_complete,
 )
 @_sbatch_options
-@click.option("--running", is_flag=True, help="Score the running jobs from their telemetry.")
 @shows_result()
 def predict(
-    workspace: "Workspace",
-    selection: "Selection",
-    words: tuple[str, ...],
-    running: bool,
-    **sbatch: str | None,
+    workspace: "Workspace", selection: "Selection", words: tuple[str, ...], **sbatch: str | None
 ) -> "Result":
     """The risk that a job fails, how, and why.
 
@@ -97,17 +92,12 @@ def predict(
     nodewise predict train.sh
     nodewise predict --user ada -p gpu --gres gpu:a100:4 --time 12:00:00
     nodewise predict 4711_3
-    nodewise predict --running
     """
     options = [
         f"--{name.removeprefix('short_').replace('_', '-')}={value}"
         for name, value in sbatch.items()
         if value is not None
     ]
-    if running:
-        if words or options:
-            raise click.UsageError("--running takes no script, job id or sbatch options.")
-        return workspace.running_risk(selection)
     # As with sbatch, the script comes after the options; first is accepted too.
     rest = list(words)
     place = next((at for at in (0, -1) if rest and _is_target(rest, at)), None)
@@ -126,6 +116,17 @@ def _is_target(words: list[str], at: int) -> bool:
     if words[at] != "-" and words[at].startswith("-"):
         return False
     return at == 0 or "=" in words[-2] or words[at] == "-" or Path(words[at]).is_file()
+
+
+@click.command()
+@shows_result()
+def running(workspace: "Workspace", selection: "Selection") -> "Result":
+    """The risk that each running job fails, from its GPU telemetry so far.
+
+    \b
+    nodewise running
+    """
+    return workspace.running_risk(selection)
 
 
 @backtest.command("jobs")
@@ -156,4 +157,4 @@ def backtest_jobs(
     )
 
 
-COMMANDS: list[click.Command] = [train, predict, model]
+COMMANDS: list[click.Command] = [train, model, predict, running]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nodewise.cli.alerts import delivery_errors
-from nodewise.cli.options import format_option, workspace_option
+from nodewise.cli.options import output_option, workspace_option
 from nodewise.cli.session import View, opened_workspace, show
 from nodewise.domain.errors import NodewiseError
 from nodewise.domain.text import printable
@@ -36,10 +36,10 @@ def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> int | N
 @click.option("--since", metavar="TIME", help="Also read from this earlier time: 2025-03, 90d.")
 @click.option("--source", type=click.Choice(["slurm", "prometheus"]), help="Read only this one.")
 @click.option("--cluster", metavar="NAME", help="The name to store under. Default: Slurm's own.")
-@click.option("--refit", is_flag=True, help="Then train the job model, if it is due.")
-@click.option("--scan", is_flag=True, help="Then scan for warnings.")
-@click.option("--send", is_flag=True, help="Scan, and send the messages that are due.")
-@format_option
+@click.option("--train", "refit", is_flag=True, help="Then train the job model, if it is due.")
+@click.option("--warnings", "scan", is_flag=True, help="Then check for warnings.")
+@click.option("--send", is_flag=True, help="Check for warnings, and send those that are due.")
+@output_option
 @workspace_option
 def sync(every: int | None, output: str, **options: Any) -> None:
     """Read what is new in Slurm and Prometheus.
@@ -51,7 +51,7 @@ def sync(every: int | None, output: str, **options: Any) -> None:
     nodewise sync
     nodewise sync --since 365d
     nodewise sync --every 5m
-    nodewise sync --refit --scan --send
+    nodewise sync --train --warnings --send
     """
     with _stopping_on_sigterm():
         if every is not None:

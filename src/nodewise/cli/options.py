@@ -56,7 +56,7 @@ engine_option = click.option(
     help="What runs the queries. Default: the setting engine.name, or duckdb.",
 )
 
-format_option = click.option(
+output_option = click.option(
     "-o",
     "--output",
     type=click.Choice(["table", "json", "csv"]),
@@ -85,7 +85,7 @@ selection_options = stacked(
 )
 
 view_options = stacked(
-    format_option,
+    output_option,
     click.option("--table", metavar="KEY", help="The table to show. Default: the main one."),
     click.option("--where", metavar="TEST", multiple=True, help="Keep rows, as 'gpu_hours>100'."),
     click.option("--sort", metavar="COLUMN", help="Sort rows, highest first; or COLUMN:asc."),

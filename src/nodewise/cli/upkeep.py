@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nodewise.cli.options import format_option, workspace_option
+from nodewise.cli.options import output_option, workspace_option
 from nodewise.cli.session import View, opened_workspace, show, shows_result
 from nodewise.domain.errors import NodewiseError
 from nodewise.domain.text import printable
@@ -29,7 +29,7 @@ def compact(workspace: "Workspace") -> "Result":
 @click.command()
 @click.argument("user")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
-@format_option
+@output_option
 @workspace_option
 def erase(user: str, yes: bool, output: str) -> None:
     """Erase one user for good, and keep them out of later loads.

@@ -115,7 +115,7 @@ class Gate:
         """
         key, version, workspace, given = self._narrowed(viewer, question, given)
         if export:
-            workspace = workspace.with_settings("lists", most_rows=MOST_EXPORTED_ROWS)
+            workspace = workspace.with_settings("lists", max_rows=MOST_EXPORTED_ROWS)
         elif (result := self._answers.current(key, version)) is not None:
             return result
         with self._guests.turn() if viewer.role == "public" else nullcontext():

@@ -187,7 +187,7 @@ class AdviceBacktest(Backtest, BrokenDown):
 class Inbox(Selected):
     """A selection of warnings."""
 
-    everything: bool = False
+    all: bool = False
     """List all current warnings, not only those most worth attention."""
 
 
@@ -221,7 +221,7 @@ class Acknowledgement(Marking):
 class Snooze(Marking):
     """Warnings that can wait."""
 
-    time: Name = "7d"
+    duration: Name = "7d"
     """How long, as `12h`, `3d` or `2w`, from the end of the data."""
 
 
@@ -237,5 +237,5 @@ class Search(Parameters):
 
     q: Annotated[str, Field(max_length=200)] = ""
     """Part of a node's, user's, account's or job's name, or the start of a job's id."""
-    each: Annotated[int, Field(ge=1, le=50)] = 5
+    top: Annotated[int, Field(ge=1, le=50)] = 5
     """The most matches of each kind."""

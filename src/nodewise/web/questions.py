@@ -167,7 +167,7 @@ MODEL = Question(
     takes.Selected,
     lambda w, given: w.job_model(given.selection()),
 )
-RUNNING_RISK = Question(
+RUNNING = Question(
     "running",
     "Each running job's risk, from its GPU telemetry so far",
     takes.Selected,
@@ -206,7 +206,7 @@ WARNINGS = Question(
     "warnings",
     "The warnings that need attention, most worth first",
     takes.Inbox,
-    lambda w, given: w.warnings(given.selection(), everything=given.everything, record=False),
+    lambda w, given: w.warnings(given.selection(), everything=given.all, record=False),
     "own",
     volatile=True,
 )
@@ -223,7 +223,7 @@ SEARCH = Question(
     "search",
     "Nodes, users, accounts and jobs by part of a name",
     takes.Search,
-    lambda w, given: w.search(given.q, each=given.each),
+    lambda w, given: w.search(given.q, each=given.top),
     "own",
 )
 CHOICES = Question(
@@ -239,6 +239,6 @@ REPORT = Question("report", "A report as a file", takes.Report, _report, "all", 
 # Those whose answers are served as JSON and CSV.
 QUESTIONS: tuple[Question[Any], ...] = (
     OVERVIEW, STATUS, WASTE, VRAM, HOARDING, EFFICIENCY, QUEUE, FAILURES, ADVICE, JOBS, JOB, NODES,
-    NODE, PLACE, PREDICT, MODEL, RUNNING_RISK, BACKTEST_JOBS, BACKTEST_NODES, BACKTEST_PLACEMENT,
+    NODE, PLACE, PREDICT, MODEL, RUNNING, BACKTEST_JOBS, BACKTEST_NODES, BACKTEST_PLACEMENT,
     BACKTEST_ADVICE, WARNINGS, EXPLAIN, SEARCH, CHOICES,
 )  # fmt: skip

@@ -73,7 +73,7 @@ def test_the_saved_evidence_can_be_drawn(site):
         "train",
         "model",
         "predict",
-        "predict --running",
+        "running",
         *(f"backtest jobs --protocol {name}" for name in ("submission", "running", "published")),
     ],
 )

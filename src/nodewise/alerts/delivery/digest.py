@@ -21,7 +21,9 @@ _Destination = tuple[Literal["email", "apprise"], str | None, str]
 def destinations(settings: Delivery) -> list[_Destination]:
     """Returns each channel and target, with what may be shown of it."""
     urls = [*settings.apprise_urls, *os.environ.get("NODEWISE_APPRISE_URLS", "").split()]
-    found: list[_Destination] = [("email", address, address) for address in settings.operators]
+    found: list[_Destination] = [
+        ("email", address, address) for address in settings.operator_addresses
+    ]
     for url in urls:
         # The rest of the URL is a secret.
         scheme = url.partition("://")[0] if "://" in url else "unknown"

@@ -38,8 +38,8 @@ def require_recipients(settings: Delivery) -> None:
     """Raises `SettingsError` unless anyone is named to get messages."""
     if not is_set_up(settings):
         raise SettingsError(
-            "There is nobody to send to. Set operators, apprise_urls or user_domain under "
-            "[delivery] in nodewise.toml."
+            "There is nobody to send to. Set operator_addresses, apprise_urls or user_domain "
+            "under [delivery] in nodewise.toml."
         )
 
 

@@ -65,7 +65,7 @@ def job(scope: Scope, job_id: str) -> Result:
     is_array = totals["tasks"] > 1
     figures = latest | totals | (_array_figures(scope, rows, latest) if is_array else {})
     order = "length(job_id), job_id, place DESC"
-    most = scope.settings.lists.most_rows or _MOST_ROWS
+    most = scope.settings.lists.max_rows or _MOST_ROWS
     tables = {
         "attempts": Table(
             "Tasks and attempts" if is_array else "Attempts",

@@ -21,6 +21,14 @@ class WarningRule(Section):
     """`critical`, `warning` or `notice`, in place of the rule's own choice."""
 
 
+class NodeCritical(WarningRule):
+    """A node is in the band `critical`."""
+
+
+class NodeWatch(WarningRule):
+    """A node is in the band `watch`."""
+
+
 class NodeRising(WarningRule):
     """A node's risk is rising."""
 
@@ -117,11 +125,9 @@ class Warnings(Exemptions):
     """A warning that returns this soon after clearing is the same one, and is not announced."""
     keep_days: _Days = 90
     """How long a cleared warning and its outcome are kept."""
-    refit_days: _Days = 7
-    """`sync --refit` trains the job model once it lacks this many days of data."""
 
-    node_critical: WarningRule = Field(default_factory=WarningRule)
-    node_watch: WarningRule = Field(default_factory=WarningRule)
+    node_critical: NodeCritical = Field(default_factory=NodeCritical)
+    node_watch: NodeWatch = Field(default_factory=NodeWatch)
     node_rising: NodeRising = Field(default_factory=NodeRising)
     node_xids: NodeXids = Field(default_factory=NodeXids)
     unsafe_reclaim: UnsafeReclaim = Field(default_factory=UnsafeReclaim)

@@ -87,7 +87,7 @@ class Delivery(Section):
     """Where replies go, such as the help desk."""
     signature: str = "The cluster's support team"
     """Ends each mail to a user."""
-    operators: list[_Address] = Field(default_factory=list)
+    operator_addresses: list[_Address] = Field(default_factory=list)
     """The addresses that get the digest."""
     apprise_urls: Annotated[list[str], BeforeValidator(_urls)] = Field(default_factory=list)
     """Apprise targets for the digest, as `slack://...`. `NODEWISE_APPRISE_URLS` adds to them."""

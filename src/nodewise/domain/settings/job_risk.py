@@ -18,5 +18,7 @@ class JobRisk(Section):
     """The most jobs that one fit learns from: the latest to have ended."""
     refit_growth_share: Annotated[float, Field(ge=0.005, le=1)] = 0.03
     """A backtest refits the model each time the history has grown by this share."""
+    train_after_days: Annotated[float, Field(gt=0, le=3650)] = 7
+    """`sync --train` trains the job model once it lacks this many days of data."""
     risky_probability: Share = 0.5
     """A job at or above this probability counts as predicted to fail."""

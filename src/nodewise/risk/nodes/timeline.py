@@ -130,6 +130,6 @@ def _own(scope: Scope, node: Judged) -> Scope:
 
 
 def _latest(scope: Scope, query: str, order: str) -> tuple[pa.Table, int]:
-    kept, most = scope.engine.keep(query), scope.settings.lists.most_rows or _MOST_ROWS
+    kept, most = scope.engine.keep(query), scope.settings.lists.max_rows or _MOST_ROWS
     data = scope.engine.table(f"SELECT * FROM {kept} ORDER BY {order} LIMIT {most}")
     return data, scope.engine.value(f"SELECT count(*) FROM {kept}")

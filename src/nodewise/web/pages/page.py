@@ -17,7 +17,7 @@ from nodewise.web.pages.answer import Answer
 from nodewise.web.visit import CurrentVisit, Visit
 
 FILTER_LABELS = {
-    "since": "From", "until": "Until", "cluster": "Cluster", "partition": "Partition",
+    "since": "Since", "until": "Until", "cluster": "Cluster", "partition": "Partition",
     "user": "User", "account": "Account", "node": "Node", "gpu_model": "GPU model",
 }  # fmt: skip
 _ASSUMPTIONS = ("watch_probability", "critical_probability", "false_discovery_rate", "gpu_price")

@@ -6,7 +6,7 @@ on("submit", "form[data-warning]", async (form, event) => {
   event.preventDefault();
   const [route, options, done] = {
     acknowledge: ["acknowledge", {}, "Acknowledged. It returns if it gets worse."],
-    snooze: ["snooze", { time: form.elements.time?.value }, "Snoozed."],
+    snooze: ["snooze", { duration: form.elements.duration?.value }, "Snoozed."],
     restore: ["acknowledge", { undo: true }, "Restored."],
   }[event.submitter.value];
   const item = form.closest(".item");

@@ -60,7 +60,7 @@ async function search() {
   await new Promise((resolve) => setTimeout(resolve, TYPING_MS));
   if (!text || signal.aborted) return;
   try {
-    const query = new URLSearchParams({ q: text, each: 4 });
+    const query = new URLSearchParams({ q: text, top: 4 });
     const { tables } = await (await fetch(`${base}/api/search?${query}`, { signal })).json();
     const found = [...pages(text), ...tables.matches.map(asMatch)];
     offer(found, found.length ? "" : "Nothing goes by that name.");
