@@ -11,8 +11,12 @@ from nodewise.domain.errors import ArgumentError
 
 Period = Literal["day", "week", "month"]
 
+HOUR_S = 3600
+DAY_S = 24 * HOUR_S
+WEEK_S = 7 * DAY_S
+
 _SPAN = re.compile(r"(\d{1,5})\s*([hdw])")
-_SPAN_HOURS = {"h": 1, "d": 24, "w": 168}
+_SPAN_SECONDS = {"h": HOUR_S, "d": DAY_S, "w": WEEK_S}
 
 
 def time_zone(name: str) -> ZoneInfo:
@@ -26,6 +30,12 @@ def time_zone(name: str) -> ZoneInfo:
         with suppress(ZoneInfoNotFoundError, ValueError, OSError):
             return ZoneInfo(name.removeprefix("posix/").removeprefix("right/"))
     raise ArgumentError(f"{name!r} is not a time zone. Use a name such as Europe/Berlin or UTC.")
+
+
+def parse_span(text: str) -> timedelta | None:
+    """Returns a length of time such as `12h`, `30d` or `4w`, or None if `text` is not one."""
+    found = _SPAN.fullmatch(text.strip())
+    return timedelta(seconds=int(found[1]) * _SPAN_SECONDS[found[2]]) if found else None
 
 
 def parse_time(value: datetime | date | str, zone: ZoneInfo, now: datetime | None) -> datetime:
@@ -42,9 +52,8 @@ def parse_time(value: datetime | date | str, zone: ZoneInfo, now: datetime | Non
     try:
         if isinstance(value, str):
             text = value.strip()
-            if span := _SPAN.fullmatch(text):
-                hours = int(span[1]) * _SPAN_HOURS[span[2]]
-                return (now or datetime.now(UTC)) - timedelta(hours=hours)
+            if (span := parse_span(text)) is not None:
+                return (now or datetime.now(UTC)) - span
             value = datetime.fromisoformat(re.sub(r"^(\d{4}-\d\d)$", r"\1-01", text))
         moment = value if isinstance(value, datetime) else datetime.combine(value, time())
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
