@@ -139,7 +139,7 @@ def test_listing_and_limited_views_write_nothing_and_show_only_their_own(two):
     assert files_of(two) == before
     two.acknowledge(ids.values(), note="asked bob about it")
     before, limited = files_of(two), ServedWorkspace(two.path).limited_to("ada", [])
-    own = limited.warnings(everything=True, preview=True)
+    own = limited.warnings(all=True, preview=True)
     assert [(row["id"], row["state"]) for row in own.table().rows] == [(ids["ada"], "acknowledged")]
     assert "bob" not in repr([own.summary, own.notes, [t.rows for t in own.tables.values()]])
     with pytest.raises(NotFoundError):

@@ -14,7 +14,7 @@ from support.examples import commands_in, every_command, parse
 COMMANDS = dict(every_command())
 WITHOUT_A_METHOD = {"backtest", "completion", "demo", "serve", "simulate"}
 # Python cannot use these words, or they would hide a built-in.
-SPELLED_OTHERWISE = {"from": "test_from", "for": "time", "all": "everything", "map": "mapping"}
+SPELLED_OTHERWISE = {"from": "test_from", "map": "mapping"}
 
 
 def flags(command):
@@ -46,9 +46,7 @@ def test_the_help_lists_every_command_under_a_heading(workspace, run):
     "names", [names for names in COMMANDS if " ".join(names) not in WITHOUT_A_METHOD], ids=" ".join
 )
 def test_a_command_and_its_method_use_the_same_words(names):
-    arguments = inspect.signature(
-        getattr(Workspace, "job_model" if names == ("model",) else "_".join(names))
-    ).parameters
+    arguments = inspect.signature(getattr(Workspace, "_".join(names))).parameters
     shared = options.stacked(options.selection_options, options.view_options)
     own = flags(COMMANDS[names]) - flags(click.command()(shared(lambda: None)))
     own -= {"workspace", "engine", "every", "yes"}

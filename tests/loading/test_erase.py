@@ -95,7 +95,7 @@ def test_the_name_is_in_no_file_and_a_new_load_does_not_bring_it_back(named, tmp
         {"hours": 32}
     ]
     assert files_holding(named.path / "rejects", "lots")
-    (kept,) = found(named.warnings(everything=True)).values()
+    (kept,) = found(named.warnings(all=True)).values()
     assert (kept["subject"], kept["state"]) == ("bart", "acknowledged")
 
     loaded = named.ingest(*files(tmp_path, NAME))

@@ -45,7 +45,7 @@ def state(folder):
     return {
         "jobs": len(workspace.sql("FROM jobs")),
         "job_files": len(read_manifest(folder).files("jobs")),
-        "has_model": bool(workspace.job_model().figures.get("model_id")),
+        "has_model": bool(workspace.model().figures.get("model_id")),
     }
 
 

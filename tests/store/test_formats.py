@@ -41,7 +41,7 @@ def test_it_opens_whole(unpacked):
     waste = workspace.waste()
     assert (waste.currency, waste.timezone) == ("NOK", "Europe/Oslo")
     assert (waste.figures["gpu_hours"], waste.figures["cost"]) == (GPU_HOURS, 20 * GPU_HOURS)
-    warning = found(workspace.warnings(everything=True), "gpu_zero_use")["idle"]
+    warning = found(workspace.warnings(all=True), "gpu_zero_use")["idle"]
     assert (warning["id"], warning["state"]) == (expected["warning_id"], "acknowledged")
     assert warning["note"] == "ticket 17"
 
@@ -50,7 +50,7 @@ def test_its_model_predicts_as_it_did_or_asks_to_be_trained_again(unpacked):
     workspace, expected = unpacked
     saved = json.loads((workspace.path / "documents" / "job-model.json").read_text())
     if (saved["format"], saved["model"]["features"]) == (MODEL_FORMAT, NAMES):
-        assert workspace.job_model().figures["model_id"] == expected["model_id"]
+        assert workspace.model().figures["model_id"] == expected["model_id"]
         predicted = workspace.predict(user="dee").figures["failure_probability"]
         assert predicted == pytest.approx(expected["failure_probability"])
     else:

@@ -99,8 +99,8 @@ QUESTIONS = {
     "place": _asking("place", _MAIN, gpus=1, time="02:00:00"),
     "train": _asking("train"),
     "predict": lambda w: w.predict(_MAIN, options="--gres gpu:1 --time 60", user=_user(w)),
-    "job_model": _asking("job_model"),
-    "running_risk": _asking("running_risk"),
+    "model": _asking("model"),
+    "running": _asking("running"),
     "overview": _asking("overview"),
     **{
         f"backtest_jobs {protocol}": _asking("backtest_jobs", protocol=protocol)

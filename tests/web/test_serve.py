@@ -134,7 +134,7 @@ def test_the_demo_trains_and_ends_in_the_dashboard_when_asked(run, workspace, mo
     piped = run(workspace, "demo", "--jobs", 1000)
     assert "Overview" in piped.stdout
     assert f"{workspace.path} serve" in piped.stderr
-    assert workspace.job_model().figures["model_id"]
+    assert workspace.model().figures["model_id"]
     for flags in ("--port 1 --no-serve", "--port 2 --output json", "--port 3", "--serve"):
         assert run(workspace, "demo", *flags.split()).exit_code == 0
     assert ports == [3, 8765]

@@ -1,6 +1,5 @@
 """Acknowledging and snoozing."""
 
-import re
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
@@ -13,9 +12,9 @@ from nodewise.alerts.state import Keeper, Record
 from nodewise.domain.errors import ArgumentError, NotFoundError
 from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
+from nodewise.domain.times import parse_span
 from nodewise.domain.units import count
 
-_HOURS = {"h": 1, "d": 24, "w": 168}
 Mark = Callable[[Record, datetime], None]
 
 
@@ -35,9 +34,7 @@ def snoozed(length: str | timedelta) -> Mark:
     Raises:
         ArgumentError: It is not a length of time.
     """
-    span = length
-    if isinstance(length, str) and (found := re.fullmatch(r"(\d{1,5}) ?([hdw])", length.strip())):
-        span = timedelta(hours=int(found[1]) * _HOURS[found[2]])
+    span = parse_span(length) if isinstance(length, str) else length
     if not isinstance(span, timedelta) or not timedelta(0) < span <= timedelta(days=3650):
         raise ArgumentError(f"{length!r} is not a time to snooze for. Write 12h, 3d or 2w.")
 

@@ -140,7 +140,7 @@ def _summary(
         sentences.append(f"{count(figures['cleared_warnings'], 'warning')} cleared.")
     if judged := [f"{n:,} {v}" for v, n in sorted(verdicts.items()) if v != "too early"]:
         sentences.append(f"Earlier warnings: {', '.join(judged)} (--table outcomes).")
-    return [" ".join(sentences[:2]), *sentences[2:]]
+    return sentences
 
 
 def _rule_notes(rules: Sequence[Row]) -> list[str]:

@@ -38,7 +38,7 @@ class AlertMethods(JobRiskMethods):
         self,
         selection: Selection | None = None,
         *,
-        everything: bool = False,
+        all: bool = False,
         record: bool = True,
         preview: bool = False,
         send: bool = False,
@@ -51,7 +51,7 @@ class AlertMethods(JobRiskMethods):
         Args:
             selection: The filters choose which warnings to list, record and send. With `since`
                 or `until` it is a look at another period, which is not recorded.
-            everything: List all current warnings, not only the inbox.
+            all: List all current warnings, not only the inbox.
             record: Save and log the scan. A workspace that cannot be written is only listed.
             preview: Write out the messages that are due.
             send: Send them.
@@ -77,7 +77,7 @@ class AlertMethods(JobRiskMethods):
             scope, snapshot = stack.enter_context(self._reading(chosen))
             around = self._surroundings(snapshot)
             done = scan(scope, around, keeper) if records else look(scope, around, keeper.read())
-            result = report(scope, done, everything=everything)
+            result = report(scope, done, everything=all)
             tells = send or preview or (record and dispatch.is_set_up(settings.delivery))
             if tells and not around.is_limited:
                 anonymised = ANONYMISED_MARK in snapshot.manifest.marks
@@ -113,13 +113,13 @@ class AlertMethods(JobRiskMethods):
         return self._mark(ids, mark, event, note)
 
     def snooze(
-        self, ids: str | Iterable[str], *, time: str | timedelta = "7d", note: str | None = None
+        self, ids: str | Iterable[str], *, duration: str | timedelta = "7d", note: str | None = None
     ) -> Result:
         """Takes warnings out of the inbox and the messages for a time.
 
         Args:
             ids: One warning's id, or several.
-            time: How long, as `12h`, `3d` or `2w`, from the end of the data.
+            duration: How long, as `12h`, `3d` or `2w`, from the end of the data.
             note: Kept with them.
 
         Raises:
@@ -127,7 +127,7 @@ class AlertMethods(JobRiskMethods):
         """
         from nodewise.alerts.marking import snoozed
 
-        return self._mark(ids, snoozed(time), "snoozed", note)
+        return self._mark(ids, snoozed(duration), "snoozed", note)
 
     def explain(
         self,

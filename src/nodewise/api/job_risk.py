@@ -28,6 +28,9 @@ _MODEL, _EVIDENCE = "job-model", "job-evidence"
 _CACHED_SELECTIONS = 16
 # Slurm's own default limit on a batch script.
 _LARGEST_SCRIPT = 4 * 2**20
+_UNUSED_FILTERS = (
+    "--account, --node and --since have no effect on a job's risk. `nodewise place` compares nodes."
+)
 
 
 class JobRiskMethods(WorkspaceBase):
@@ -102,7 +105,7 @@ class JobRiskMethods(WorkspaceBase):
 
         Args:
             selection: Its one `cluster`, `partition`, `gpu_model` or `user` is the job's. `until`
-                asks as of that moment.
+                asks as of that moment. The model reads no account, node or `since`.
             script: A batch script: text is its content, and a `Path` is read.
             options: Options as `sbatch` takes them. They override the script's.
             job_id: A queued job, instead of a script and options.
@@ -130,15 +133,18 @@ class JobRiskMethods(WorkspaceBase):
         user = user or _only("user", chosen.user) or _caller()
         # A user's record on the site's other clusters counts, as it does in training.
         whole = Selection(until=chosen.until)
-        return self._answer(whole, lambda s: predict(s, self._job_model(), request, user))
+        result = self._answer(whole, lambda s: predict(s, self._job_model(), request, user))
+        if chosen.account or chosen.node or chosen.since is not None:
+            result = replace(result, notes=[*result.notes, _UNUSED_FILTERS])
+        return result
 
-    def running_risk(self, selection: Selection | None = None) -> Result:
+    def running(self, selection: Selection | None = None) -> Result:
         """Returns each running job's risk and anomaly score, from its GPU telemetry so far."""
         from nodewise.risk.jobs.running import running_risk
 
         return self._answer(selection, lambda s: running_risk(s, self._threads, self._progress))
 
-    def job_model(self, selection: Selection | None = None) -> Result:
+    def model(self, selection: Selection | None = None) -> Result:
         """Returns the saved model's evidence and age, and its drift and record since training."""
         from nodewise.risk.jobs.health import model_health
 

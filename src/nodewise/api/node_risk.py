@@ -32,11 +32,11 @@ class NodeRiskMethods(WorkspaceBase):
 
         return self._answer(selection, lambda scope: nodes(scope, self._progress))
 
-    def node(self, names: str | Iterable[str], selection: Selection | None = None) -> Result:
+    def node(self, name: str | Iterable[str], selection: Selection | None = None) -> Result:
         """Returns a node's health with its explanation, jobs and events, or compares several.
 
         Args:
-            names: One node's name, or several.
+            name: One node's name, or several.
             selection: The window, and the cluster if the name occurs in more than one.
 
         Raises:
@@ -44,7 +44,7 @@ class NodeRiskMethods(WorkspaceBase):
         """
         from nodewise.risk.nodes.detail import node
 
-        if not (wanted := Selection(node=names).node):
+        if not (wanted := Selection(node=name).node):
             raise ArgumentError("Name at least one node.")
         return self._answer(selection, lambda scope: node(scope, wanted, self._progress))
 

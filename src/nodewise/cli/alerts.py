@@ -32,7 +32,7 @@ def delivery_errors(result: "Result") -> list[str]:
 
 
 @click.command(cls=_FailsIfUndelivered)
-@click.option("--all", "everything", is_flag=True, help="List all, not only the inbox.")
+@click.option("--all", is_flag=True, help="List all, not only the inbox.")
 @click.option("--preview", is_flag=True, help="Print the messages that are due.")
 @click.option("--send", is_flag=True, help="Send them. Without this, nothing is sent.")
 @click.option("--no-record", is_flag=True, help="Only look: save and log nothing.")
@@ -73,9 +73,7 @@ def acknowledge(workspace: "Workspace", ids: tuple[str, ...], **options: Any) ->
 
 @click.command()
 @_ids_argument
-@click.option(
-    "--duration", "time", default="7d", metavar="DURATION", help="As 12h or 2w. Default: 7d."
-)
+@click.option("--duration", default="7d", metavar="DURATION", help="As 12h or 2w. Default: 7d.")
 @_note_option
 @shows_result(selects=False)
 def snooze(workspace: "Workspace", ids: tuple[str, ...], **options: Any) -> "Result":

@@ -68,7 +68,7 @@ def model(workspace: "Workspace", selection: "Selection") -> "Result":
     \b
     nodewise model
     """
-    return workspace.job_model(selection)
+    return workspace.model(selection)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -126,7 +126,7 @@ def running(workspace: "Workspace", selection: "Selection") -> "Result":
     \b
     nodewise running
     """
-    return workspace.running_risk(selection)
+    return workspace.running(selection)
 
 
 @backtest.command("jobs")

@@ -165,13 +165,13 @@ MODEL = Question(
     "model",
     "The saved job model's evidence, age and drift",
     takes.Selected,
-    lambda w, given: w.job_model(given.selection()),
+    lambda w, given: w.model(given.selection()),
 )
 RUNNING = Question(
     "running",
     "Each running job's risk, from its GPU telemetry so far",
     takes.Selected,
-    lambda w, given: w.running_risk(given.selection()),
+    lambda w, given: w.running(given.selection()),
     "own",
 )
 BACKTEST_JOBS = Question(
@@ -206,7 +206,7 @@ WARNINGS = Question(
     "warnings",
     "The warnings that need attention, most worth first",
     takes.Inbox,
-    lambda w, given: w.warnings(given.selection(), everything=given.all, record=False),
+    lambda w, given: w.warnings(given.selection(), all=given.all, record=False),
     "own",
     volatile=True,
 )

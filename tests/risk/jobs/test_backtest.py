@@ -61,7 +61,7 @@ def test_a_filter_chooses_the_jobs_that_are_judged(site):
 
 
 def test_the_saved_evidence_can_be_drawn(site):
-    result = site.job_model()
+    result = site.model()
     assert {chart.table for chart in result.charts} >= {"roc", "calibration", "folds", "importance"}
     assert "backtest_drift" in result.tables
     assert all(chart_spec(result, chart) for chart in result.charts)
@@ -87,7 +87,7 @@ def test_no_data_is_an_answer(workspace, run, command):
 def test_too_little_data_saves_no_model(loaded):
     workspace = loaded(jobs=[job(i, i) for i in range(10)])
     assert "there are 10" in workspace.train().summary[0]
-    assert workspace.job_model().figures["trained"] is False
+    assert workspace.model().figures["trained"] is False
 
 
 def test_a_test_period_at_either_end(site, tmp_path):

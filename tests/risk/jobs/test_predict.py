@@ -78,7 +78,7 @@ def test_without_a_model_it_answers_from_rates_and_says_so(copy):
 
 def test_a_damaged_model_is_refused_until_it_is_retrained(copy):
     file = copy.path / "documents" / "job-model.json"
-    first = copy.job_model().figures["model_id"]
+    first = copy.model().figures["model_id"]
     file.write_text(file.read_text().replace("leaf_value=", "leaf_value=x", 1))
     with pytest.raises(NodewiseError, match=r"damaged.*nodewise train"):
         copy.predict()
@@ -86,7 +86,7 @@ def test_a_damaged_model_is_refused_until_it_is_retrained(copy):
 
 
 def test_the_model_reports_its_age_and_drift(copy, rows):
-    fresh = copy.job_model().figures
+    fresh = copy.model().figures
     end = max(row["ended_at"] for row in rows)
     assert (fresh["age_s"], fresh["psi_score"], fresh["data_until_at"]) == (0, None, end)
     later = [
@@ -94,7 +94,7 @@ def test_the_model_reports_its_age_and_drift(copy, rows):
         for i, (user, state) in enumerate([("solid", "COMPLETED"), ("flaky", "FAILED")] * 120)
     ]
     load(copy, jobs=later)
-    result = copy.job_model()
+    result = copy.model()
     drift = {row["input"]: row["psi_score"] for row in result.table("drift").rows}
     assert result.figures["age_s"] == (at(439.5) - end).total_seconds()
     assert (result.figures["new_jobs"], result.figures["recent_roc_auc"]) == (240, 1)
@@ -107,7 +107,7 @@ def test_a_model_just_trained_is_up_to_date(loaded, rows):
     event = {"node": "n1", "started_at": at(2000), "ended_at": at(2001), "reason": "fan"}
     workspace = loaded(jobs=[*rows[:100], running], node_events=[event])
     workspace.train()
-    assert workspace.job_model().figures["age_s"] == 0
+    assert workspace.model().figures["age_s"] == 0
     assert not any("has not seen" in note for note in workspace.predict(user="u1").notes)
 
 

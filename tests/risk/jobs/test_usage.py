@@ -43,7 +43,7 @@ def live(loaded):
 
 
 def test_running_jobs_are_scored_from_telemetry_so_far(live):
-    result = live.running_risk()
+    result = live.running()
     idle, busy = result.table().rows
     assert [result.figures[f"{key}_jobs"] for key in ("running", "measured", "risky")] == [3, 2, 1]
     assert (idle["job_id"], busy["mean_util"]) == ("idle", pytest.approx(0.7))
@@ -53,7 +53,7 @@ def test_running_jobs_are_scored_from_telemetry_so_far(live):
 
 
 def test_early_on_there_is_no_probability(live):
-    result = live.running_risk(Selection(until=at(10.2)))
+    result = live.running(Selection(until=at(10.2)))
     assert {(row["job_id"], row["failure_probability"]) for row in result.table().rows} == {
         ("8", None),
         ("9", None),

@@ -26,6 +26,6 @@ def snooze(visit: CurrentVisit, asked: Snooze) -> Response:
     """Takes warnings out of the inbox for a time. For operators."""
     visit.note_body(asked)
     done = visit.gate.change(
-        visit.viewer, lambda w: w.snooze(asked.ids, time=asked.duration, note=asked.note)
+        visit.viewer, lambda w: w.snooze(asked.ids, duration=asked.duration, note=asked.note)
     )
     return document_response(done)
