@@ -12,6 +12,7 @@ from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.units import count, percent
+from nodewise.risk.nodes.health import HEALTHY, UNPROVEN
 from nodewise.risk.nodes.ranking import nodes
 
 TITLE = "Overview"
@@ -117,10 +118,10 @@ def _node_tables(fleet: Result) -> dict[str, Table]:
     ranked = fleet.tables.get("nodes")
     if ranked is None:
         return {}
-    if not (rows := [row for row in ranked.rows if row["band"] != "too little data"]):
+    if not (rows := [row for row in ranked.rows if row["band"] != UNPROVEN]):
         return {}
     each_end = max(1, min(_NODES_EACH_END, len(rows) // 2))
-    judged = [row for row in rows[each_end:] if row["band"] == "healthy"]
+    judged = [row for row in rows[each_end:] if row["band"] == HEALTHY]
     ends = [
         *({"reliability": "least", **row} for row in rows[:each_end]),
         *({"reliability": "most", **row} for row in judged[-each_end:]),

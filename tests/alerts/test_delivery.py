@@ -4,6 +4,7 @@ import json
 import ssl
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import trustme
@@ -108,6 +109,38 @@ def test_a_failed_delivery_is_retried_and_the_others_are_not_repeated(site, run)
         assert statuses(workspace.warnings(send=True)) == {ADA: "sent"}
     assert mailbox.recipients == [ADA, OPS, BOB]
     assert sum(line["event"] == "sent" for line in log_of(workspace)) == 3
+
+
+class Strict(Mailbox):
+    """Knows no mailbox of ada's, and counts the tries."""
+
+    tries = 0
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address != ADA:
+            return await super().handle_RCPT(server, session, envelope, address, options)
+        self.tries += 1
+        return "550 No such user"
+
+
+def test_a_final_refusal_is_not_retried_for_a_week_or_until_the_address_changes(site, run):
+    with Strict().serving() as mailbox:
+        workspace = site(settings(mailbox))
+        assert [run(workspace, "warnings", "--send").exit_code for _ in range(2)] == [1, 0]
+        (held,) = workspace.warnings().table("messages").rows
+        assert (held["status"], "550 No such user" in held["error"]) == ("refused", True)
+        assert mailbox.tries == 1
+
+        file = workspace.path / "documents" / "warnings.json"
+        state = json.loads(file.read_text())
+        (owed,) = state["outbox"].values()
+        owed["refused_at"] = (datetime.now(UTC) - timedelta(days=7)).isoformat()
+        file.write_text(json.dumps(state))
+        assert (statuses(workspace.warnings(send=True)), mailbox.tries) == ({ADA: "failed"}, 2)
+
+        moved = settings(mailbox).replace("{ bob =", '{ ada = "a@example.org", bob =')
+        mended = configured(workspace, moved).warnings(send=True)
+        assert statuses(mended) == {"a@example.org": "sent"}
 
 
 def test_names_cannot_inject_a_header_or_an_address(site, mailbox):

@@ -50,11 +50,18 @@ class Mailed(BaseModel):
 
 
 class Undelivered(BaseModel):
-    """A message that failed. It is written afresh, from the warnings then open, for each try."""
+    """A message that failed. It is written afresh, from the warnings then open, for each try.
+
+    Attributes:
+        refused_at: When, by the clock, the mail server refused it for good.
+        route: A hash of the address, the sender and the server of that try.
+    """
 
     user_name: str | None = None
     tries: int
     error: str
+    refused_at: datetime | None = None
+    route: str = ""
 
 
 class State(BaseModel):

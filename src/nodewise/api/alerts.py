@@ -18,6 +18,7 @@ from nodewise.domain.errors import (
 from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
+from nodewise.domain.times import DAY_S
 from nodewise.store.folder import MANIFEST_FILE
 from nodewise.store.manifest import LIVE_MARK
 from nodewise.store.storage import Snapshot
@@ -211,7 +212,7 @@ class AlertMethods(JobRiskMethods):
         with suppress(WorkspaceError):
             model = self._job_model()
         with self._reading(None) as (scope, _):
-            due_s = scope.settings.job_risk.train_after_days * 86400
+            due_s = scope.settings.job_risk.train_after_days * DAY_S
             if scope.now is None or (model and model.age_s(scope) < due_s):
                 return None
         return self.train()

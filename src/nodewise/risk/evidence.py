@@ -38,6 +38,11 @@ class Ranking:
         above = np.cumsum(positives) - positives / 2
         return float((above * negatives).sum() / positives.sum() / negatives.sum())
 
+    def gain_over(self, rival: "Ranking", weights: Array | None = None) -> float | None:
+        """Returns how much higher its ROC-AUC is than that of other scores for the same rows."""
+        ours, theirs = self.roc_auc(weights), rival.roc_auc(weights)
+        return None if ours is None or theirs is None else ours - theirs
+
     def pr_auc(self, weights: Array | None = None) -> float | None:
         """Returns the average precision."""
         positives, negatives = self.counts(weights)

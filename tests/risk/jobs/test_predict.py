@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import nodewise
-from nodewise import NodewiseError
+from nodewise import NodewiseError, Selection
 from support.records import at, job, load
 
 
@@ -32,6 +32,13 @@ def test_a_new_user_falls_between_a_safe_and_a_risky_one(site):
     safe, new = (site.predict(options="-G 1", user=user) for user in ("solid", "o'brien"))
     assert safe.figures["failure_probability"] < 0.1 < new.figures["failure_probability"] < 0.6
     assert any("No job by o'brien" in note for note in new.notes)
+
+
+def test_it_says_that_a_node_has_no_effect(site):
+    plain, placed = (site.predict(Selection(node=node), user="u1") for node in ((), "n1"))
+    assert placed.figures == plain.figures
+    (added,) = set(placed.notes) - set(plain.notes)
+    assert "--node and --since have no effect" in added
 
 
 def test_a_script_its_options_and_the_queued_job_agree(copy, run, tmp_path):

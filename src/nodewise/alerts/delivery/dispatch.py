@@ -1,13 +1,14 @@
 """Previews or sends the messages that are due, and remembers each one that went."""
 
+import hashlib
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from nodewise.alerts.delivery.digest import destinations, digests
-from nodewise.alerts.delivery.mail import Mailer
+from nodewise.alerts.delivery.mail import Mailer, RefusedError
 from nodewise.alerts.delivery.message import Message, Templates, Text
 from nodewise.alerts.delivery.notify import notify
 from nodewise.alerts.delivery.users import user_mails
@@ -23,6 +24,8 @@ _COLUMNS = (
     "recipient", "channel", "about", "warnings", "status", "error", "failed_tries", "subject",
     "body",
 )  # fmt: skip
+# A mailbox may come to exist, so a refusal is believed only for this long.
+_REFUSAL_DAYS = 7
 
 
 def _mails_users(settings: Delivery) -> bool:
@@ -57,16 +60,17 @@ def due(
         messages += user_mails(
             scope, done.entries, done.state, templates, clock=clock, anonymised=anonymised
         )
-    return messages
+    return [
+        replace(message, is_refused=_is_refused(message, done.state, settings, clock))
+        for message in messages
+    ]
 
 
 def preview(messages: list[Message], state: State, *, with_text: bool) -> list[Row]:
     """Returns a row for each message, and sends nothing."""
     rows = []
     for message in messages:
-        owed = state.outbox.get(message.key)
-        row = _row(message, "preview" if message.target else "no address")
-        row |= {"error": owed.error, "failed_tries": owed.tries} if owed else {}
+        row = _untried(message, state, "preview")
         try:
             row |= vars(message.write()) if with_text else {}
         except Exception as error:
@@ -76,22 +80,21 @@ def preview(messages: list[Message], state: State, *, with_text: bool) -> list[R
 
 
 def send(messages: list[Message], settings: Delivery, keeper: Keeper, clock: datetime) -> list[Row]:
-    """Sends the messages, and returns a row for each. One that fails is due again next time."""
-    rows, mailed = [], 0
+    """Sends the messages, and returns a row for each. One that fails stays due."""
+    rows, mailed, before = [], 0, keeper.read()
     with closing(Mailer(settings)) as mailer:
         for message in messages:
-            if not message.target:
-                rows.append(_row(message, "no address"))
-            elif message.user_name and mailed >= settings.max_user_mails:
-                rows.append(_row(message, "waiting"))
-            else:
-                row = _attempt(message, message.target, mailer)
-                # Saved after each, so that a run that is killed repeats at most one.
-                with keeper.editing() as state:
-                    row["failed_tries"] = _remember(state, message, row["error"], clock)
-                    keeper.log([_log_entry(message, row, clock)])
-                mailed += bool(message.user_name and not row["error"])
-                rows.append(row)
+            must_wait = message.user_name and mailed >= settings.max_user_mails
+            if not message.target or message.is_refused or must_wait:
+                rows.append(_untried(message, before, "waiting"))
+                continue
+            row, error = _attempt(message, message.target, mailer)
+            # Saved after each, so that a run that is killed repeats at most one.
+            with keeper.editing() as state:
+                row["failed_tries"] = _remember(state, message, error, settings, clock)
+                keeper.log([_log_entry(message, row, clock)])
+            mailed += bool(message.user_name and not error)
+            rows.append(row)
     return rows
 
 
@@ -107,7 +110,8 @@ def with_messages(result: Result, rows: list[Row], *, sent: bool, with_text: boo
     elif rows:
         said = "Nothing would go out."
     for status, words in (
-        ("failed", "failed, and will be tried again by the next --send"),
+        ("failed", "failed, and will be tried again by a later --send"),
+        ("refused", f"refused by the mail server, and held back for up to {_REFUSAL_DAYS} days"),
         ("waiting", "wait for the next run (delivery.max_user_mails)"),
         ("no address", "with no address: see [delivery] in nodewise.toml"),
     ):
@@ -143,15 +147,37 @@ def _row(message: Message, status: str) -> Row:
     }
 
 
-def _attempt(message: Message, target: str, mailer: Mailer) -> Row:
+def _untried(message: Message, state: State, otherwise: str) -> Row:
+    """Returns the row of a message that is not sent now, with how its earlier tries went."""
+    status = "refused" if message.is_refused else otherwise if message.target else "no address"
+    owed = state.outbox.get(message.key)
+    return _row(message, status) | (
+        {"error": owed.error, "failed_tries": owed.tries} if owed else {}
+    )
+
+
+def _attempt(message: Message, target: str, mailer: Mailer) -> tuple[Row, Exception | None]:
     text: Text | None = None
     try:
         text = message.write()
         (mailer.send if message.channel == "email" else notify)(target, text)
     except Exception as error:
         # It would fail again on every run, and keep back all the messages after it.
-        return _row(message, "failed") | (vars(text) if text else {}) | {"error": _why(error)}
-    return _row(message, "sent") | vars(text)
+        failed = _row(message, "failed") | (vars(text) if text else {})
+        return failed | {"error": _why(error)}, error
+    return _row(message, "sent") | vars(text), None
+
+
+def _route(message: Message, settings: Delivery) -> str:
+    route = (message.target, settings.sender, settings.smtp.model_dump_json())
+    return hashlib.sha256(repr(route).encode()).hexdigest()[:12]
+
+
+def _is_refused(message: Message, state: State, settings: Delivery, clock: datetime) -> bool:
+    owed = state.outbox.get(message.key)
+    if not (owed and owed.refused_at and owed.route == _route(message, settings)):
+        return False
+    return clock - owed.refused_at < timedelta(days=_REFUSAL_DAYS)
 
 
 def _why(error: Exception) -> str:
@@ -161,13 +187,19 @@ def _why(error: Exception) -> str:
     return f"The message met an unexpected {type(error).__name__}. Please report this as a bug."
 
 
-def _remember(state: State, message: Message, error: str | None, clock: datetime) -> int:
+def _remember(
+    state: State, message: Message, error: Exception | None, settings: Delivery, clock: datetime
+) -> int:
     """Records how a try went, and returns how many have failed."""
     owed = state.outbox.pop(message.key, None)
     failed = owed.tries if owed else 0
     if error:
         state.outbox[message.key] = Undelivered(
-            user_name=message.user_name, tries=failed + 1, error=error
+            user_name=message.user_name,
+            tries=failed + 1,
+            error=_why(error),
+            refused_at=clock if isinstance(error, RefusedError) else None,
+            route=_route(message, settings),
         )
         return failed + 1
     if message.user_name:

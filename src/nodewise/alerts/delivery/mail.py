@@ -17,6 +17,12 @@ from nodewise.domain.settings.delivery import Delivery
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _REFUSALS = (smtplib.SMTPRecipientsRefused, smtplib.SMTPDataError, smtplib.SMTPSenderRefused)
+# No such mailbox, a full one, or a mail against the server's policy (RFC 5321).
+_FINAL_CODES = range(550, 555)
+
+
+class RefusedError(InputError):
+    """The server will not take this mail, and says that trying again will not help."""
 
 
 class Mailer:
@@ -31,7 +37,8 @@ class Mailer:
         """Sends one mail.
 
         Raises:
-            InputError: It was not accepted.
+            RefusedError: The server refused its recipient or its content for good.
+            InputError: It was not accepted for another reason.
         """
         if self._unreachable:
             raise self._unreachable
@@ -45,7 +52,8 @@ class Mailer:
         except _REFUSALS as error:
             # A server that is over a limit refuses by hanging up.
             self.close()
-            raise InputError(f"The mail server refused it: {_reason(error)}") from None
+            kind = RefusedError if _is_final(error) else InputError
+            raise kind(f"The mail server refused it: {_reason(error)}") from None
         except OSError as error:
             self.close()
             raise InputError(f"The mail server broke off: {_reason(error)}") from None
@@ -116,13 +124,24 @@ class Mailer:
             raise InputError(f"smtp.ca_file, {file}, is not a readable certificate.") from None
 
 
+def _reply(error: OSError) -> tuple[int, bytes | str] | None:
+    """Returns the server's code and words, if the error is its answer."""
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        return next(iter(error.recipients.values()))
+    if isinstance(error, smtplib.SMTPResponseException):
+        return error.smtp_code, error.smtp_error
+    return None
+
+
+def _is_final(error: OSError) -> bool:
+    # A refused sender stops every mail, so it must stay an error until someone mends it.
+    reply = None if isinstance(error, smtplib.SMTPSenderRefused) else _reply(error)
+    return reply is not None and reply[0] in _FINAL_CODES
+
+
 def _reason(error: OSError) -> str:
     reason = error.strerror or str(error) or type(error).__name__
-    if isinstance(error, smtplib.SMTPRecipientsRefused):
-        error = smtplib.SMTPResponseException(*next(iter(error.recipients.values())))
-    if isinstance(error, smtplib.SMTPResponseException):
-        said = error.smtp_error
-        reason = (
-            f"{error.smtp_code} {said if isinstance(said, str) else said.decode(errors='replace')}"
-        )
+    if reply := _reply(error):
+        code, said = reply
+        reason = f"{code} {said if isinstance(said, str) else said.decode(errors='replace')}"
     return reason.rstrip(".") + "."

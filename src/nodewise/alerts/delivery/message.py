@@ -41,6 +41,7 @@ class Message:
         write: Gives its text.
         user_name: The user that it is for; None for a digest.
         fingerprint: For a user's mail, a hash of each job that it names.
+        is_refused: The mail server has lately refused it for good, so it is not to be tried.
     """
 
     key: str
@@ -51,6 +52,7 @@ class Message:
     write: Callable[[], Text]
     user_name: str | None = None
     fingerprint: str = ""
+    is_refused: bool = False
 
 
 class Templates:

@@ -7,6 +7,7 @@ from datetime import datetime
 from nodewise.alerts.explaining import similar
 from nodewise.alerts.inbox import Entry
 from nodewise.alerts.rules import RULES
+from nodewise.alerts.rules.nodes import ACTIONS
 from nodewise.alerts.rules.wording import amount
 from nodewise.analyses.caveats import price_notes
 from nodewise.analyses.job.report import job
@@ -16,15 +17,10 @@ from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import display, percent
 from nodewise.risk.nodes.detail import node
-from nodewise.risk.nodes.health import CRITICAL, WATCH
 
 _SHARES = {"gpu_util": "GPUs", "cpu_efficiency": "cores", "ram_efficiency": "RAM"}
 # A smaller part of a node's log-odds changes its chance by under a tenth.
 _NOTABLE = 0.1
-_ADVICE = {
-    CRITICAL: "Drain it and run hardware diagnostics.",
-    WATCH: "Keep long and large jobs off it, and test it when it is next free.",
-}
 
 
 @dataclass(frozen=True)
@@ -77,7 +73,7 @@ def of_node(scope: Scope, name: str, progress: Progress) -> Facts:
         began = _time(scope, faults[0]["started_at"])
         sentences.append(f"Its last fault was on {began}" + (f": {reason}." if reason else "."))
         private[reason] = "reason"
-    sentences += [_ADVICE[row["band"]]] if row["band"] in _ADVICE and row["in_service"] else []
+    sentences += [ACTIONS[row["band"]]] if row["band"] in ACTIONS and row["in_service"] else []
     alike = similar.on_node(_history(scope, row["cluster"]), name)
     return Facts("node", name, sentences, alike, private, found.commands)
 

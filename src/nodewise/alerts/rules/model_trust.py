@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nodewise.alerts.evidence import Evidence
 from nodewise.alerts.finding import Finding, Rule
+from nodewise.domain.times import DAY_S
 from nodewise.domain.units import duration
 
 
@@ -16,7 +17,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
         model.get(prefix + key) for key in ("roc_auc", "baseline_roc_auc", "calibration_error")
     )
     faults = {}
-    if model["age_s"] > limits.max_age_days * 86400:
+    if model["age_s"] > limits.max_age_days * DAY_S:
         faults["stale"] = f"It lacks the last {duration(model['age_s'])} of data."
     if error is not None and error > limits.max_calibration_error:
         faults["badly calibrated"] = (

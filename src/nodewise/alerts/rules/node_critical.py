@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodewise.alerts.evidence import Evidence
 from nodewise.alerts.finding import Finding, Rule
-from nodewise.alerts.rules.nodes import about_node, judgeable
+from nodewise.alerts.rules.nodes import ACTIONS, about_node, judgeable
 from nodewise.risk.nodes.health import CRITICAL
 
 
@@ -16,7 +16,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
                 node,
                 severity="critical",
                 title="is critical",
-                action="Drain it and run hardware diagnostics.",
+                action=ACTIONS[CRITICAL],
                 drain_for=node.row["reason"],
             )
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from nodewise.alerts.evidence import Evidence
 from nodewise.alerts.finding import Finding, Rule
 from nodewise.alerts.rules.nodes import about_node, judgeable
+from nodewise.domain.times import WEEK_S
 from nodewise.domain.units import percent
-from nodewise.risk.nodes.arrays import WEEK
 from nodewise.risk.nodes.rows import Judged
 
 
@@ -28,7 +28,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
 def _rise(node: Judged) -> str:
     if chance := node.row["fault_probability"]:
         now_s = node.health.fleet.now_s
-        before = node.health.forecaster.probabilities(now_s - WEEK, model_at_s=now_s)[node.number]
+        before = node.health.forecaster.probabilities(now_s - WEEK_S, model_at_s=now_s)[node.number]
         if before < chance:
             change = f"from {percent(before)} to {percent(chance)}"
             return f"Its chance of a fault within 7 days rose {change} in a week"

@@ -9,6 +9,7 @@ from nodewise.alerts.rules.wording import days
 from nodewise.analyses.event_kinds import event_kind
 from nodewise.analyses.timeline import in_window
 from nodewise.domain.sql import literal, seconds
+from nodewise.domain.times import DAY_S
 from nodewise.domain.units import count
 
 
@@ -19,7 +20,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
     if not scope.engine.value(f"SELECT count(*) FROM {events} e WHERE kind LIKE '%xid'"):
         raise LacksDataError("It needs XIDs, from DCGM through `nodewise sync` or a kernel log.")
     recent, at_s = evidence.last(limits.window_days), seconds("started_at")
-    period = days((evidence.now - (recent.window[0] or evidence.now)).total_seconds() / 86400)
+    period = days((evidence.now - (recent.window[0] or evidence.now)).total_seconds() / DAY_S)
     for row in scope.engine.rows(f"""
         SELECT node, count(*) AS xids, array_agg(DISTINCT xid) AS codes,
             count(CASE WHEN coalesce(gap_s > {literal(limits.incident_minutes * 60.0)}, TRUE)

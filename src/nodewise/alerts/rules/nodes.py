@@ -5,8 +5,14 @@ from nodewise.alerts.finding import Finding, LacksDataError, Stake
 from nodewise.alerts.rules.wording import command, days
 from nodewise.domain.settings.alerts import Severity
 from nodewise.domain.units import count, percent
-from nodewise.risk.nodes.health import UNPROVEN
+from nodewise.risk.nodes.health import CRITICAL, UNPROVEN, WATCH
 from nodewise.risk.nodes.rows import Judged, scontrol_update
+
+# What to do about a node in each band that calls for anything.
+ACTIONS = {
+    CRITICAL: "Drain it and run hardware diagnostics.",
+    WATCH: "Keep long and large jobs off it, and test it when it is next free.",
+}
 
 
 def judgeable(evidence: Evidence) -> list[Judged]:

@@ -7,8 +7,9 @@ from operator import itemgetter
 import numpy as np
 import pyarrow as pa
 
+from nodewise.domain.times import DAY_S, HOUR_S
 from nodewise.risk.evidence import Array
-from nodewise.risk.jobs.groups import DAY_S, GROUPS
+from nodewise.risk.jobs.groups import GROUPS
 
 # Columns of `history.with_history`, as floats with NaN for null.
 Facts = Mapping[str, Array]
@@ -132,7 +133,7 @@ FEATURES: dict[str, Feature] = {
     "mem_bytes": _plain("mem_bytes", "memory"),
     "time_limit_s": _plain("time_limit_s", "limit"),
     "limit_over_last_run": Feature(lambda f: f["time_limit_s"] / (f["same_run_s"] + 1), "limit"),
-    "hour": Feature(lambda f: np.floor(np.fmod(f["submit_s"], DAY_S) / 3600), "hour"),
+    "hour": Feature(lambda f: np.floor(np.fmod(f["submit_s"], DAY_S) / HOUR_S), "hour"),
 }
 
 

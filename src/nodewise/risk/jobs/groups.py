@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 BURST_S = 600
-DAY_S = 86400
 RECENT_SUBMISSIONS = 8
 
 SHAPE = ("cluster", "partition_name", "task_role", "gpu_model", "gpus", "cpus", "node_count")

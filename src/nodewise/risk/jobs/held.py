@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 from nodewise.domain.memo import Fact
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import is_in, literal
+from nodewise.domain.times import DAY_S
+from nodewise.risk.bounded_memo import bounded_memo
 from nodewise.risk.evidence import Array
 from nodewise.risk.grouping import coded
 from nodewise.risk.jobs.features import as_facts
-from nodewise.risk.jobs.groups import DAY_S, GROUPS, SHAPE, key_columns
+from nodewise.risk.jobs.groups import GROUPS, SHAPE, key_columns
 from nodewise.risk.jobs.recall import TIMES, submission_order
 from nodewise.risk.jobs.submissions import ORDER, submissions
-from nodewise.risk.remembering import one_of_few
 
 # Only a user's lifetime rate reaches further back than this.
 MOST_OWN_JOBS = 50_000
@@ -154,7 +155,7 @@ def jobs_before(scope: Scope, job: Mapping[str, Any]) -> Held:
 
 def _once(scope: Scope, what: Hashable, read: Callable[[], Fact]) -> Fact:
     key = (scope.selection.cluster, scope.window[1], what)
-    return one_of_few(scope.engine, "history for predictions", _MOST_HELD, key).get(what, read)
+    return bounded_memo(scope.engine, "history for predictions", _MOST_HELD, key).get(what, read)
 
 
 def _batches(scope: Scope) -> list[set[str | None]]:

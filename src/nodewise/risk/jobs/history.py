@@ -7,7 +7,8 @@ jobs that are held in memory, and a test holds the two equal.
 
 from nodewise.domain.engine import Engine
 from nodewise.domain.progress import Progress, silent
-from nodewise.risk.jobs.groups import BURST_S, DAY_S, GROUPS, RECENT_SUBMISSIONS, TIMED
+from nodewise.domain.times import DAY_S
+from nodewise.risk.jobs.groups import BURST_S, GROUPS, RECENT_SUBMISSIONS, TIMED
 from nodewise.risk.jobs.submissions import AMOUNTS, ORDER
 
 # What a history passes on of each job itself.

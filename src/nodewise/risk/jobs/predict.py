@@ -9,9 +9,9 @@ from nodewise.domain.chart import Chart
 from nodewise.domain.facts import remembered
 from nodewise.domain.result import Result, Table
 from nodewise.domain.scope import Scope
+from nodewise.domain.times import DAY_S
 from nodewise.domain.units import count, display, number, percent, unit_of
 from nodewise.risk.jobs.features import BASELINES, FEATURES, inputs_of
-from nodewise.risk.jobs.groups import DAY_S
 from nodewise.risk.jobs.logistic import sigmoid
 from nodewise.risk.jobs.predictor import Predictor
 from nodewise.risk.jobs.reasons import Facts, reasons

@@ -94,9 +94,7 @@ class Predictor:
     means: Array = field(default_factory=lambda: np.full(len(_RATES), np.log(1 / 4)))
 
     @classmethod
-    def fit(
-        cls, examples: Examples, parameters: Parameters, seed: int, threads: int
-    ) -> "Predictor":
+    def fit(cls, examples: Examples, parameters: Parameters, seed: int) -> "Predictor":
         """Fits the rates, then the trees. The blend needs other jobs: see `fit_blend`."""
         if not len(examples):
             return cls()
@@ -107,7 +105,7 @@ class Predictor:
         if len(labels) >= _FEWEST_FOR_TREES and rarer >= _FEWEST_OF_EACH:
             trees = Trees.fit(
                 examples.inputs, labels, parameters, weights=weights,
-                start=linear(columns, rates), rising=_RISING, seed=seed, threads=threads,
+                start=linear(columns, rates), rising=_RISING, seed=seed,
             )  # fmt: skip
         return cls(rates, trees, means=np.average(columns, axis=0, weights=weights))
 
@@ -161,7 +159,7 @@ def search(examples: Examples, trials: int, seed: int) -> Parameters:
     folds = [recent[start : start + fifth] for start in (3 * fifth, 4 * fifth)]
 
     def loss(parameters: Parameters, fold: Examples) -> float:
-        fitted = Predictor.fit(recent[recent.end_s < fold.submit_s[0]], parameters, seed, 1)
+        fitted = Predictor.fit(recent[recent.end_s < fold.submit_s[0]], parameters, seed)
         return log_loss(fold.labels, fitted.parts(fold.inputs)[:, 0], fold.weights)
 
     best, *others = candidates(trials, seed)

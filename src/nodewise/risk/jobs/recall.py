@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 
 from nodewise.domain.engine import Engine
 from nodewise.domain.progress import Progress, silent
+from nodewise.domain.times import DAY_S
 from nodewise.risk.evidence import Array
 from nodewise.risk.grouping import coded, grouped, order_by
 from nodewise.risk.jobs.features import Facts, as_facts
 from nodewise.risk.jobs.groups import (
     BURST_S,
-    DAY_S,
     GROUPS,
     RECENT_SUBMISSIONS,
     TIMED,

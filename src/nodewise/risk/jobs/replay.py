@@ -197,7 +197,7 @@ class Replay:
         return said, inputs_of(facts, BASELINES)[judged], explained
 
     def _fit(self, examples: Examples, parameters: Parameters) -> Predictor:
-        return Predictor.fit(examples, parameters, self._plan.settings.seed, 1)
+        return Predictor.fit(examples, parameters, self._plan.settings.seed)
 
     def _remember(self, facts: Facts, parts: Array, kept: Array) -> None:
         rows = np.column_stack([facts["end_s"], facts["label"], facts["burst"], parts])

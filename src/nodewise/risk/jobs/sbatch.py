@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nodewise.domain.errors import ArgumentError, suggest
+from nodewise.risk.slurm_values import size_bytes, time_s
 
 _SHORT = {
     "p": "partition", "J": "job-name", "t": "time", "N": "nodes", "n": "ntasks", "a": "array",
@@ -188,23 +189,18 @@ def _gpus(given: dict[str, str], nodes: int, tasks: int) -> tuple[str | None, in
 
 
 def _size(name: str, value: str) -> float:
-    found = re.fullmatch(rf"({_NUMBER}(?:\.[0-9]+)?)(?:([KMGT])I?B?)?", value.upper())
-    if not found:
+    if (size := size_bytes(value)) is None:
         raise _wrong(name, value, f"--{name}=16G")
-    return float(found[1]) * 2.0 ** (10 * ("KMGT".index(found[2] or "M") + 1))
+    return size
 
 
 def _duration(value: str) -> float | None:
     if value.upper() in ("UNLIMITED", "INFINITE", "-1"):
         return None
-    found = re.fullmatch(rf"(?:({_NUMBER})-)?({_NUMBER}(?::{_NUMBER}){{0,2}})", value)
-    if not found:
+    if (seconds := time_s(value)) is None:
         raise _wrong("time", value, "--time=90, --time=12:00:00 or --time=2-00")
-    parts = [int(part) for part in found[2].split(":")]
-    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-    total = int(found[1] or 0) * 86400 + sum(p * u for p, u in zip(parts, units, strict=False))
     # Slurm keeps limits in whole minutes.
-    return math.ceil(total / 60) * 60 or None
+    return math.ceil(seconds / 60) * 60 or None
 
 
 def _array_tasks(value: str) -> int:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nodewise.domain.result import Row
 from nodewise.risk import evidence
 from nodewise.risk.evidence import Array, Ranking
 
@@ -14,8 +16,6 @@ _FOLDS = 5
 _DRAWS = (40, 200)
 # Draws times jobs, which keeps the intervals to seconds on millions of jobs.
 _BOOTSTRAP_WORK = 20_000_000
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -117,10 +117,7 @@ def judge(
 def _intervals(
     rankings: Mapping[str, Ranking], best: str, groups: Array, seed: int
 ) -> dict[str, evidence.Interval]:
-    def gain(weights: Array) -> float | None:
-        ours, theirs = (rankings[name].roc_auc(weights) for name in (MODEL, best))
-        return None if ours is None or theirs is None else ours - theirs
-
+    gain = partial(rankings[MODEL].gain_over, rankings[best])
     statistics = {
         name + metric: getattr(ranking, metric)
         for name, ranking in rankings.items()

@@ -8,8 +8,8 @@ from typing import Any
 
 from nodewise.domain import facts, states
 from nodewise.domain.scope import Scope
-from nodewise.domain.sql import is_in, literal
-from nodewise.risk.latest import start_of_latest
+from nodewise.domain.sql import is_in, literal, seconds
+from nodewise.risk.cutoff import start_of_latest
 
 # What a submission states.
 REQUEST = (
@@ -21,11 +21,6 @@ AMOUNTS = ("gpus", "cpus", "node_count", "mem_bytes", "time_limit_s", "in_family
 # These columns put submissions in order.
 ORDER = ("submit_s", "cluster", "id_length", "job_id", "job_id_raw", "submitted_at")
 _DIGITS = "[0-9]+"
-
-
-def whole_seconds(timestamp: str) -> str:
-    """Returns an expression for a timestamp as whole seconds since 1970."""
-    return f"CAST(floor(epoch_us({timestamp}) / 1e6) AS BIGINT)"
 
 
 def submissions(scope: Scope, since_s: float | None = None, *, table: str = "jobs") -> str:
@@ -79,7 +74,7 @@ def submission_columns(scope: Scope) -> str:
         CAST(nullif(coalesce(mem_requested_bytes, {_stated("mem_bytes")}), 0) AS DOUBLE)
             AS mem_bytes,
         CAST(greatest(coalesce({_stated("node_count")}, 1), 1) AS DOUBLE) AS node_count,
-        time_limit_s, {whole_seconds("moment")} AS submit_s,
+        time_limit_s, {_whole_seconds("moment")} AS submit_s,
         regexp_replace(job_name, '{_DIGITS}', '', 'g') AS name_stem,
         CASE WHEN family_id <> job_id THEN family_id END AS shared_id,
         CASE WHEN family_id <> job_id THEN 1 ELSE 0 END AS in_family,
@@ -87,7 +82,7 @@ def submission_columns(scope: Scope) -> str:
         CASE WHEN {over} THEN state END AS state,
         CASE WHEN {over} THEN {states.LABEL_SQL} END AS label,
         CASE WHEN {over} AND ended_at IS NOT NULL
-            THEN {whole_seconds("greatest(ended_at, moment)")} END AS end_s,
+            THEN {_whole_seconds("greatest(ended_at, moment)")} END AS end_s,
         CASE WHEN {over} THEN elapsed_s END AS run_s, gpus AS held_gpus"""
 
 
@@ -106,6 +101,10 @@ def latest_submissions(scope: Scope, most: int) -> str:
     """Returns the latest `most` of `submissions` and the rest of their first second."""
     oldest = start_of_latest(scope.engine, partial(submissions, scope), "submit_s", most)
     return submissions(scope, oldest)
+
+
+def _whole_seconds(timestamp: str) -> str:
+    return f"CAST(floor({seconds(timestamp)}) AS BIGINT)"
 
 
 def _stated(column: str) -> str:

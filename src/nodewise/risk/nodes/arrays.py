@@ -1,4 +1,4 @@
-"""Array types and lengths of time that the node models share."""
+"""The array types of the node models, and the ways in from a table."""
 
 import numpy as np
 import numpy.typing as npt
@@ -7,10 +7,6 @@ import pyarrow as pa
 Floats = npt.NDArray[np.float64]
 Ints = npt.NDArray[np.int64]
 Flags = npt.NDArray[np.bool_]
-
-HOUR = 3600.0
-DAY = 24 * HOUR
-WEEK = 7 * DAY
 
 
 def floats(data: pa.Table, column: str) -> Floats:

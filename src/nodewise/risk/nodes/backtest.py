@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,11 @@ from scipy.special import betaincinv
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
+from nodewise.domain.times import WEEK_S
 from nodewise.domain.units import count, percent
 from nodewise.risk.evidence import Ranking, bootstrap, brier, captured_share
 from nodewise.risk.grouping import grouped
-from nodewise.risk.nodes.arrays import WEEK, Floats, floats, ints, totals
+from nodewise.risk.nodes.arrays import Floats, floats, ints, totals
 from nodewise.risk.nodes.caveats import EVENTS_SOURCE, INVENTORY_SOURCE, why_no_nodes
 from nodewise.risk.nodes.fleet import Fleet, find_fleets, moment
 from nodewise.risk.nodes.forecast import fit_forecaster
@@ -82,13 +84,13 @@ def _replay(fleet: Fleet, start_s: float | None, scope: Scope, numbered: int) ->
     forecaster, names = fit_forecaster(history), np.array(fleet.names, dtype=object)
     wanted = selected(fleet, machines(fleet, history.outages), scope.selection)
     weeks, struck_before, weeks_before = [], 0.0, 0.0
-    first = -int(max(start_s - fleet.origin_s, 0) // WEEK)
-    skipped = int(max(fleet.origin_s - start_s, 0) // WEEK)
-    whole_weeks = int((fleet.now_s - start_s) // WEEK)
+    first = -int(max(start_s - fleet.origin_s, 0) // WEEK_S)
+    skipped = int(max(fleet.origin_s - start_s, 0) // WEEK_S)
+    whole_weeks = int((fleet.now_s - start_s) // WEEK_S)
     for week in range(first + skipped, whole_weeks + 1):
-        at_s = start_s + week * WEEK
+        at_s = start_s + week * WEEK_S
         kept = fleet.known(at_s) & wanted
-        struck = history.faults.struck(at_s, at_s + WEEK, nodes)[kept]
+        struck = history.faults.struck(at_s, at_s + WEEK_S, nodes)[kept]
         if week >= 0:
             columns = [
                 names[kept],
@@ -152,11 +154,7 @@ def _methods(data: pa.Table) -> tuple[list[Row], Row]:
     """Returns each method's scores, and the forecast's gain over the decaying count."""
     struck = floats(data, "struck")
     rankings = {name: Ranking(struck, floats(data, name)) for name in _METHODS}
-
-    def gain(weights: Floats | None = None) -> float | None:
-        ours, theirs = (rankings[name].roc_auc(weights) for name in ("probability", "decayed"))
-        return None if ours is None or theirs is None else ours - theirs
-
+    gain = partial(rankings["probability"].gain_over, rankings["decayed"])
     statistics = {name: ranking.roc_auc for name, ranking in rankings.items()}
     intervals = bootstrap({**statistics, "gain": gain}, ints(data, "unit"), draws=_DRAWS)
     rows = [

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from nodewise.domain.scope import Scope
+from nodewise.domain.times import DAY_S, WEEK_S
 from nodewise.domain.units import count
-from nodewise.risk.nodes.arrays import DAY, WEEK
 from nodewise.risk.nodes.health import Health
 
 EVENTS_SOURCE = "`sacctmgr -P show event`"
@@ -46,7 +46,7 @@ def _gaps(health: Health) -> list[str]:
         )
     elif not health.has_events:
         notes.append(f"Faults are known only from NODE_FAIL jobs. {EVENTS_SOURCE} would add more.")
-    if health.can_forecast and fleet.now_s - fleet.origin_s < 4 * WEEK:
+    if health.can_forecast and fleet.now_s - fleet.origin_s < 4 * WEEK_S:
         notes.append(
             "With under 4 weeks of history, the chance of a fault is mostly an assumption."
         )
@@ -65,11 +65,16 @@ def _gaps(health: Health) -> list[str]:
             "Jobs name no users, so a job is compared only with its siblings and its time."
         )
     if health.extent.from_s > health.from_s and health.excess.jobs.any():
-        days = count(round((fleet.now_s - health.extent.from_s) / DAY, 1), "day")
+        days = count(round((fleet.now_s - health.extent.from_s) / DAY_S, 1), "day")
         notes.append(f"Jobs are compared over the last {days} only: see node_risk.max_jobs.")
-    if health.extent.is_cut:
+    if health.extent.cut == "trials":
         notes.append(
             "Too many jobs have no time, or one and the same, so some are left out: see "
             "node_risk.max_jobs."
+        )
+    elif health.extent.cut == "history":
+        notes.append(
+            "Too many other jobs lie in and just before the window, so the expected failures rest "
+            "on a shorter record of each user: see node_risk.max_jobs."
         )
     return notes

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaincinv, ndtr
 
+from nodewise.domain.times import DAY_S
 from nodewise.risk.grouping import grouped
-from nodewise.risk.nodes.arrays import DAY, Flags, Floats, Ints, totals
+from nodewise.risk.nodes.arrays import Flags, Floats, Ints, totals
 from nodewise.risk.nodes.expectation import sharpened
 from nodewise.risk.nodes.trials import Trials
 
@@ -143,7 +144,7 @@ def _residuals(blame: Blame, evidence: Floats, group: Ints, size: int = 0) -> tu
 
 def _independence(blame: Blame, evidence: Floats) -> Floats:
     """Discounts a user's jobs on one node in one day, as far as such jobs share their fate."""
-    day = np.nan_to_num(blame.at_s // DAY).astype(np.int64)
+    day = np.nan_to_num(blame.at_s // DAY_S).astype(np.int64)
     streak = grouped(blame.user, blame.node, day)
     residual = evidence * (blame.failed - blame.expected)
     deviation = evidence * np.sqrt(blame.expected * (1 - blame.expected))

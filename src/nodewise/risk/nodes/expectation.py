@@ -7,9 +7,10 @@ siblings, the retries and everybody else's jobs failed elsewhere at the same tim
 import numpy as np
 from scipy.special import expit, logit
 
+from nodewise.domain.times import DAY_S, HOUR_S
 from nodewise.risk.grouping import grouped
-from nodewise.risk.nodes.arrays import DAY, HOUR, Floats, Ints, totals
-from nodewise.risk.nodes.logistic import Prior, Regression
+from nodewise.risk.nodes.arrays import Floats, Ints, totals
+from nodewise.risk.nodes.regression import Prior, Regression
 from nodewise.risk.nodes.trials import Trials
 
 _MOST_FITTED = 60_000
@@ -24,11 +25,11 @@ def sharpened(trials: Trials) -> Floats:
     # Each group of peers, and how many trials' worth of trust the job model keeps against it.
     peers = [
         (trials.family, 0.3),
-        (grouped(trials.kind, _period(trials, HOUR)), 1.0),
-        (grouped(trials.kind, _period(trials, DAY)), 2.0),
-        (grouped(trials.user, _period(trials, DAY)), 4.0),
+        (grouped(trials.kind, _period(trials, HOUR_S)), 1.0),
+        (grouped(trials.kind, _period(trials, DAY_S)), 2.0),
+        (grouped(trials.user, _period(trials, DAY_S)), 4.0),
         (trials.kind, 4.0),
-        (grouped(_period(trials, HOUR / 4)), 4.0),
+        (grouped(_period(trials, HOUR_S / 4)), 4.0),
     ]
     shifts = [_shift(trials, group, trust) for group, trust in peers]
     inputs = np.array([np.ones(len(trials.failed)), logit(trials.expected), *shifts]).T

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from nodewise.analyses.event_kinds import event_kind
 from nodewise.domain.sql import literal, seconds
-from nodewise.risk.nodes.arrays import DAY, Flags, Floats, Ints, floats, ints, totals
+from nodewise.domain.times import WEEK_S
+from nodewise.risk.nodes.arrays import Flags, Floats, Ints, floats, ints, totals
 from nodewise.risk.nodes.fleet import Fleet, before
 
 # Slurm closes one event and opens the next whenever a node's state or reason changes.
@@ -117,7 +118,7 @@ def _incidents(fleet: Fleet, events: str) -> pa.Table:
     earlier = """OVER (PARTITION BY number ORDER BY at_s, kind = 'lost job', kind, end_s
         ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"""
     # An event that was never closed must not swallow its node's faults for ever.
-    open_until = f"least(end_s + {_SAME_OUTAGE_S}, at_s + {int(7 * DAY)})"
+    open_until = f"least(end_s + {_SAME_OUTAGE_S}, at_s + {WEEK_S})"
     return scope.engine.table(f"""
         WITH placed AS (
             SELECT *, max(CASE WHEN kind <> 'planned' THEN at_s END) {earlier} AS reported_s,

@@ -12,8 +12,9 @@ from nodewise.domain.memo import Fact
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal, seconds
-from nodewise.risk.nodes.arrays import WEEK, Flags, Floats, floats
-from nodewise.risk.remembering import one_of_few
+from nodewise.domain.times import DAY_S, WEEK_S
+from nodewise.risk.bounded_memo import bounded_memo
+from nodewise.risk.nodes.arrays import Flags, Floats, floats
 
 _JUST_AFTER_S = 0.001
 _WINDOWS_REMEMBERED = 6
@@ -78,6 +79,12 @@ class Fleet:
         return now.timestamp() + (0 if now == self.scope.window[1] else _JUST_AFTER_S)
 
     @property
+    def window_start_s(self) -> float:
+        """The start of the time whose jobs and faults count toward a flag."""
+        since, days = self.scope.window[0], self.scope.settings.node_risk.window_days
+        return since.timestamp() if since else self.now_s - days * DAY_S
+
+    @property
     def origin_s(self) -> float:
         """The start of the cluster's history."""
         return min(self.first_job_s, self.first_event_s, self.now_s)
@@ -95,11 +102,13 @@ class Fleet:
         An inventory has no history. Until a week of jobs shows which nodes there are, all of it
         counts: otherwise a fleet known from events would consist of its faulty nodes.
         """
-        return (self.first_s < at_s) | (self.listed & (at_s <= self.first_job_s + WEEK))
+        return (self.first_s < at_s) | (self.listed & (at_s <= self.first_job_s + WEEK_S))
 
 
-def remembered(scope: Scope, what: str, find: Callable[[], Fact], *, since: bool = False) -> Fact:
-    """Returns something found of a cluster, under the terms of `Engine.once`.
+def once_for_cluster(
+    scope: Scope, what: str, find: Callable[[], Fact], *, since: bool = False
+) -> Fact:
+    """Returns `find()`, which runs once for a cluster and a moment, as with `Engine.once`.
 
     Args:
         scope: The cluster, and the moment in question.
@@ -109,7 +118,7 @@ def remembered(scope: Scope, what: str, find: Callable[[], Fact], *, since: bool
     """
     kind, bounds = ("node windows", scope.window) if since else ("node pasts", scope.window[1])
     key = (bounds, scope.settings.node_risk.model_dump_json(exclude=_THRESHOLDS))
-    memo = one_of_few(scope.engine, kind, _WINDOWS_REMEMBERED, key)
+    memo = bounded_memo(scope.engine, kind, _WINDOWS_REMEMBERED, key)
     return memo.get((scope.selection.cluster, what), find)
 
 
@@ -149,7 +158,7 @@ def find_fleet(scope: Scope) -> Fleet:
             UNION ALL SELECT node, 'inventory', first_seen_at, NULL FROM nodes
             WHERE {scope.in_cluster}) seen
         WHERE node <> '' GROUP BY node ORDER BY node"""
-    found = remembered(scope, "fleet", lambda: scope.engine.table(query))
+    found = once_for_cluster(scope, "fleet", lambda: scope.engine.table(query))
     return Fleet(
         scope=scope,
         names=found["node"].to_pylist(),

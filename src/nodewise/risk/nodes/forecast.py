@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, kl_div
 
-from nodewise.risk.nodes.arrays import WEEK, Flags, Floats
-from nodewise.risk.nodes.fleet import remembered
-from nodewise.risk.nodes.logistic import Prior, Regression
+from nodewise.domain.times import WEEK_S
+from nodewise.risk.nodes.arrays import Flags, Floats
+from nodewise.risk.nodes.fleet import once_for_cluster
+from nodewise.risk.nodes.regression import Prior, Regression
 from nodewise.risk.nodes.signals import SIGNALS, History
 
 _WEEKS_KEPT = 78
@@ -77,26 +78,28 @@ class _Week:
 
 def fit_forecaster(history: History) -> Forecaster:
     """Replays a cluster's history week by week, as the model would have met it."""
-    return Forecaster(history, *remembered(history.fleet.scope, "models", lambda: _replay(history)))
+    return Forecaster(
+        history, *once_for_cluster(history.fleet.scope, "models", lambda: _replay(history))
+    )
 
 
 def _replay(history: History) -> tuple[list[float], list[Floats]]:
     fleet = history.fleet
     since_s, models = [-np.inf], [_PRIOR.mean]
     weeks: list[_Week] = []
-    for week in range(int((fleet.now_s - fleet.origin_s) // WEEK)):
-        start = fleet.origin_s + week * WEEK
+    for week in range(int((fleet.now_s - fleet.origin_s) // WEEK_S)):
+        start = fleet.origin_s + week * WEEK_S
         # No node is known before the first record, so the first week takes those that its jobs
         # show. Events alone would show only nodes that had a fault in it.
-        shown_by_jobs = not week and fleet.first_job_s < start + WEEK
-        known = fleet.known(start + WEEK if shown_by_jobs else start)
+        shown_by_jobs = not week and fleet.first_job_s < start + WEEK_S
+        known = fleet.known(start + WEEK_S if shown_by_jobs else start)
         signals = history.signals(start)
-        struck = history.faults.struck(start, start + WEEK, len(fleet))[known].astype(np.float64)
+        struck = history.faults.struck(start, start + WEEK_S, len(fleet))[known].astype(np.float64)
         # Stored by column, which is how a fit reads them.
         latest = _Week(np.asfortranarray(signals[known] - _fleet_mean(signals, known)), struck)
         weeks = [*weeks, latest][-_WEEKS_KEPT:]
         if (refitted := _refit(weeks, models[-1])) is not None:
-            since_s.append(start + WEEK)
+            since_s.append(start + WEEK_S)
             models.append(refitted)
     return since_s, models
 

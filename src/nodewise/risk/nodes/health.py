@@ -9,14 +9,15 @@ from scipy.special import expit, gammainc, gammaincc
 
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.scope import Scope
+from nodewise.domain.times import DAY_S, WEEK_S
 from nodewise.risk.grouping import grouped
-from nodewise.risk.nodes.arrays import DAY, WEEK, Flags, Floats, totals
+from nodewise.risk.nodes.arrays import Flags, Floats, totals
 from nodewise.risk.nodes.excess import Excess, compare
-from nodewise.risk.nodes.fleet import Fleet, find_fleets, remembered
+from nodewise.risk.nodes.fleet import Fleet, find_fleets, once_for_cluster
 from nodewise.risk.nodes.forecast import Forecaster, fit_forecaster
 from nodewise.risk.nodes.inventory import Machine, machines
 from nodewise.risk.nodes.signals import MEMORY_ERRORS, OVERHEATING, History, Signal, read_history
-from nodewise.risk.nodes.trials import Extent, read_trials, window_start
+from nodewise.risk.nodes.trials import Extent, read_trials
 from nodewise.store.limits import thread_limit
 
 CRITICAL, WATCH, HEALTHY, UNPROVEN = "critical", "watch", "healthy", "too little data"
@@ -41,14 +42,14 @@ class Health:
     @cached_property
     def from_s(self) -> float:
         """The start of the window, or of the history if that is later."""
-        return max(window_start(self.fleet), self.fleet.origin_s)
+        return max(self.fleet.window_start_s, self.fleet.origin_s)
 
     @cached_property
     def present(self) -> Flags:
         """The nodes that exist now. One that only old jobs name has been retired."""
         fleet = self.fleet
         seen = fleet.known(fleet.now_s) | (not fleet.is_replay)
-        retired = ~fleet.listed & (fleet.last_s < window_start(fleet)) & self.excess.jobs.any()
+        retired = ~fleet.listed & (fleet.last_s < fleet.window_start_s) & self.excess.jobs.any()
         return np.asarray(seen & ~retired)
 
     @cached_property
@@ -90,7 +91,7 @@ class Health:
     def observed_s(self) -> Floats:
         """How much of the window each node has existed for."""
         fleet = self.fleet
-        first_s = np.where(fleet.known(self.from_s + WEEK), self.from_s, fleet.first_s)
+        first_s = np.where(fleet.known(self.from_s + WEEK_S), self.from_s, fleet.first_s)
         # Where only its first event reveals a node, it was there all along.
         first_s = np.where(fleet.first_job_s < np.inf, first_s, self.from_s)
         return np.asarray(np.maximum(fleet.now_s - first_s, 0) * self.present)
@@ -100,7 +101,7 @@ class Health:
         """The nodes whose telemetry has shown each kind of trouble in about the last week."""
         readings = {MEMORY_ERRORS: self.history.memory_errors, OVERHEATING: self.history.hot_days}
         return {
-            signal: days.decayed(self.fleet.now_s + DAY, 7) > np.exp(-1)
+            signal: days.decayed(self.fleet.now_s + DAY_S, 7) > np.exp(-1)
             for signal, days in readings.items()
         }
 
@@ -119,9 +120,9 @@ class Health:
         """The chance that a node like the others has faults on so many days."""
         faults, nodes = self.history.faults, len(self.fleet)
         weights = faults.weights(self.fleet.now_s) * (faults.at_s >= self.from_s)
-        day = grouped(faults.node, (faults.at_s // DAY).astype(np.int64))
+        day = grouped(faults.node, (faults.at_s // DAY_S).astype(np.int64))
         days = totals(faults.node, weights / np.maximum(totals(day, weights), 1)[day], nodes)
-        exposure = np.maximum(self.observed_s, WEEK)
+        exposure = np.maximum(self.observed_s, WEEK_S)
         others = np.maximum((exposure * self.present).sum() - exposure, 1)
         usual = (days.sum() - days + 1) * exposure / others
         return np.where(days > 0, gammainc(np.maximum(days, 1e-9), usual), 1.0)
@@ -159,7 +160,7 @@ class Health:
     def trends(self) -> list[str | None]:
         """Whether each node's risk is rising, falling or steady; None without evidence."""
         now_s = self.fleet.now_s
-        growth = self.probability / self.forecaster.probabilities(now_s - WEEK, model_at_s=now_s)
+        growth = self.probability / self.forecaster.probabilities(now_s - WEEK_S, model_at_s=now_s)
         change = self.excess.change_z
         rising = (growth >= _TREND_FACTOR) | (change >= _TREND_Z)
         falling = (growth <= 1 / _TREND_FACTOR) | (change <= -_TREND_Z)
@@ -174,7 +175,7 @@ class Health:
             usual_rate: How often it would fail on an ordinary node.
             run_s: How long it runs.
         """
-        no_fault = (1 - np.nan_to_num(self.probability)) ** (run_s / WEEK)
+        no_fault = (1 - np.nan_to_num(self.probability)) ** (run_s / WEEK_S)
         # Scaling the hazard keeps the chance below 1 at any ratio.
         return np.asarray(1 - (1 - usual_rate) ** self.excess.ratio * no_fault)
 
@@ -183,7 +184,7 @@ class Health:
         settings, enough_jobs = self.fleet.scope.settings.node_risk, self.enough_jobs
         if not self.has_events or 2 * (enough_jobs & self.present).sum() >= self.present.sum():
             return enough_jobs
-        return enough_jobs | (self.observed_s >= settings.min_days * DAY)
+        return enough_jobs | (self.observed_s >= settings.min_days * DAY_S)
 
     def _p_value(self) -> Floats:
         """Either kind of evidence may convict alone, or both together (Fisher's method)."""
@@ -222,6 +223,6 @@ def assess_fleet(fleet: Fleet, progress: Progress = silent) -> Health:
             fit_forecaster(read_history(fleet))
             return judging.result()
 
-    extent, excess = remembered(fleet.scope, "excess", compared, since=True)
+    extent, excess = once_for_cluster(fleet.scope, "excess", compared, since=True)
     history = read_history(fleet)
     return Health(fleet, history, fit_forecaster(history), extent, excess)

@@ -9,10 +9,10 @@ from nodewise.domain.gpus import is_model
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal, seconds
-from nodewise.risk.nodes.arrays import HOUR, Flags
+from nodewise.domain.times import HOUR_S
+from nodewise.risk.nodes.arrays import Flags
 from nodewise.risk.nodes.faults import Outages
-from nodewise.risk.nodes.fleet import Fleet, before, moment, remembered
-from nodewise.risk.nodes.trials import window_start
+from nodewise.risk.nodes.fleet import Fleet, before, moment, once_for_cluster
 
 _UNUSABLE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|MAINT|RESPOND|INVAL|FUTURE|REBOOT|\*")
 # Slurm wakes such a node for a job.
@@ -62,7 +62,7 @@ def machines(fleet: Fleet, outages: Outages) -> list[Machine]:
                   CASE WHEN gpus_by_model IS NULL THEN gpu_model END AS gpu_model
               FROM {recent_jobs(fleet)} j) j
         GROUP BY node"""
-    found = remembered(scope, "use", lambda: scope.engine.rows(query), since=True)
+    found = once_for_cluster(scope, "use", lambda: scope.engine.rows(query), since=True)
     used = {row["node"]: row for row in found}
     down_since = np.full(len(fleet), -np.inf)
     going_on = outages.end_s > fleet.now_s
@@ -75,7 +75,7 @@ def machines(fleet: Fleet, outages: Outages) -> list[Machine]:
 
 def recent_jobs(fleet: Fleet) -> str:
     """Returns a relation of the jobs that held nodes in the window, or at an unknown time."""
-    scope, start = fleet.scope, literal(moment(window_start(fleet)))
+    scope, start = fleet.scope, literal(moment(fleet.window_start_s))
     return f"""(
         SELECT * FROM jobs WHERE {scope.in_cluster} AND state <> 'PENDING'
             AND (observed_at >= {start} OR observed_at IS NULL)
@@ -119,7 +119,7 @@ def _machine(fleet: Fleet, listed: Row | None, used: Row, down_since_s: float) -
     if fleet.is_replay and (seen_s is None or seen_s >= fleet.now_s):
         stated["state"] = seen_s = None
     state, started_s = stated.get("state"), used.get("start_s") or -np.inf
-    live_s = fleet.scope.settings.placement.live_hours * HOUR
+    live_s = fleet.scope.settings.placement.live_hours * HOUR_S
     # The latest word wins: a job that has started since, or a later state, overrules the others.
     unusable = None
     if down_since_s > max(started_s, seen_s if state and seen_s else -np.inf):

@@ -7,7 +7,7 @@ from statistics import median
 from scipy.special import gammaincinv
 
 from nodewise.domain.result import Row
-from nodewise.risk.nodes.arrays import DAY
+from nodewise.domain.times import DAY_S
 from nodewise.risk.nodes.rows import Judged
 
 COLUMNS = (
@@ -28,7 +28,7 @@ def exposure(nodes: Sequence[Judged]) -> tuple[float, float]:
     """Returns the nodes' faults in the window and their node-days, where faults can be seen."""
     seen = [node for node in nodes if node.health.can_forecast]
     faults = sum(node.health.faults[node.number] for node in seen)
-    return float(faults), float(sum(node.health.observed_s[node.number] for node in seen) / DAY)
+    return float(faults), float(sum(node.health.observed_s[node.number] for node in seen) / DAY_S)
 
 
 def by_job_size(nodes: Sequence[Judged], write_s: float) -> list[Row]:
@@ -40,7 +40,7 @@ def by_job_size(nodes: Sequence[Judged], write_s: float) -> list[Row]:
     most, fewest = gammaincinv(faults + 1, 0.975), gammaincinv(faults, 0.025)
     rows = []
     for size in sorted({*(2**power for power in range(len(nodes).bit_length())), len(nodes)}):
-        span_s = node_days * DAY / size
+        span_s = node_days * DAY_S / size
         mttf_s = span_s / faults
         interval_s = sqrt(2 * write_s * mttf_s)
         rows.append(

@@ -9,8 +9,8 @@ import numpy as np
 from nodewise.domain.result import Row, finite
 from nodewise.domain.selection import Selection
 from nodewise.domain.text import printable
+from nodewise.domain.times import DAY_S
 from nodewise.domain.units import Unit, count, percent
-from nodewise.risk.nodes.arrays import DAY
 from nodewise.risk.nodes.health import CRITICAL, SUSPICIOUS, UNPROVEN, WATCH, Health
 from nodewise.risk.nodes.inventory import Machine, selected
 from nodewise.risk.nodes.signals import SIGNALS
@@ -50,7 +50,7 @@ class Judged:
 def judged(
     healths: Sequence[Health],
     selection: Selection,
-    run_s: float = DAY,
+    run_s: float = DAY_S,
     *,
     with_absent: bool = False,
 ) -> list[Judged]:
@@ -145,7 +145,7 @@ def _row(health: Health, number: int, machine: Machine, loss: float) -> Row:
 
 def _reason(health: Health, number: int) -> str:
     excess, band = health.excess, health.bands[number]
-    days = count(max(round(health.observed_s[number] / DAY), 1), "day")
+    days = count(max(round(health.observed_s[number] / DAY_S), 1), "day")
     parts = []
     if excess.jobs[number]:
         parts.append(_failures(health, number))

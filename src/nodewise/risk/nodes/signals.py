@@ -6,9 +6,10 @@ import numpy as np
 
 from nodewise.domain import states
 from nodewise.domain.sql import is_in, literal, seconds
-from nodewise.risk.nodes.arrays import DAY, Floats, floats, ints, totals
+from nodewise.domain.times import DAY_S
+from nodewise.risk.nodes.arrays import Floats, floats, ints, totals
 from nodewise.risk.nodes.faults import Faults, Outages, find_faults
-from nodewise.risk.nodes.fleet import Fleet, before, remembered
+from nodewise.risk.nodes.fleet import Fleet, before, once_for_cluster
 
 _MEMORY_LENGTHS = 5
 # NODE_FAIL counts among the faults.
@@ -59,8 +60,10 @@ class Readings:
 
     def decayed(self, at_s: float, days: float) -> Floats:
         """Returns each node's sum of earlier values, each weighted by exp(-age / days)."""
-        span = slice(*self.at_s.searchsorted([at_s - _MEMORY_LENGTHS * days * DAY, at_s], "right"))
-        weights = np.exp((self.at_s[span] - at_s) / (days * DAY))
+        span = slice(
+            *self.at_s.searchsorted([at_s - _MEMORY_LENGTHS * days * DAY_S, at_s], "right")
+        )
+        weights = np.exp((self.at_s[span] - at_s) / (days * DAY_S))
         return np.asarray(np.einsum("d,dn->n", weights, self.values[span]))
 
 
@@ -79,7 +82,7 @@ class History:
     def decayed_faults(self, at_s: float, days: float) -> Floats:
         """Returns each node's earlier faults, each weighted by exp(-age / days)."""
         age = np.maximum(at_s - self.faults.at_s, 0)
-        weights = self.faults.weights(at_s) * np.exp(-age / (days * DAY))
+        weights = self.faults.weights(at_s) * np.exp(-age / (days * DAY_S))
         return totals(self.faults.node, weights, len(self.fleet))
 
     def signals(self, at_s: float) -> Floats:
@@ -108,14 +111,14 @@ def read_history(fleet: Fleet) -> History:
         memory, heat = _readings(fleet, _telemetry_days(fleet), "memory", "heat")
         return *find_faults(fleet), excess, variance, memory, heat
 
-    return History(fleet, *remembered(fleet.scope, "history", find))
+    return History(fleet, *once_for_cluster(fleet.scope, "history", find))
 
 
 def _readings(fleet: Fleet, days: str, *columns: str) -> list[Readings]:
     data = fleet.scope.engine.table(f"SELECT number, day, {', '.join(columns)} FROM {days} d")
     day = floats(data, "day")
-    found, at_s = [], (np.unique(day) + 1) * DAY
-    place = at_s.searchsorted((day + 1) * DAY), ints(data, "number")
+    found, at_s = [], (np.unique(day) + 1) * DAY_S
+    place = at_s.searchsorted((day + 1) * DAY_S), ints(data, "number")
     for column in columns:
         values = np.zeros((len(at_s), len(fleet)))
         # Parallel sums differ in their last digits from run to run.
@@ -138,7 +141,7 @@ def _job_days(fleet: Fleet) -> str:
         SELECT number, day, user_number, avg(failed) AS rate, 1.0 / nullif(min(size), 0) AS share
         FROM (SELECT unnest(nodes) AS node, CAST(user_number AS INTEGER) AS user_number,
                   CAST(len(nodes) AS INTEGER) AS size, {states.LABEL_SQL} AS failed,
-                  CAST(floor({seconds("ended_at")} / {int(DAY)}) AS INTEGER) AS day
+                  CAST(floor({seconds("ended_at")} / {DAY_S}) AS INTEGER) AS day
               FROM jobs JOIN {users} u ON user_name IS NOT DISTINCT FROM who
               WHERE {scope.in_cluster} AND {is_in("state", _OWN_OUTCOMES)}
                   AND ended_at IS NOT NULL AND {before(scope, "ended_at")}) j
@@ -163,7 +166,7 @@ def _telemetry_days(fleet: Fleet) -> str:
                     OR remapped > lag(remapped) OVER (PARTITION BY node ORDER BY day)
                     THEN 1 ELSE 0 END AS memory
             FROM (
-                SELECT node, floor({seconds("started_at")} / {int(DAY)}) AS day,
+                SELECT node, floor({seconds("started_at")} / {DAY_S}) AS day,
                     max(gpu_temp_peak_c) AS hottest, max(remapped_rows) AS remapped,
                     max(remap_failures) AS unmapped
                 FROM node_usage WHERE {scope.in_cluster} AND {before(scope, "started_at")}

@@ -11,7 +11,7 @@ from nodewise.domain.result import Row, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal, seconds
-from nodewise.risk.nodes.arrays import HOUR, WEEK
+from nodewise.domain.times import HOUR_S, WEEK_S
 from nodewise.risk.nodes.faults import classified_events
 from nodewise.risk.nodes.fleet import before, moment
 from nodewise.risk.nodes.rows import Judged
@@ -52,7 +52,7 @@ def metrics(scope: Scope, node: Judged) -> Row:
         **sampled,
         **use,
         "gpu_util": sampled["gpu_util"] if use["gpu_util"] is None else use["gpu_util"],
-        "down_hours": float(down_s / HOUR) if health.has_events else None,
+        "down_hours": float(down_s / HOUR_S) if health.has_events else None,
         "xids": xids,
     }
 
@@ -96,10 +96,10 @@ def weeks(nodes: Sequence[Judged]) -> Table:
     for node in nodes:
         health, number = node.health, node.number
         fleet, blame = health.fleet, health.excess.blame
-        count = min(ceil((fleet.now_s - health.from_s) / WEEK), _MOST_WEEKS)
+        count = min(ceil((fleet.now_s - health.from_s) / WEEK_S), _MOST_WEEKS)
         here = blame.node == number
-        for end_s in fleet.now_s - WEEK * np.arange(max(count, 1))[::-1]:
-            start_s = max(end_s - WEEK, health.from_s)
+        for end_s in fleet.now_s - WEEK_S * np.arange(max(count, 1))[::-1]:
+            start_s = max(end_s - WEEK_S, health.from_s)
             row = {"cluster": fleet.cluster, "node": node.row["node"], "ended_at": moment(end_s)}
             if health.can_forecast:
                 row["fault_probability"] = health.forecaster.probabilities(end_s)[number]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,12 @@ import pyarrow.compute as pc
 from nodewise.domain import facts, states
 from nodewise.domain.progress import Progress
 from nodewise.domain.sql import literal, seconds
+from nodewise.domain.times import DAY_S
+from nodewise.risk.cutoff import start_of_latest
 from nodewise.risk.grouping import coded, grouped, order_by, ranked
 from nodewise.risk.jobs import expected
 from nodewise.risk.jobs.submissions import submission_columns, with_moment
-from nodewise.risk.latest import start_of_latest
-from nodewise.risk.nodes.arrays import DAY, Floats, Ints, floats, totals
+from nodewise.risk.nodes.arrays import Floats, Ints, floats, totals
 from nodewise.risk.nodes.fleet import Fleet, before, moment
 
 # The job model reads this much before the window, relative to its length, to know the users.
@@ -23,6 +25,8 @@ _RUN_IN = 0.25
 # With those, and the jobs that lack a time, a node or an outcome: the most rows, in `max_jobs`.
 _MOST_ROWS = 3
 _PLACED = f"len(nodes) > 0 AND {states.LABEL_SQL} IS NOT NULL"
+
+Cut = Literal["trials", "history"]
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,13 @@ class Extent:
     Attributes:
         from_s: The start of the window.
         user_names: The name for each `Trials.user`.
-        is_cut: There were more jobs in it, or without a time, than could be read.
+        cut: What was left out because there were more jobs than could be read: some of the
+            `trials`, or only some of the `history` that tells how their users usually fare.
     """
 
     from_s: float
     user_names: dict[int, str]
-    is_cut: bool
+    cut: Cut | None
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ def read_trials(fleet: Fleet, progress: Progress) -> Callable[[], Trials]:
     return partial(_trials, fleet, from_s, *_read_jobs(fleet, from_s))
 
 
-def _trials(fleet: Fleet, from_s: float, rows: pa.Table, is_cut: bool) -> Trials:
+def _trials(fleet: Fleet, from_s: float, rows: pa.Table, cut: Cut | None) -> Trials:
     columns = {name: coded(rows[name]) for name in (*expected.CODED, "job_name")}
     known, chosen = (np.flatnonzero(rows[flag].to_numpy()) for flag in ("is_known", "is_trial"))
     chance = np.full(len(rows), np.nan)
@@ -126,7 +131,7 @@ def _trials(fleet: Fleet, from_s: float, rows: pa.Table, is_cut: bool) -> Trials
     failed, chance = mean(floats(rows, "failed")[chosen]), mean(chance[chosen]).round(9)
     nodes = rows["nodes"].take(chosen[first]).combine_chunks()
     return Trials(
-        Extent(from_s, dict(enumerate(names, len(rows) + 1)), is_cut),
+        Extent(from_s, dict(enumerate(names, len(rows) + 1)), cut),
         family=family[first],
         place=place[first],
         user=owner,
@@ -150,11 +155,11 @@ def _links(fleet: Fleet, nodes: pa.ListArray) -> dict[str, Ints]:
     return {"link_trial": pairs // len(fleet), "link_node": pairs % len(fleet)}
 
 
-def _read_jobs(fleet: Fleet, from_s: float) -> tuple[pa.Table, bool]:
-    """Returns the window's jobs and what the job model needs around them, and if they were cut."""
+def _read_jobs(fleet: Fleet, from_s: float) -> tuple[pa.Table, Cut | None]:
+    """Returns the window's jobs and what the job model needs around them, and what was cut."""
     scope = fleet.scope
     since, until = scope.window
-    run_in_s = max(from_s - _RUN_IN * (fleet.now_s - from_s) - 1, -DAY)
+    run_in_s = max(from_s - _RUN_IN * (fleet.now_s - from_s) - 1, -DAY_S)
     recent = f"ended_at >= {literal(moment(run_in_s))} OR ended_at IS NULL"
     submitted = f"submitted_at < {literal(until)} OR submitted_at IS NULL" if until else "TRUE"
     in_window = f"{seconds('end_at')} >= {literal(from_s)}" + " OR end_at IS NULL" * (not since)
@@ -171,11 +176,11 @@ def _read_jobs(fleet: Fleet, from_s: float) -> tuple[pa.Table, bool]:
             FROM {_with_ends(fleet, with_moment(scope))} j WHERE ({recent}) AND ({submitted})) j"""
     most = _MOST_ROWS * scope.settings.node_risk.max_jobs
     if scope.engine.value(f"SELECT count(*) FROM ({query}) j") <= most:
-        return scope.engine.table(query), False
+        return scope.engine.table(query), None
     rows = scope.engine.table(f"""{query}
         ORDER BY is_trial DESC, coalesce(at_s, submit_s) DESC NULLS LAST, job_id_raw, submitted_at
         LIMIT {most}""")
-    return rows, bool(rows["is_trial"][-1].as_py())
+    return rows, "trials" if rows["is_trial"][-1].as_py() else "history"
 
 
 def _with_ends(fleet: Fleet, jobs: str) -> str:
@@ -203,16 +208,9 @@ def _may_have_ended_since(from_s: float) -> str:
     return f"(ended_at >= {literal(moment(from_s - 1))} OR ended_at IS NULL)"
 
 
-def window_start(fleet: Fleet) -> float:
-    """Returns the start of the time whose jobs and faults count toward a flag."""
-    since = fleet.scope.window[0]
-    days = fleet.scope.settings.node_risk.window_days
-    return since.timestamp() if since else fleet.now_s - days * DAY
-
-
 def _start_of_latest_jobs(fleet: Fleet) -> float:
     """Returns the window's start, moved up if it holds too many jobs."""
-    from_s, most = window_start(fleet), fleet.scope.settings.node_risk.max_jobs
+    from_s, most = fleet.window_start_s, fleet.scope.settings.node_risk.max_jobs
 
     def ended_since(start_s: int | None) -> str:
         return finished_jobs(fleet, from_s if start_s is None else max(start_s, from_s))

@@ -10,7 +10,7 @@ from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import seconds
 from nodewise.domain.units import count, size
-from nodewise.risk.nodes.fleet import Fleet, before, remembered
+from nodewise.risk.nodes.fleet import Fleet, before, once_for_cluster
 from nodewise.risk.nodes.inventory import has_model, in_partition, recent_jobs
 from nodewise.risk.nodes.rows import Judged
 from nodewise.risk.placement.request import Request
@@ -70,7 +70,7 @@ def candidates(nodes: Sequence[Judged], request: Request) -> list[Candidate]:
     kept = [n for n in nodes if not n.machine.inferred or not n.health.fleet.listed.any()]
     gaps = {node.row["cluster"]: node.health.fleet for node in kept if _has_gap(node, request)}
     peaks = {
-        cluster: remembered(fleet.scope, "peaks", partial(_peaks, fleet), since=True)
+        cluster: once_for_cluster(fleet.scope, "peaks", partial(_peaks, fleet), since=True)
         for cluster, fleet in gaps.items()
     }
     return [_candidate(n, peaks.get(n.row["cluster"], {}).get(n.row["node"], {})) for n in kept]

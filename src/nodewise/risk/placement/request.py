@@ -1,14 +1,11 @@
 """What a job needs of its nodes."""
 
-import re
 from dataclasses import dataclass
 from math import ceil, isfinite
 
 from nodewise.domain.errors import ArgumentError
-from nodewise.risk.nodes.arrays import DAY
-
-_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(?:i?b)?)?", re.IGNORECASE)
-_TIME = re.compile(r"(?:(\d{1,5})-)?(\d{1,7})(?::(\d{1,2}))?(?::(\d{1,2}))?")
+from nodewise.domain.times import DAY_S
+from nodewise.risk.slurm_values import size_bytes, time_s
 
 
 @dataclass(frozen=True)
@@ -49,31 +46,23 @@ def parse_request(
     return Request(
         nodes=nodes,
         gpus=gpus if gpus is None or nodes == 1 else ceil(gpus / nodes),
-        vram_bytes=_size("vram", vram, "g"),
+        vram_bytes=_size("vram", vram, "G"),
         cpus=None if cpus is None else ceil(cpus / nodes),
-        mem_bytes=_size("mem", mem, "m"),
-        time_s=DAY if time is None else _seconds(time),
+        mem_bytes=_size("mem", mem, "M"),
+        time_s=float(DAY_S) if time is None else _seconds(time),
     )
 
 
 def _size(option: str, value: str | int | None, usual_unit: str) -> float | None:
     if value is None or (not isinstance(value, str) and value >= 0):
         return value
-    if not (found := _SIZE.fullmatch(str(value).strip())):
+    if (size := size_bytes(str(value), usual_unit)) is None:
         raise ArgumentError(f"{value!r} is not a size for --{option}. Write 40G or 512M.")
-    return float(found[1]) * 1024.0 ** ("kmgt".index((found[2] or usual_unit).lower()) + 1)
+    return size
 
 
 def _seconds(value: str | float) -> float:
-    """Reads Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    seconds = 0.0
-    if not isinstance(value, str):
-        seconds = value
-    elif found := _TIME.fullmatch(value.strip()):
-        days, *parts = found.groups()
-        units = (3600, 60, 1) if days or parts[2] else (60, 1, 0)
-        seconds = int(days or 0) * DAY
-        seconds += sum(int(part or 0) * unit for part, unit in zip(parts, units, strict=True))
+    seconds = float(time_s(value) or 0) if isinstance(value, str) else value
     if not (isfinite(seconds) and seconds > 0):
         raise ArgumentError(f"{value!r} is not a run time. Write 90, 12:00:00 or 2-00:00:00.")
     return seconds

@@ -6,8 +6,7 @@ import numpy as np
 
 from nodewise.domain.engine import Engine
 from nodewise.domain.sql import literal
-
-_HOUR_S = 3600
+from nodewise.domain.times import HOUR_S
 
 
 def start_of_latest(
@@ -22,15 +21,15 @@ def start_of_latest(
         most: How many rows are wanted.
     """
     hours = engine.table(f"""
-        SELECT floor({clock} / {_HOUR_S}) AS hour, count(*) AS found
+        SELECT floor({clock} / {HOUR_S}) AS hour, count(*) AS found
         FROM {rows_since(None)} r GROUP BY 1 ORDER BY hour DESC""")
     later = np.cumsum(np.append(0, hours["found"].to_numpy()))
     if later[-1] <= most:
         return None
     last = int(later.searchsorted(most)) - 1
-    start_s = int(hours["hour"][last].as_py()) * _HOUR_S
+    start_s = int(hours["hour"][last].as_py()) * HOUR_S
     oldest: float = engine.value(f"""
         SELECT min({clock}) FROM (
-            SELECT {clock} FROM {rows_since(start_s)} r WHERE {clock} < {literal(start_s + _HOUR_S)}
+            SELECT {clock} FROM {rows_since(start_s)} r WHERE {clock} < {literal(start_s + HOUR_S)}
             ORDER BY {clock} DESC LIMIT {most - int(later[last])}) r""")
     return oldest

@@ -1,4 +1,8 @@
-"""Logistic regression that starts from a prior belief and leaves it as the data demands."""
+"""Logistic regression that starts from a prior belief and leaves it as the data demands.
+
+Each coefficient has a prior and a bound of its own, and a fit runs until it settles. The job model
+has another, `jobs.logistic`, which stops early and does without BLAS so that its results repeat.
+"""
 
 from dataclasses import dataclass
 

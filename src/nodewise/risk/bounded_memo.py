@@ -1,4 +1,4 @@
-"""Room for facts that are too large for an engine to remember many of."""
+"""Remembers facts that are too large for `Engine.once`, which keeps hundreds."""
 
 from collections.abc import Hashable
 from functools import lru_cache
@@ -7,6 +7,6 @@ from nodewise.domain.engine import Engine
 from nodewise.domain.memo import Memo
 
 
-def one_of_few(engine: Engine, kind: str, most: int, key: Hashable) -> Memo:
+def bounded_memo(engine: Engine, kind: str, most: int, key: Hashable) -> Memo:
     """Returns the memo for `key`. The `most` latest of a kind stay while the data is unchanged."""
     return engine.once(kind, lambda: lru_cache(most)(lambda _key: Memo()))(key)
