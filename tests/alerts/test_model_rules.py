@@ -153,5 +153,5 @@ def test_one_cron_line_syncs_scans_and_sends(new_workspace, run, tmp_path):
         done = run(workspace, "sync", "--train", "--send", "-o", "json")
     figures = json.loads(done.stdout)["figures"]
     assert done.exit_code == 0
-    assert (figures["jobs_new"], figures["refitted"], figures["sent_messages"]) == (9, False, 1)
+    assert (figures["jobs_new"], figures["trained"], figures["sent_messages"]) == (9, False, 1)
     assert "retry loop" in mailbox.to("ops@example.edu")[0]["Subject"]

@@ -176,7 +176,7 @@ def test_a_model_that_was_cut_short_stops_only_its_own_commands(folder, run):
     with pytest.raises(NodewiseError, match=r"job-model.json is damaged.*or delete it"):
         workspace.predict(user="solid")
     assert run(workspace, "waste").exit_code == 0
-    assert workspace.sync(refit=True).figures["refitted"]
+    assert workspace.sync(train=True).figures["trained"]
     assert state(folder) == NEW["sync"] | {"has_model": True}
 
 

@@ -20,8 +20,8 @@ class LiveMethods(AlertMethods):
         source: str | None = None,
         since: datetime | date | str | None = None,
         cluster: str | None = None,
-        refit: bool = False,
-        scan: bool = False,
+        train: bool = False,
+        warnings: bool = False,
         send: bool = False,
     ) -> Result:
         """Reads what is new in Slurm and Prometheus, and creates the workspace if need be.
@@ -33,9 +33,9 @@ class LiveMethods(AlertMethods):
             source: `slurm` or `prometheus`, to read only that one.
             since: Also read from this earlier time. A span such as `90d` counts back from now.
             cluster: The name to store the records under, if not Slurm's own. It is remembered.
-            refit: Then train the job model, if there is none or it is due.
-            scan: Then scan for warnings, whose figures and tables join the result.
-            send: Scan, and send the messages that are due.
+            train: Then train the job model, if there is none or it is due.
+            warnings: Then check for warnings, whose figures and tables join the result.
+            send: Check for warnings, and send the messages that are due.
 
         Returns:
             What each source gave, and how far it has been read.
@@ -57,9 +57,9 @@ class LiveMethods(AlertMethods):
         result = sync(
             self._store, source=source, since=start, cluster=cluster, progress=self._progress
         )
-        if refit:
-            result = self._with_refit(result)
-        if not (scan or send):
+        if train:
+            result = self._with_training(result)
+        if not (warnings or send):
             return result
         found = self.warnings(send=send)
         return replace(
@@ -71,16 +71,16 @@ class LiveMethods(AlertMethods):
             notes=[*result.notes, *found.notes],
         )
 
-    def _with_refit(self, result: Result) -> Result:
+    def _with_training(self, result: Result) -> Result:
         error, trained = None, None
         try:
             trained = self._refit_if_due()
         except NodewiseError as refusal:
-            # The scan must still run.
-            error = f"The job model was not refitted: {refusal}"
-        refitted = bool(trained and trained.figures.get("model_id"))
+            # The warnings must still be checked.
+            error = f"The job model was not trained: {refusal}"
+        is_saved = bool(trained and trained.figures.get("model_id"))
         return replace(
             result,
             summary=[*result.summary, *(trained.summary[:1] if trained else [])],
-            figures={**result.figures, "refitted": refitted, "refit_error": error},
+            figures={**result.figures, "trained": is_saved, "train_error": error},
         )

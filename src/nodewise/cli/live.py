@@ -36,8 +36,8 @@ def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> int | N
 @click.option("--since", metavar="TIME", help="Also read from this earlier time: 2025-03, 90d.")
 @click.option("--source", type=click.Choice(["slurm", "prometheus"]), help="Read only this one.")
 @click.option("--cluster", metavar="NAME", help="The name to store under. Default: Slurm's own.")
-@click.option("--train", "refit", is_flag=True, help="Then train the job model, if it is due.")
-@click.option("--warnings", "scan", is_flag=True, help="Then check for warnings.")
+@click.option("--train", is_flag=True, help="Then train the job model, if it is due.")
+@click.option("--warnings", is_flag=True, help="Then check for warnings.")
 @click.option("--send", is_flag=True, help="Check for warnings, and send those that are due.")
 @output_option
 @workspace_option
@@ -97,7 +97,7 @@ def _repeat(every: int, output: str, options: dict[str, Any]) -> None:
 
 
 def _print_errors(result: "Result", stamp: str = "") -> bool:
-    errors = [*(row["error"] for row in result.table().rows), result.figures.get("refit_error")]
+    errors = [*(row["error"] for row in result.table().rows), result.figures.get("train_error")]
     failed = [*filter(None, errors), *delivery_errors(result)]
     for error in failed:
         click.echo(f"{stamp}Error: {printable(error)}", err=True)
