@@ -1,7 +1,7 @@
 """A simulated cluster to try nodewise on."""
 
 import os
-import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -9,6 +9,7 @@ from platformdirs import user_data_path
 from nodewise.domain.errors import ArgumentError, WorkspaceError
 from nodewise.domain.progress import Progress
 from nodewise.domain.schemas import SIMULATED_CLUSTER
+from nodewise.store.scratch import Scratch
 from nodewise.workspace import Workspace
 
 _CLUSTERS = " UNION ".join(f"SELECT cluster FROM {t}" for t in ("jobs", "nodes", "node_events"))
@@ -55,8 +56,8 @@ def open_demo(folder: str | None, *, jobs: int, seed: int, progress: Progress) -
         return open_demo(str(own), jobs=jobs, seed=seed, progress=progress)
     if not held:
         progress("Simulating a cluster")
-        with tempfile.TemporaryDirectory(prefix="nodewise-") as scratch:
-            workspace.ingest(*write_simulation(Path(scratch), jobs=jobs, seed=seed), strict=True)
+        with closing(Scratch()) as scratch:
+            workspace.ingest(*write_simulation(scratch.path, jobs=jobs, seed=seed), strict=True)
         workspace.train()
     return workspace
 

@@ -1,9 +1,10 @@
 """A workspace as the dashboard needs it: cut down to what one person may see."""
 
 import copy
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -19,6 +20,7 @@ from nodewise.loading.anonymise import ANONYMISED_MARK
 from nodewise.store.erased import ERASED_MARK, PURGED_MARK
 from nodewise.store.folder import MANIFEST_FILE
 from nodewise.store.manifest import LIVE_MARK, read_manifest
+from nodewise.store.scratch import Scratch, sweep_abandoned
 from nodewise.store.storage import Snapshot
 from nodewise.workspace import Workspace
 
@@ -26,6 +28,21 @@ _MODEL_FILE = "documents/job-model.json"
 _TICK_S = 600
 _MANY_JOBS = 100_000
 _FOR_OPERATORS = "its operator can see why."
+
+
+@contextmanager
+def one_scratch_folder() -> Iterator[None]:
+    """Keeps all of the process's temporary files in one folder, and deletes it after the block.
+
+    If the process is killed, the next server, load or erasure deletes it.
+    """
+    sweep_abandoned()
+    with closing(Scratch()) as scratch:
+        usual, tempfile.tempdir = tempfile.tempdir, str(scratch.path)
+        try:
+            yield
+        finally:
+            tempfile.tempdir = usual
 
 
 class ServedWorkspace(Workspace):

@@ -18,6 +18,7 @@ import httpx
 import pytest
 
 from nodewise.domain.errors import NodewiseError
+from nodewise.store.scratch import sweep_abandoned
 from nodewise.store.transaction import Transaction
 from nodewise.web import server as web_server
 from nodewise.web.server import Address, listening
@@ -62,6 +63,21 @@ def test_by_default_it_is_on_loopback_and_needs_the_printed_token(workspace):
         assert web.get(f"{url}/api/status").status_code == 401
         assert web.get(link).status_code == 303
         assert web.get(f"{url}/api/status").status_code == 200
+
+
+def test_what_a_killed_server_leaves_is_swept_away(workspace, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    command = [sys.executable, "-m", "nodewise", "--workspace", workspace.path, "serve", "--port=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            sweep_abandoned()
+            assert len(list(tmp_path.iterdir())) == 1
+        finally:
+            process.kill()
+    sweep_abandoned()
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_over_a_socket_the_header_names_the_user(small_site, socket_path):

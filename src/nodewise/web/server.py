@@ -9,7 +9,6 @@ import shutil
 import signal
 import socket
 import stat
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from fastapi import FastAPI
 
 from nodewise.domain.errors import ArgumentError, NodewiseError
 from nodewise.domain.settings.web import Web
-from nodewise.served import ServedWorkspace
+from nodewise.served import ServedWorkspace, one_scratch_folder
 from nodewise.web.access import Access
 from nodewise.web.app import create_app
 
@@ -105,14 +104,9 @@ def _leaving_promptly() -> Iterator[None]:
     A query cannot be stopped from outside, and Python aborts if it exits in the middle of one.
     Their scratch files go in one folder, which can then be removed for them.
     """
-    with tempfile.TemporaryDirectory(prefix="nodewise-", ignore_cleanup_errors=True) as scratch:
-        usual, tempfile.tempdir = tempfile.tempdir, scratch
-        try:
-            with suppress(KeyboardInterrupt):
-                yield
-        except BaseException:
-            tempfile.tempdir = usual
-            raise
+    with one_scratch_folder():
+        with suppress(KeyboardInterrupt):
+            yield
         # Work that loses its folder would fail aloud.
         logging.disable()
     os._exit(0)
