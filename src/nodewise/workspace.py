@@ -49,9 +49,12 @@ def open(
     Raises:
         NodewiseError: It is unreadable or in a newer format, or its settings are wrong.
     """
+    folder = path or os.environ.get("NODEWISE_WORKSPACE") or default_folder()
+    return Workspace(Path(folder), progress, engine)
+
+
+def default_folder() -> Path:
+    """Returns the workspace of a user who names none."""
     from platformdirs import user_data_path
 
-    folder = (
-        path or os.environ.get("NODEWISE_WORKSPACE") or user_data_path("nodewise") / "workspace"
-    )
-    return Workspace(Path(folder), progress, engine)
+    return user_data_path("nodewise") / "workspace"

@@ -1,11 +1,15 @@
 import csv
 import io
+import itertools
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
+from nodewise import Result, Table
+from nodewise.domain.chart import Chart
 from nodewise.domain.units import display, label_of, unit_of
 from nodewise.render.charts import chart_spec, chart_svg
 from nodewise.render.data import write_csv
@@ -61,6 +65,16 @@ def test_a_chart_holds_names_as_text(site):
     picture = chart_svg(result, chart)
     assert "&lt;b&gt;" in picture
     assert "<b>" not in picture
+
+
+def test_the_labels_of_a_narrow_chart_keep_apart():
+    rows = [{"day": f"2020-04-{15 + n}", "failure_rate": n / 5} for n in range(6)]
+    result = Result("", tables={"days": Table.of("", rows)})
+    picture = chart_svg(result, Chart("", "line", "days", "day", "failure_rate"), width=300)
+    shown = re.findall(r'translate\(([\d.]+),[^>]*opacity="1">Apr \d+<', picture)
+    assert len(shown) > 1
+    # Such a label is 35 pixels wide.
+    assert min(float(b) - float(a) for a, b in itertools.pairwise(shown)) > 60
 
 
 def test_rows_can_be_filtered_sorted_and_cut(site, run):

@@ -51,3 +51,9 @@ def test_a_node_without_gpus_has_no_model_rather_than_an_unknown_one(new_workspa
         rows = re.findall(r"(?s)<tr.*?</tr>", running.operator.get("/fleet").text)
     cells = [re.sub("<.*?>", " ", row).split() for row in rows[1:]]
     assert {row[0]: row[-1] for row in cells} == {"c1": "none", "g1": "unknown"}
+
+
+def test_a_change_is_put_under_a_total_only_if_it_is_of_the_same_period(server):
+    hint = "on the period before</dd>"
+    assert hint in server.operator.get("/cost?since=7d").text
+    assert hint not in server.operator.get("/cost").text

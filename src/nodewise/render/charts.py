@@ -1,4 +1,4 @@
-"""Draws a result's charts as Vega-Lite, for pages, reports, notebooks and images alike.
+"""Draws a result's charts as Vega-Lite, for pages, reports and notebooks alike.
 
 A chart's columns are copied under fixed names (`x`, `y`, `color`), so that neither a key nor a
 user's text is ever read as a field expression.
@@ -22,6 +22,8 @@ _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ROW_HEIGHT = 22
 _SHORT_DAY = "utcFormat(toDate(datum.value), '%b %d')"
 _MOST_MARKS = 5000
+# Labels that would come closer than this are thinned out.
+_APART = {"labelOverlap": True, "labelSeparation": 10}
 _LOG_SECONDS = [1, 10, 60, 600, 3600, 6 * 3600, 2 * 86400, 14 * 86400]
 # The sizes that an axis may count in, largest first.
 _SCALES: dict[Unit, tuple[tuple[float, str], ...]] = {
@@ -30,14 +32,7 @@ _SCALES: dict[Unit, tuple[tuple[float, str], ...]] = {
 }
 
 
-def chart_spec(
-    result: Result,
-    chart: Chart,
-    *,
-    width: int | Literal["container"] = 560,
-    dark: bool = False,
-    titled: bool = True,
-) -> Spec:
+def chart_spec(result: Result, chart: Chart, *, width: int = 560, titled: bool = True) -> Spec:
     """Returns the Vega-Lite specification of one of a result's charts, with its data inside."""
     drawing = _Drawing(result, chart)
     spec: Spec = {
@@ -48,19 +43,11 @@ def chart_spec(
         "autosize": {"type": "fit-x", "contains": "padding"},
         "data": {"values": drawing.values()},
         "layer": drawing.layers(),
-        "config": theme.config(dark=dark),
+        "config": theme.config(dark=False),
     }
     if titled:
         spec["title"] = {"text": chart.title, "subtitle": "Simulated" if result.simulated else ""}
     return spec
-
-
-def chart_png(result: Result, chart: Chart) -> bytes:
-    """Returns a chart as a PNG image."""
-    import vl_convert
-
-    spec = chart_spec(result, chart) | {"background": "white"}
-    return vl_convert.vegalite_to_png(spec, scale=1.5, allowed_base_urls=[])
 
 
 def chart_svg(result: Result, chart: Chart, *, width: int = 560, titled: bool = True) -> str:
@@ -208,7 +195,7 @@ class _Drawing:
         encoding: Spec = {"field": channel, "type": field.type, "title": field.title}
         number_format = {"format": ".1~%" if field.unit == "percent" else ",.12~g"}
         if channel == "color" and field.type == "nominal":
-            scale = {"domain": names, "range": theme.colours(names)}
+            scale: Spec = {"domain": names, "range": theme.colours(names)}
             return encoding | {"scale": scale, "legend": {"title": None, "columns": 5}}
         if channel == "color":
             return encoding | {"scale": {"scheme": "oranges"}, "legend": number_format}
@@ -224,8 +211,12 @@ class _Drawing:
             return encoding | {"sort": None, "scale": {"domain": names}, "axis": axis}
         if field.type == "temporal":
             axis = {"grid": False, "tickCount": 6, "format": {"date": "%b %d", "hours": "%H:%M"}}
-            return encoding | {"scale": {"type": "utc"}, "axis": axis}
-        encoding["axis"] = {**number_format, "tickCount": 6, "labelOverlap": True}
+            scale = {"type": "utc"}
+            if self.chart.kind == "column":
+                # A column is centred on its time, and the first must not cover the other axis.
+                scale["padding"] = {"expr": f"0.5 * {self._step_width()}"}
+            return encoding | {"scale": scale, "axis": axis | _APART}
+        encoding["axis"] = {**number_format, "tickCount": 6, **_APART}
         if self.chart.log_x if channel == "x" else self.chart.log_y:
             encoding |= {"scale": {"type": "log", "nice": False}, "stack": None}
             if field.unit == "seconds":
@@ -248,9 +239,12 @@ class _Drawing:
             "interval": {"type": "circle", "size": 70, "opacity": 1},
         }
         if self.chart.kind == "column" and self.fields["x"].type == "temporal":
-            steps = len({point["x"] for point in self.points})
-            return {"type": "bar", "width": {"expr": f"max(1, 0.8 * width / {steps + 1})"}}
+            return {"type": "bar", "width": {"expr": f"max(1, 0.8 * {self._step_width()})"}}
         return marks[self.chart.kind]
+
+    def _step_width(self) -> str:
+        """Returns Vega's expression for the room that each time has along the bottom."""
+        return f"width / {len({point['x'] for point in self.points}) + 1}"
 
     def _interval(self, encoding: Spec) -> Spec:
         ends = {self.value: encoding[self.value] | {"field": "low", "stack": None}}

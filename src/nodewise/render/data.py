@@ -64,11 +64,12 @@ def write_json(document: Any, stream: TextIO) -> None:
     stream.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
-def write_csv(table: Table, stream: TextIO) -> None:
+def write_csv(table: Table, stream: TextIO, *, header: bool = True) -> None:
     """Writes a table. Unknown is an empty cell, and text is never taken for a formula."""
     # The csv module quotes only the line-end characters that it writes itself, so write both.
     writer = csv.writer(_Lines(stream), lineterminator="\r\n")
-    writer.writerow(spreadsheet_safe(name) for name in table.columns)
+    if header:
+        writer.writerow(spreadsheet_safe(name) for name in table.columns)
     for batch in table.data.to_batches(50_000):
         columns = (column.to_pylist() for column in batch.columns)
         writer.writerows(

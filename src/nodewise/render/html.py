@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
-from zoneinfo import ZoneInfo
 
-import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Table
 from nodewise.domain.text import printable
-from nodewise.domain.units import UNKNOWN, display
+from nodewise.domain.units import UNKNOWN
 from nodewise.render.charts import chart_svg
 from nodewise.render.data import SIMULATED_NOTE, plain
+from nodewise.render.prose import prose_html
+from nodewise.render.values import is_number, value_text
 
 _NOTEBOOK_ROWS = 10
 _NOTEBOOK_CHARTS = 6
@@ -48,23 +48,18 @@ def templates(package: str) -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters["prose"] = _prose
+    environment.filters["prose"] = prose_html
     return environment
-
-
-def figure_text(result: Result, key: str, value: Any) -> str:
-    """Returns a figure or a cell of a result as people read it."""
-    return display(value, result.unit(key), result.currency, ZoneInfo(result.timezone))
 
 
 def table_html(result: Result, table: Table, *, rows: int, columns: Sequence[str] = ()) -> Markup:
     """Returns the first rows of a table, without the columns that are wholly unknown."""
     names = list(columns or table.shown or table.columns)
     names = [name for name in names if table.data[name].null_count < len(table)] or names
-    head = [_Cell(result.label(name), _is_number(table, name)) for name in names]
+    head = [_Cell(result.label(name), is_number(table.data[name].type)) for name in names]
     body = [
         [
-            _Cell(figure_text(result, name, row[name]), heading.numeric, row[name] is None)
+            _Cell(value_text(result, name, row[name]), heading.numeric, row[name] is None)
             for name, heading in zip(names, head, strict=True)
         ]
         for row in Table("", table.data.slice(0, rows)).rows
@@ -96,7 +91,7 @@ def result_html(result: Result) -> str:
         result=result,
         simulated=SIMULATED_NOTE if result.simulated else "",
         figures=[
-            (result.label(key), figure_text(result, key, result.figures[key]))
+            (result.label(key), value_text(result, key, result.figures[key]))
             for key in result.headline
         ],
         charts=charts[:_NOTEBOOK_CHARTS],
@@ -107,7 +102,7 @@ def result_html(result: Result) -> str:
 
 def rows_html(table: Table) -> str:
     """Returns a table for a notebook, under the names and in the units that a data frame has."""
-    head = [_Cell(name, _is_number(table, name)) for name in table.columns]
+    head = [_Cell(field.name, is_number(field.type)) for field in table.data.schema]
     columns = [column.to_pylist() for column in table.data.slice(0, 2 * _NOTEBOOK_ROWS).columns]
     body = [
         [
@@ -130,13 +125,3 @@ def _raw(value: Any) -> str:
     if (value := plain(value)) is None:
         return UNKNOWN
     return f"{value:.7g}" if isinstance(value, float) and abs(value) < 1e7 else str(value)
-
-
-def _prose(text: str) -> Markup:
-    """Returns a sentence with what it has in backticks set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
-
-
-def _is_number(table: Table, name: str) -> bool:
-    kind = table.data.schema.types[table.columns.index(name)]
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))

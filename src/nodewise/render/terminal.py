@@ -3,9 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from typing import Any
-from zoneinfo import ZoneInfo
 
-import pyarrow as pa
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
@@ -14,8 +12,8 @@ from rich.text import Text
 
 from nodewise.domain.result import Result, Table
 from nodewise.domain.text import printable
-from nodewise.domain.units import display
 from nodewise.render.data import SIMULATED_NOTE, plain
+from nodewise.render.values import is_number, value_text
 
 DEFAULT_ROWS = 15
 _WIDEST_TEXT = 48
@@ -64,7 +62,7 @@ def print_rows(table: Table, console: Console) -> None:
     widths = [
         max(map(cell_len, [name, *cells])) for name, cells in zip(names, columns, strict=True)
     ]
-    numeric = [_is_number(field.type) for field in table.data.schema]
+    numeric = [is_number(field.type) for field in table.data.schema]
     for cells in (names, ["-" * width for width in widths], *zip(*columns, strict=True)):
         padded = (
             " " * (width - cell_len(cell)) + cell
@@ -96,13 +94,9 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style)
 
 
-def _shown(result: Result, key: str, value: Any) -> str:
-    return printable(display(value, result.unit(key), result.currency, ZoneInfo(result.timezone)))
-
-
 def _figures(result: Result, width: int) -> Grid:
     pairs = [
-        (result.label(key), _shown(result, key, result.figures[key])) for key in result.headline
+        (result.label(key), value_text(result, key, result.figures[key])) for key in result.headline
     ]
     across = 2 if 2 * max(len(label) + len(value) + 6 for label, value in pairs) <= width else 1
     down = -(-len(pairs) // across)
@@ -128,11 +122,11 @@ def _print_table(
     rows = Table(table.title, table.data[:most]).rows
     if not every_column:
         names = [name for name in names if table.data[name].null_count < len(table)] or names
-    cells = {name: [_shown(result, name, row[name]) for row in rows] for name in names}
+    cells = {name: [value_text(result, name, row[name]) for row in rows] for name in names}
     kept = _fitting(result, cells, console.width)
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in kept:
-        right = _is_number(table.data.schema.field(name).type)
+        right = is_number(table.data.schema.field(name).type)
         least = _least_width(result.label(name), cells[name])
         grid.add_column(
             _text(result.label(name)),
@@ -171,7 +165,3 @@ def _least_width(label: str, values: Sequence[str]) -> int:
         widest if widest <= _WIDEST_TEXT // 2 else _WIDEST_TEXT // 2,
         *map(len, label.split() or [""]),
     )
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))

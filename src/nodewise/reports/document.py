@@ -1,16 +1,15 @@
 """What a report is made of, and how an analysis's result becomes part of one."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Table
+from nodewise.render.prose import without_terminal_hints
 
 ROWS = 10
 _HALF_A_LINE = 40
-_VIEW_FLAG = re.compile(r"--(table|rule|output)\b")
 
 
 @dataclass(frozen=True)
@@ -96,12 +95,12 @@ class Section:
 
     def say(self, *sentences: str) -> None:
         """Adds one paragraph."""
-        if text := " ".join(filter(None, map(_without_view_flags, sentences))):
+        if text := " ".join(filter(None, map(without_terminal_hints, sentences))):
             self.blocks.append(Text(text))
 
     def note(self, notes: Iterable[str]) -> None:
         """Adds small print, each note once."""
-        kept = filter(None, map(_without_view_flags, notes))
+        kept = filter(None, map(without_terminal_hints, notes))
         self.notes = list(dict.fromkeys([*self.notes, *kept]))
 
     def table(
@@ -165,14 +164,3 @@ def _worth_drawing(table: Table, chart: Chart) -> bool:
         return False
     value = chart.x if chart.kind in ("bar", "interval") else chart.y
     return any(any(table.data[name].to_pylist()) for name in chart.series or (value,))
-
-
-def _without_view_flags(text: str) -> str:
-    """Returns `text` without its hints about the terminal, which a report's reader is not at."""
-    if not _VIEW_FLAG.search(text):
-        return text
-    kept = []
-    for sentence in re.split(r"(?<=\.) ", text):
-        clauses = [c for c in sentence.removesuffix(".").split("; ") if not _VIEW_FLAG.search(c)]
-        kept += ["; ".join(clauses) + "."] if clauses else []
-    return " ".join(kept)

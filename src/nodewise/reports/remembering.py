@@ -20,6 +20,7 @@ class RememberingEngine(Engine):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.memo, self.every_job = engine.memo, engine.every_job
+        self.site_memo, self.cache = engine.site_memo, engine.cache
         self._table = lru_cache(_ANSWERS_KEPT)(engine.table)
         self._keep = cache(engine.keep)
         self._provided: list[tuple[pa.Table, str]] = []

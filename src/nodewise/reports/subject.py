@@ -86,12 +86,10 @@ class Subject:
             tables = {key: self._outsiders.masked(table) for key, table in tables.items()}
         return replace(result, tables=tables)
 
-    @property
-    def change(self) -> list[str]:
-        """The sentence on how the waste moved, if there is a period to compare with."""
-        if "change" not in self.waste.tables:
-            return []
-        return list(change(self.scope, leading_resource(self.waste.figures)).summary)
+    @cached_property
+    def change(self) -> Result:
+        """The part of `waste` that compares with the period before."""
+        return change(self.scope, self.lead)
 
     @cached_property
     def waste(self) -> Result:
@@ -100,8 +98,8 @@ class Subject:
 
     @cached_property
     def vram(self) -> Result:
-        """The result of `nodewise vram`."""
-        return self.answer(vram)
+        """The result of `nodewise vram`, without peers, who have a section of their own."""
+        return self.answer(lambda scope: vram(scope, with_peers=False))
 
     @cached_property
     def hoarding(self) -> Result:

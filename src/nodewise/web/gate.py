@@ -84,6 +84,11 @@ class Gate:
         """The workspace's settings now."""
         return self._fresh().workspace.settings
 
+    @property
+    def path(self) -> Path:
+        """The workspace's folder."""
+        return self._current.workspace.path
+
     def revision(self) -> str:
         """Returns a short text that changes whenever an answer may have."""
         return self._fresh().revision

@@ -66,7 +66,9 @@ def test_an_empty_workspace_says_on_every_page_how_to_load_it(workspace, visit):
         for path in FIXED:
             page = tab.open(path)
             expect(page.get_by_role("heading", name="Nothing is loaded yet")).to_be_visible()
-        expect(page.locator(".command pre").first).to_have_text("nodewise sync")
+        expect(page.locator(".command pre").first).to_have_text(
+            f"nodewise sync --workspace {workspace.path}"
+        )
         assert tab.accessibility_faults() == []
 
 

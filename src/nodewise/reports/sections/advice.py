@@ -28,11 +28,10 @@ def advice(subject: Subject, steps: list[Action]) -> Section:
     rows = kinds.rows[: _OWN_SCRIPTS if subject.is_one_user else _SCRIPTS] if kinds else []
     for row in rows:
         title = row["kind"] if subject.is_one_user else row["user_and_kind"]
-        why = row["reason"]
-        section.blocks.append(Script(title, why, row["sbatch"]))
+        section.blocks.append(Script(title, row["reason"], row["sbatch"]))
     if kinds and len(kinds) > len(rows):
         section.note([f"`nodewise advice` has the lines for all {len(kinds):,} kinds of job."])
-    section.note(note for note in subject.advice.notes if "column sbatch" not in note)
+    section.note(subject.advice.notes)
     return section
 
 

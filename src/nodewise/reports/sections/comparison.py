@@ -39,7 +39,7 @@ def comparison(subject: Subject, standings: list[Standing]) -> Section:
     if not subject.is_one_user and any(c.table == "distribution" for c in efficiency.charts):
         section.charts(efficiency, "distribution")
         section.table(efficiency, "breakdown", without=("low_use_gpu_hours", "low_use_core_hours"))
-    section.note(note for note in efficiency.notes if "could not be checked" not in note)
+    section.note(efficiency.notes)
     return section
 
 

@@ -14,7 +14,7 @@ from nodewise.reports.subject import Subject
 def cost(subject: Subject) -> Section:
     """Returns the ledger, its largest holders, and for a cluster its capacity."""
     section, waste = Section("Cost"), subject.waste
-    section.say(*(line for line in waste.summary if line not in subject.change))
+    section.say(*(line for line in waste.summary if line not in subject.change.summary))
     if (energy := waste.figures["energy_kwh"]) is not None:
         wasted = number(waste.figures["wasted_energy_kwh"] or 0)
         section.say(f"Metered energy came to {number(energy)} kWh, of which {wasted} were wasted.")

@@ -1,5 +1,6 @@
 """Why jobs failed. A cluster's report has the whole failure study, and its nodes."""
 
+from nodewise.analyses.failures.study import TOO_FEW_FOR_BURSTS
 from nodewise.domain.result import Result
 from nodewise.reports.document import Script, Section
 from nodewise.reports.subject import Subject
@@ -27,7 +28,7 @@ def failures(subject: Subject) -> Section:
     if subject.is_cluster and study.tables:
         section.table(study, "bursts", most=_LISTED)
         _study(section, study)
-    section.note(note for note in study.notes if subject.is_cluster or "bursts." not in note)
+    section.note(note for note in study.notes if subject.is_cluster or note != TOO_FEW_FOR_BURSTS)
     return section
 
 

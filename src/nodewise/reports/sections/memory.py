@@ -10,8 +10,7 @@ def memory(subject: Subject) -> Section:
     """Returns VRAM and hoarding: by user for a group, and by job for one user."""
     section, vram, hoarding = Section("GPU memory and hoarding"), subject.vram, subject.hoarding
     section.heading("GPU memory (VRAM)")
-    # The comparison with peers has a section of its own.
-    section.say(*(line for line in vram.summary if " uses more of their VRAM than " not in line))
+    section.say(*vram.summary)
     if vram.figures.get("vram_coverage"):
         section.charts(vram, "bands", "sizes", across=2)
         if subject.is_one_user:
@@ -34,6 +33,6 @@ def memory(subject: Subject) -> Section:
         else:
             section.charts(hoarding, "breakdown", most=_LISTED)
             section.table(hoarding, "breakdown", most=_LISTED)
-    section.note(note for note in vram.notes if not note.startswith("Too few other users"))
+    section.note(vram.notes)
     section.note(hoarding.notes)
     return section

@@ -78,7 +78,7 @@ def _spending(subject: Subject) -> list[str]:
 
 
 def _context(subject: Subject, standings: list[Standing]) -> list[str]:
-    sentences = subject.change
+    sentences = list(subject.change.summary)
     for standing in standings:
         if standing.measure.key == "wasted_cost_share":
             sentences.append(

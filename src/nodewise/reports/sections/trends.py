@@ -1,5 +1,6 @@
 """The ledger over time."""
 
+from nodewise.analyses.caveats import price_notes
 from nodewise.reports.document import Section
 from nodewise.reports.subject import Subject
 
@@ -11,9 +12,8 @@ def trends(subject: Subject) -> Section:
     if trend is None:
         section.say("The jobs have no dates. A dump with Submit, Start and End would give a trend.")
         return section
-    if subject.change:
-        section.say(*subject.change)
-    elif "change" not in waste.tables:
+    section.say(*subject.change.summary)
+    if "change" not in waste.tables:
         section.say("The data holds no earlier period of these jobs to compare with.")
     if len(trend) > 1:
         section.charts(waste, "trend")
@@ -21,5 +21,5 @@ def trends(subject: Subject) -> Section:
     else:
         section.table(waste, "trend")
     section.table(waste, "change")
-    section.note(note for note in waste.notes if "before" in note or note.startswith("Costs"))
+    section.note([*subject.change.notes, *price_notes(subject.scope)])
     return section

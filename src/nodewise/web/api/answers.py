@@ -44,7 +44,7 @@ def predict(visit: CurrentVisit, job: Submission) -> Response:
 
 def _as_json(visit: Visit, question: Question[Any], given: Parameters, view: View) -> Response:
     if isinstance(given, JobList) and given.limit is not None:
-        given = given.model_copy(update={"limit": min(given.limit or 2**62, JOBS_AT_ONCE)})
+        given = given.model_copy(update={"limit": min(given.limit or JOBS_AT_ONCE, JOBS_AT_ONCE)})
     result = visit.gate.ask(visit.viewer, question, given)
     if not result.tables:
         return document_response(result, {"X-Total-Count": "0"})
@@ -75,13 +75,14 @@ def _as_csv(visit: Visit, question: Question[Any], given: Parameters, view: View
 
 
 def _csv_chunks(parts: Iterator[Table]) -> Iterator[str]:
-    has_header = False
+    is_first = True
     for table in parts:
         for start in range(0, max(len(table), 1), _ROWS_PER_CHUNK):
             text = io.StringIO()
-            write_csv(replace(table, data=table.data.slice(start, _ROWS_PER_CHUNK)), text)
-            yield text.getvalue().partition("\n")[2] if has_header else text.getvalue()
-            has_header = True
+            chunk = replace(table, data=table.data.slice(start, _ROWS_PER_CHUNK))
+            write_csv(chunk, text, header=is_first)
+            yield text.getvalue()
+            is_first = False
 
 
 def _add_routes(question: Question[Any]) -> None:

@@ -7,9 +7,8 @@ from zoneinfo import ZoneInfo
 
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
-from nodewise.domain.text import printable
-from nodewise.domain.units import display
 from nodewise.render.charts import Spec, chart_spec
+from nodewise.render.values import value_text
 from nodewise.web.gate import Question
 from nodewise.web.pages.cells import Cell, cell_of
 from nodewise.web.pages.listing import Listing, listing_of
@@ -75,7 +74,7 @@ class Answer:
 
     def format(self, key: str, value: Any) -> str:
         """Returns a value in the unit of `key`."""
-        return printable(display(value, self.result.unit(key), self.result.currency, self.zone))
+        return value_text(self.result, key, value)
 
     def cell(self, key: str, row: Row) -> Cell:
         """Returns a row's value with its link or badge."""

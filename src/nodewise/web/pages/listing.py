@@ -10,6 +10,7 @@ from nodewise.domain.arrange import arrange
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.result import Table
 from nodewise.domain.units import count
+from nodewise.render.values import is_number
 from nodewise.web.pages.cells import Cell
 from nodewise.web.parameters import JobList
 
@@ -98,7 +99,6 @@ def listing_of(answer: "Answer", key: str, shown: Sequence[str], size: int) -> L
 
 def _column(answer: "Answer", name: str, field: pa.Field, sort: str | None) -> Column:
     kind = field.type
-    numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
     sorted_by, _, direction = (sort or "").partition(":")
     order = None
     ascending = pa.types.is_string(kind) or pa.types.is_large_string(kind)
@@ -107,4 +107,4 @@ def _column(answer: "Answer", name: str, field: pa.Field, sort: str | None) -> C
         ascending = direction != "asc"
     changes = {f"{name}.sort": field.name + ":asc" * ascending, f"{name}.page": None}
     href = None if pa.types.is_nested(kind) else answer.page.here(**changes)
-    return Column(field.name, answer.label(field.name), numeric, href, order)
+    return Column(field.name, answer.label(field.name), is_number(kind), href, order)

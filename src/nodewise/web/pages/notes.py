@@ -2,22 +2,17 @@
 
 import re
 
+from nodewise.render.prose import QUOTED_COMMAND, without_terminal_hints
 from nodewise.web.pages.page import FILTER_LABELS
 
-# A page has links to all the tables, rules and exports that these would choose.
-_NEEDLESS = r"--(?:table|output|rule|all)(?![\w-])"
-_ASIDE = re.compile(rf" \([^()]*{_NEEDLESS}[^()]*\)|; [^;.]*{_NEEDLESS}[^;.]*")
-_COMMAND = re.compile(r"(`nodewise [^`]*`)")
 _FILTER = re.compile(rf"--({'|'.join(FILTER_LABELS).replace('_', '-')})(?![\w=-])")
 
 
 def for_a_page(note: str) -> str:
     """Returns the note, which may then be empty. A whole command that it quotes stays as it is."""
-    sentences = re.split(r"(?<=\.) ", _ASIDE.sub("", note))
-    kept = " ".join(each for each in sentences if not re.search(_NEEDLESS, _COMMAND.sub("", each)))
     return "".join(
-        part if _COMMAND.fullmatch(part) else _FILTER.sub(_label, part)
-        for part in _COMMAND.split(kept)
+        part if QUOTED_COMMAND.fullmatch(part) else _FILTER.sub(_label, part)
+        for part in QUOTED_COMMAND.split(without_terminal_hints(note))
     )
 
 

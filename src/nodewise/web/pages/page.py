@@ -1,5 +1,6 @@
 """One view of the dashboard: what its URL asks for, and the links that lead on from it."""
 
+import shlex
 import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -15,6 +16,7 @@ from nodewise.web import questions
 from nodewise.web.gate import Question
 from nodewise.web.pages.answer import Answer
 from nodewise.web.visit import CurrentVisit, Visit
+from nodewise.workspace import default_folder
 
 FILTER_LABELS = {
     "since": "Since", "until": "Until", "cluster": "Cluster", "partition": "Partition",
@@ -111,6 +113,13 @@ class Page:
         """Returns this view with some parameters changed. None removes one."""
         kept = [name for name, _ in self.kept(changes, paging=_is_paging(changes))]
         return self._link(self.path, kept, changes)
+
+    def on_this_workspace(self, command: str) -> str:
+        """Returns a `nodewise` command that acts on what is served. Only operators see the path."""
+        path = self.visit.gate.path
+        if self.viewer.role != "operator" or path == default_folder().resolve():
+            return command
+        return f"{command} --workspace {shlex.quote(str(path))}"
 
     def unfiltered(self) -> str:
         """Returns this view without its window and filters."""

@@ -24,7 +24,7 @@ def chart_runtime(request: Request) -> Response:
     """Gives Vega. Its address holds its version, so a browser may keep it for good."""
     with _BUILDING:
         body = _compressed()
-    headers = {"Cache-Control": "public, max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    headers = {"Vary": "Accept-Encoding"}
     if "gzip" in request.headers.get("accept-encoding", ""):
         headers["Content-Encoding"] = "gzip"
     else:

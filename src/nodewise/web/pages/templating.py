@@ -1,16 +1,15 @@
 """Renders the templates, with everything escaped."""
 
-import re
 from importlib.metadata import version
 from typing import Any
 
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
 
 from nodewise.domain import units
 from nodewise.domain.text import printable
 from nodewise.render import theme
+from nodewise.render.prose import prose_html
 from nodewise.web.assets import ASSETS
 from nodewise.web.pages.cells import look_of
 from nodewise.web.pages.frame import frame_of, navigation
@@ -18,11 +17,6 @@ from nodewise.web.pages.notes import for_a_page
 from nodewise.web.pages.page import FILTER_LABELS, Page
 
 CHART_RUNTIME = f"/static/vega-{version('vl-convert-python')}.js"
-
-
-def _prose(sentence: str) -> Markup:
-    """Returns a sentence of a result, with what it quotes in backticks set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(sentence)))))
 
 
 def _extent(share: float) -> str:
@@ -38,7 +32,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters.update(
-    prose=_prose,
+    prose=prose_html,
     for_a_page=for_a_page,
     extent=_extent,
     printable=printable,
