@@ -6,14 +6,23 @@ The names exported here are the public API. Every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nodewise.domain.errors import NodewiseError
+from nodewise.domain.errors import ArgumentError, NodewiseError, NotFoundError
 
 if TYPE_CHECKING:
     from nodewise.domain.result import Result, Table
     from nodewise.domain.selection import Selection
     from nodewise.workspace import Workspace, open
 
-__all__ = ["NodewiseError", "Result", "Selection", "Table", "Workspace", "open"]
+__all__ = [
+    "ArgumentError",
+    "NodewiseError",
+    "NotFoundError",
+    "Result",
+    "Selection",
+    "Table",
+    "Workspace",
+    "open",
+]
 
 # Imported on first use, so that `nodewise --help` does not wait for the engine.
 _HOMES = {
@@ -26,6 +35,12 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("nodewise")
     if name not in _HOMES:
         raise AttributeError(f"module 'nodewise' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,7 +9,7 @@ class NodewiseError(Exception):
 
 
 class ArgumentError(NodewiseError, ValueError):
-    """A wrong call: an argument has a value that cannot be used."""
+    """A `NodewiseError` for a wrong call: an argument has a value that cannot be used."""
 
 
 class InputError(NodewiseError):
@@ -17,7 +17,7 @@ class InputError(NodewiseError):
 
 
 class NotFoundError(NodewiseError):
-    """The job or node that was asked for is not in the data."""
+    """A `NodewiseError` for a job, node or warning that is not in the data."""
 
 
 class SettingsError(NodewiseError):

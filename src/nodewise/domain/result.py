@@ -25,19 +25,19 @@ def finite(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows under a title.
+    """Rows under a title. Each column's name ends in its unit.
 
     Attributes:
         title: What the rows are.
-        data: The rows. Each column's name ends in its unit.
-        shown: The columns worth a narrow screen, most important first; all if empty.
-        detail: The table backs a chart or an export, and a summary leaves it out.
-        total_rows: How many rows there are in all, if `data` holds only the first.
+        total_rows: How many rows there are in all, if the table holds only the first.
     """
 
     title: str
     data: pa.Table
+    # For the renderers, and not public.
+    # The columns worth a narrow screen, most important first; all if empty.
     shown: tuple[str, ...] = ()
+    # The table backs a chart or an export, and a summary leaves it out.
     detail: bool = False
     total_rows: int | None = None
 
@@ -111,12 +111,8 @@ class Result:
         summary: The answer in a few sentences.
         figures: Single values by key. A key ends in its unit, and None means unknown.
         tables: Tables by key. The first is the main one.
-        charts: Charts of those tables.
         commands: Lines to copy, by what they do. nodewise never runs them.
         notes: Coverage, assumptions, and what more data would add.
-        headline: The keys of the figures that a summary shows.
-        labels: Headings for keys whose own words will not do.
-        units: Units for keys whose ending does not give one.
         currency: The ISO code of the currency that costs are in.
         timezone: The site's time zone, in which times are shown.
         simulated: Whether any of the data is simulated.
@@ -126,15 +122,19 @@ class Result:
     summary: Sequence[str] = ()
     figures: Mapping[str, Any] = field(default_factory=dict)
     tables: Mapping[str, Table] = field(default_factory=dict)
-    charts: Sequence[Chart] = ()
     commands: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
-    headline: Sequence[str] = ()
-    labels: Mapping[str, str] = field(default_factory=dict)
-    units: Mapping[str, Unit] = field(default_factory=dict)
     currency: str = "USD"
     timezone: str = "UTC"
     simulated: bool = False
+
+    # For the renderers, and not public.
+    charts: Sequence[Chart] = ()
+    # The keys of the figures that a summary shows.
+    headline: Sequence[str] = ()
+    # Headings and units for the keys whose own words do not give them.
+    labels: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, Unit] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         plain = {key: finite(value) for key, value in self.figures.items()}

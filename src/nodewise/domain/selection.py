@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date
 
 from nodewise.domain.errors import ArgumentError
 
@@ -31,8 +31,8 @@ class Selection:
         gpu_model: GPU models in any spelling; `a100` covers `a100-80g`.
     """
 
-    since: datetime | str | None
-    until: datetime | str | None
+    since: date | str | None
+    until: date | str | None
     cluster: tuple[str, ...]
     partition: tuple[str, ...]
     user: tuple[str, ...]
@@ -43,8 +43,8 @@ class Selection:
     def __init__(
         self,
         *,
-        since: datetime | str | None = None,
-        until: datetime | str | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
         cluster: Names = None,
         partition: Names = None,
         user: Names = None,
