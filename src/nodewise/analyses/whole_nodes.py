@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from nodewise.domain.facts import remembered
+from nodewise.domain.facts import rows_of_site
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import literal, lookup
 
@@ -24,7 +24,7 @@ def first_full_record(scope: Scope) -> datetime | None:
     """Returns when the first job ended. A dump holds only the longest jobs from before then."""
     jobs = f"{scope.engine.every_job} WHERE {scope.in_cluster}"
     # Written so, and not as one minimum, it reads only the files that can hold the answer.
-    firsts = remembered(
+    firsts = rows_of_site(
         scope.engine,
         f"""
         SELECT moment FROM (SELECT ended_at AS moment FROM {jobs} ORDER BY 1 NULLS LAST LIMIT 1) j

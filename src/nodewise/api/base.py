@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from nodewise.domain.errors import ArgumentError
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
@@ -25,6 +26,10 @@ class WorkspaceBase:
 
     @contextmanager
     def _reading(self, selection: Selection | None) -> Iterator[tuple[Scope, Snapshot]]:
+        if not isinstance(selection, Selection | None):
+            raise ArgumentError(
+                f"Give a nodewise.Selection, such as Selection(since='30d'), not {selection!r}."
+            )
         with self._store.reading() as snapshot:
             yield Scope(snapshot.engine, selection or Selection(), self._store.settings), snapshot
 

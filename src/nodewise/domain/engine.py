@@ -2,11 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from nodewise.domain.memo import Fact, Memo
+
+
+class Cache(Protocol):
+    """A place for values that take long to compute, and that may be lost at any time."""
+
+    def get(self, name: str, key: str, compute: Callable[[], Fact]) -> Fact:
+        """Returns the value that was saved under `name` and `key`, or computes and saves it."""
 
 
 class Engine(ABC):
@@ -20,10 +27,19 @@ class Engine(ABC):
             may see. It is for facts about the site, such as where the data ends. No name, and no
             figure of one job or one person, may come out of it.
         memo: Holds what `once` has computed.
+        site_memo: Holds what `once_for_site` has computed, if it is shared with other viewers.
+        cache: Holds what `once_across_runs` has computed, if there is a place for it.
     """
 
     every_job = "jobs"
     memo: Memo
+    site_memo: Memo | None = None
+    cache: Cache | None = None
+
+    @property
+    def sees_all_jobs(self) -> bool:
+        """Whether `jobs` holds everyone's jobs."""
+        return self.every_job == "jobs"
 
     @abstractmethod
     def table(self, sql: str) -> pa.Table:
@@ -45,6 +61,20 @@ class Engine(ABC):
         selection, and any setting.
         """
         return self.memo.get(key, compute)
+
+    def once_for_site(self, key: Hashable, compute: Callable[[], Fact]) -> Fact:
+        """Is `once` for a fact that all viewers share, so of jobs it may read only `every_job`."""
+        return (self.site_memo or self.memo).get(key, compute)
+
+    def once_across_runs(self, name: str, key: str, compute: Callable[[], Fact]) -> Fact:
+        """Is `once_for_site` for a JSON value that is also saved, for later processes.
+
+        The value outlasts a load, so `key` must also stand for the data that it depends on.
+        """
+        cache = self.cache
+        return self.once_for_site(
+            (name, key), lambda: cache.get(name, key, compute) if cache else compute()
+        )
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
         """Returns the rows of a small query as dictionaries."""

@@ -19,12 +19,23 @@ def remembered_table(engine: Engine, sql: str) -> pa.Table:
     return engine.once(sql, lambda: engine.table(sql))
 
 
+def of_site(engine: Engine, sql: str) -> pa.Table:
+    """Returns `remembered_table` for all viewers at once. Of jobs, it may read only `every_job`."""
+    key = sql.replace(f"FROM {engine.every_job}", "FROM jobs")
+    return engine.once_for_site(key, lambda: engine.table(sql))
+
+
+def rows_of_site(engine: Engine, sql: str) -> list[dict[str, Any]]:
+    """Returns the same as rows."""
+    return list(of_site(engine, sql).to_pylist())
+
+
 def holdings(engine: Engine) -> list[dict[str, Any]]:
     """Returns each `cluster` with each `gpu_key` in it, and the table that is the `source`.
 
     `unnamed` is whether any of those jobs holds GPUs of no stated model.
     """
-    return remembered(
+    return rows_of_site(
         engine,
         f"""
         SELECT 'jobs' AS source, cluster, coalesce(gpus_by_model, gpu_model) AS gpu_key,
@@ -35,20 +46,25 @@ def holdings(engine: Engine) -> list[dict[str, Any]]:
     )
 
 
+def described_clusters(engine: Engine) -> set[str]:
+    """Returns the clusters whose inventory names a GPU model."""
+    held = holdings(engine)
+    return {row["cluster"] for row in held if row["source"] == "nodes" and row["gpu_key"]}
+
+
 def can_infer_models(engine: Engine, bounds: list[str]) -> bool:
     """Returns whether the inventory may know a GPU model that a job within `bounds` lacks."""
-    held = holdings(engine)
-    described = {row["cluster"] for row in held if row["source"] == "nodes" and row["gpu_key"]}
-    if not any(row["unnamed"] and row["cluster"] in described for row in held):
+    described = described_clusters(engine)
+    if not any(row["unnamed"] and row["cluster"] in described for row in holdings(engine)):
         return False
     # Often only the jobs that never started lack one, and they have no nodes to infer it from.
     placed = ["gpu_model IS NULL", "gpus > 0", "nodes IS NOT NULL", *bounds]
-    return _any_job(engine, " AND ".join(placed))
+    return any_job(engine, " AND ".join(placed))
 
 
 def lacks_run_times(engine: Engine) -> bool:
     """Returns whether any job's elapsed time is unknown."""
-    return _any_job(engine, "elapsed_s IS NULL")
+    return any_job(engine, "elapsed_s IS NULL")
 
 
 def quick_bounds(engine: Engine, since: datetime | None, until: datetime | None) -> list[str]:
@@ -62,19 +78,20 @@ def quick_bounds(engine: Engine, since: datetime | None, until: datetime | None)
         start = literal(since)
         unseen = f"(observed_at < {start} OR observed_at IS NULL)"
         times = ("submitted_at", "started_at", "ended_at")
-        if not _any_job(engine, *(f"{time} >= {start} AND {unseen}" for time in times)):
+        if not any_job(engine, *(f"{time} >= {start} AND {unseen}" for time in times)):
             bounds.append(f"observed_at >= {start}")
     if until:
         end = literal(until)
         unsubmitted = f"(submitted_at >= {end} OR submitted_at IS NULL)"
         times_run = ("started_at", "ended_at")
-        if not _any_job(engine, *(f"{time} < {end} AND {unsubmitted}" for time in times_run)):
+        if not any_job(engine, *(f"{time} < {end} AND {unsubmitted}" for time in times_run)):
             bounds.append(f"submitted_at < {end}")
     return bounds
 
 
-def _any_job(engine: Engine, *conditions: str) -> bool:
+def any_job(engine: Engine, *conditions: str) -> bool:
+    """Returns whether anyone's job meets any of the conditions."""
     each = " UNION ALL ".join(
         f"SELECT 1 AS found FROM {engine.every_job} WHERE {condition}" for condition in conditions
     )
-    return bool(remembered(engine, f"SELECT found FROM ({each}) j LIMIT 1"))
+    return bool(of_site(engine, f"SELECT found FROM ({each}) j LIMIT 1"))

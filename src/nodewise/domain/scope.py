@@ -93,7 +93,7 @@ class Scope:
     @cached_property
     def data_end(self) -> datetime | None:
         """The latest moment in the selected clusters' jobs and events."""
-        ends = facts.remembered(
+        ends = facts.rows_of_site(
             self.engine,
             f"""
             SELECT max(observed_at) AS moment FROM {self.engine.every_job} WHERE {self.in_cluster}

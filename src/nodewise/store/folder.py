@@ -22,7 +22,8 @@ KEY_FILE = "anonymise.key"
 DRAFT_PREFIX = ".writing-"
 _LONGEST_WRITE_S = 3600
 # All that nodewise keeps in the folder. Anything else there is the user's, and is left alone.
-_OURS = (MANIFEST_FILE, LOCK_FILE, SETTINGS_FILE, KEY_FILE, "tables", "rejects", "documents")
+_FOLDERS = ("tables", "rejects", "documents", "cache")
+_OURS = (MANIFEST_FILE, LOCK_FILE, SETTINGS_FILE, KEY_FILE, *_FOLDERS)
 
 
 class Folder:
@@ -78,7 +79,7 @@ class Folder:
 
     def discard_drafts(self, *, older_than_s: float) -> None:
         """Deletes the half-written files of killed processes."""
-        for place in ("", "documents/", "rejects/"):
+        for place in ("", "documents/", "rejects/", "cache/"):
             for draft in self.root.glob(f"{place}{DRAFT_PREFIX}*"):
                 with suppress(FileNotFoundError):
                     if draft.stat().st_mtime <= time.time() - older_than_s:

@@ -23,6 +23,7 @@ TableFiles = dict[str, list[Path]]
 class _Opened:
     state: tuple[Any, ...]
     memos: Memo = field(default_factory=Memo)
+    site_memo: Memo = field(default_factory=Memo)
     _database: Memo = field(default_factory=Memo)
 
     @contextmanager
@@ -63,7 +64,7 @@ class Readers:
             opened = self._opened
         opening = _on_spark if settings.name == "spark" else opened.on_duckdb
         with opening(files, settings, visible_jobs) as engine:
-            engine.memo = opened.memos.get(visible_jobs, Memo)
+            engine.memo, engine.site_memo = opened.memos.get(visible_jobs, Memo), opened.site_memo
             yield engine
 
 

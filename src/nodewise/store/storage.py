@@ -15,6 +15,7 @@ from nodewise.domain.progress import Progress, silent
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.selection import ENGINES
 from nodewise.domain.settings.file import SETTINGS_FILE, read_settings, starter_file
+from nodewise.store.cache import FolderCache
 from nodewise.store.documents import Documents
 from nodewise.store.duck import DuckEngine
 from nodewise.store.folder import LOCK_FILE, MANIFEST_FILE, Folder, explaining_write_errors
@@ -88,6 +89,7 @@ class Store:
             self._current() as (manifest, files, tables),
             self._readers.engine(tables, self.settings.engine, self.visible_jobs) as engine,
         ):
+            engine.cache = FolderCache(self.folder)
             yield Snapshot(engine, manifest, files)
 
     @contextmanager

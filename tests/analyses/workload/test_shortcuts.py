@@ -31,3 +31,40 @@ def test_a_users_advice_is_the_same_once_the_sites_is_known(workspace):
     workspace.advice()
     assert [row["user_name"] for row in alone] == ["b"]
     assert workspace.advice(Selection(user="b")).table("advice").rows == alone
+
+
+def _fits(first, count, **columns):
+    given = {"job_name": "fit", "time_limit_s": 86400} | columns
+    return [job(n, 2 * n, **given) for n in range(first, first + count)]
+
+
+def _margin(workspace):
+    return nodewise.open(workspace.path).advice().figures["time_margin"]
+
+
+def test_saved_margins_serve_later_commands_until_earlier_days_change(workspace, monkeypatch):
+    load(workspace, jobs=_fits(0, 305))
+    assert _margin(workspace) == 1.25
+    load(workspace, jobs=_fits(305, 1))
+    with monkeypatch.context() as patch:
+        patch.delattr("nodewise.analyses.advice.margins.Calibration")
+        assert _margin(workspace) == 1.25
+    # Late records of those days: kinds whose eleventh run took far longer than their first ten.
+    late = [
+        job(f"{kind}-{n}", 30 * n, job_name=f"k{kind}", time_limit_s=86400, hours=1 + 2 * (n == 10))
+        for kind in range(20)
+        for n in range(11)
+    ]
+    load(workspace, jobs=late)
+    assert _margin(workspace) == 2
+
+
+@pytest.mark.parametrize("damage", [b"", b"[1]", b"\xff"])
+def test_a_damaged_cache_is_made_again(workspace, damage):
+    load(workspace, jobs=_fits(0, 305))
+    _margin(workspace)
+    saved = workspace.path / "cache" / "advice-margins.json"
+    whole = saved.read_bytes()
+    saved.write_bytes(damage)
+    assert _margin(workspace) == 1.25
+    assert saved.read_bytes() == whole

@@ -5,17 +5,18 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from nodewise.analyses.advice import effects
-from nodewise.analyses.advice.calibration import DAY_S, Calibration
+from nodewise.analyses.advice.calibration import Calibration
 from nodewise.analyses.advice.history import AMOUNTS, ATTEMPT, at_submission
 from nodewise.analyses.advice.rules import CALIBRATED, LEVELS, Rules
 from nodewise.analyses.caveats import no_jobs
-from nodewise.analyses.failures.rates import ENDED, rate, ratio
+from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
+from nodewise.analyses.failures.rates import ENDED, rate
 from nodewise.domain.chart import Chart
-from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
-from nodewise.domain.selection import BREAKDOWNS, Selection
+from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal, seconds
+from nodewise.domain.times import DAY_S
 from nodewise.domain.units import count, display, percent
 
 TITLE = "Backtest of the advice"
@@ -37,8 +38,7 @@ def backtest(
     scope: Scope, test_from: datetime | str | None = None, by: str | None = None
 ) -> Result:
     """Replays the advice on each selected job that was submitted from `test_from` on."""
-    if by is not None:
-        require_choice("breakdown", by, BREAKDOWNS)
+    checked_breakdown(by)
     start = scope.time(test_from) if test_from else _default_start(scope)
     if not scope.has_jobs:
         return no_jobs(scope, TITLE)
@@ -175,7 +175,7 @@ def _breakdown(rows: list[Row], by: str | None, shown: tuple[str, ...]) -> Table
     rows.sort(key=lambda row: (row[group] is None, row[group] or ""))
     if by != "month":
         rows.sort(key=lambda row: -(row[shown[3] if len(shown) > 3 else "advised_jobs"] or 0))
-    title = f"The replay by {(by or 'user').replace('gpu-', 'GPU ')}"
+    title = f"The replay by {group_noun(by or 'user')}"
     return Table.of(title, rows, shown=(group, "jobs", *shown), detail=by is None)
 
 

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from nodewise.analyses.advice.rules import CALIBRATED, LEVELS, STARTING_LEVEL, Rules, exceeds
 from nodewise.domain.scope import Scope
+from nodewise.domain.times import DAY_S
 
-DAY_S = 86400
 # The advice aims below the setting, since the next months will differ from the last.
 _AIM = 0.75
 _STANDARD_ERRORS = 2

@@ -1,11 +1,10 @@
 """Today's advice for each recurring kind of job."""
 
 from dataclasses import dataclass
-from datetime import timedelta
 
 from nodewise.analyses.advice import sbatch
-from nodewise.analyses.advice.calibration import DAY_S, JUDGED_BY, Calibration
-from nodewise.analyses.advice.history import at_submission, latest
+from nodewise.analyses.advice.history import latest
+from nodewise.analyses.advice.margins import todays_levels
 from nodewise.analyses.advice.rules import CALIBRATED, STARTING_LEVEL, Rules
 from nodewise.analyses.recurring import SCRIPT
 from nodewise.domain.memo import Memo
@@ -77,7 +76,7 @@ def current(scope: Scope, jobs: str) -> Current:
     records = _records(site, jobs)
     levels: dict[str, int | None] = dict.fromkeys(CALIBRATED, STARTING_LEVEL)
     if scope.engine.value(f"SELECT count(*) FROM {records} k WHERE {rules.settled}"):
-        levels = _calibrated(site, rules) or levels
+        levels = todays_levels(site, rules)
     chosen = {resource: f"CAST({literal(level)} AS INTEGER)" for resource, level in levels.items()}
     raised = ", ".join(
         f"""CASE WHEN runs >= {rules.settings.min_runs} AND {stops} >= {_STOPS_TO_RAISE}
@@ -114,22 +113,3 @@ def _records(site: Scope, jobs: str) -> str:
     # The engine tests a list of names as it reads, and so reads little else.
     theirs = f"(SELECT j.* FROM {site.jobs} j {joined} {SCRIPT} WHERE {is_in('user_name', users)})"
     return latest(site, theirs, until)
-
-
-def _calibrated(site: Scope, rules: Rules) -> dict[str, int | None] | None:
-    """Returns tomorrow's levels, which are the same for every viewer and every kind of job."""
-    if (now := site.now) is None:
-        return None
-    days, until = rules.settings.calibration_days, site.window[1]
-    tomorrow = int(now.timestamp() // DAY_S) + 1
-
-    def calibrate() -> dict[str, int | None]:
-        # The period before the one that calibrates gives its jobs their history.
-        since = now - timedelta(days=2 * days)
-        recent = site.site_wide(Selection(cluster=site.selection.cluster, since=since, until=until))
-        known = at_submission(recent, recent.jobs, (tomorrow - days) * DAY_S, until)
-        submissions = site.engine.keep(f"SELECT {JUDGED_BY} FROM {known} s WHERE {rules.settled}")
-        return Calibration(site, rules, submissions).levels(tomorrow)
-
-    key = ("advice levels", site.selection, site.settings.model_dump_json())
-    return site.engine.once(key, calibrate)

@@ -6,10 +6,11 @@ from nodewise.analyses.failures.causes import MEMORY_KILL
 from nodewise.analyses.failures.rates import ENDED
 from nodewise.analyses.job_metrics import with_metrics
 from nodewise.analyses.recurring import SCRIPT
-from nodewise.domain.facts import remembered
+from nodewise.domain.facts import any_job
 from nodewise.domain.gpus import GIB
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import literal, seconds
+from nodewise.domain.times import DAY_S
 
 _NODES = "greatest(coalesce(node_count, 1), 1)"
 # A job's request and use. Memory is per node, as sbatch takes it, and VRAM is per GPU.
@@ -33,7 +34,6 @@ _KNOWN = ", ".join(
 _KIND = "cluster, user_name, script"
 # A count of up to `history_runs` fits in this many bits, and three such counts in one integer.
 _COUNT_BITS = 20
-_DAY_S = 86400
 # With `cluster` and `submitted_at`, this tells one attempt from another.
 ATTEMPT = "job_id || ' ' || coalesce(job_id_raw, '')"
 
@@ -50,11 +50,11 @@ def latest(scope: Scope, jobs: str, until: datetime | None = None) -> str:
     kinds = scope.engine.keep(f"""
         SELECT row_number() OVER (ORDER BY {_KIND}) AS kind_id, {_KIND}, max(job_name) AS job_name,
             CAST(sum(unfinished) AS BIGINT) AS unfinished,
-            min(CASE WHEN runs_since - runs < {memory} THEN day END) * {_DAY_S} AS from_s
+            min(CASE WHEN runs_since - runs < {memory} THEN day END) * {DAY_S} AS from_s
         FROM (
             SELECT *, sum(runs) OVER (PARTITION BY {_KIND} ORDER BY day DESC NULLS LAST
                 ROWS UNBOUNDED PRECEDING) AS runs_since
-            FROM (SELECT {_KIND}, floor(done_s / {_DAY_S}) AS day, count(*) AS jobs,
+            FROM (SELECT {_KIND}, floor(done_s / {DAY_S}) AS day, count(*) AS jobs,
                       count(CASE WHEN ran THEN 1 END) AS runs,
                       count(*) - count(done_s) AS unfinished, max(nullif(job_name, '')) AS job_name
                   FROM {batch} j GROUP BY 1, 2, 3, 4) d) d
@@ -95,13 +95,13 @@ def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime 
     # A job that ended before the runs that the first submission remembers has no effect.
     kinds = scope.engine.keep(f"""
         WITH days AS (
-            SELECT {_KIND}, floor(done_s / {_DAY_S}) AS day, count(*) AS jobs,
+            SELECT {_KIND}, floor(done_s / {DAY_S}) AS day, count(*) AS jobs,
                 count(CASE WHEN ran THEN 1 END) AS runs,
                 min(CASE WHEN ran AND done_s >= {literal(ended_from_s)} THEN submit_s END)
                     AS asked_s
             FROM {batch} j GROUP BY 1, 2, 3, 4
         ), dated AS (
-            SELECT *, floor(min(asked_s) OVER (PARTITION BY {_KIND}) / {_DAY_S}) AS first_day
+            SELECT *, floor(min(asked_s) OVER (PARTITION BY {_KIND}) / {DAY_S}) AS first_day
             FROM days
         ), counted AS (
             SELECT *, sum(CASE WHEN day < first_day THEN runs ELSE 0 END) OVER (
@@ -109,7 +109,7 @@ def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime 
             ) AS runs_since FROM dated WHERE first_day IS NOT NULL
         )
         SELECT row_number() OVER (ORDER BY {_KIND}) AS kind_id, {_KIND},
-            min(CASE WHEN runs_since - runs < {_memory(scope)} THEN day END) * {_DAY_S} AS from_s
+            min(CASE WHEN runs_since - runs < {_memory(scope)} THEN day END) * {DAY_S} AS from_s
         FROM counted GROUP BY {_KIND} HAVING sum(jobs) >= {settings.min_runs}""")
     relevant = f"""(SELECT j.*, kind_id FROM {batch} j JOIN {kinds} k USING ({_KIND})
         WHERE coalesce(done_s, from_s) >= from_s)"""
@@ -192,9 +192,7 @@ def _batch(jobs: str, until: datetime | None) -> str:
 
 def _with_held_vram(scope: Scope, jobs: str) -> str:
     """Returns `jobs` with the memory of each of their GPUs, where any job's use of it is known."""
-    measured = f"""SELECT 1 AS found FROM {scope.engine.every_job}
-        WHERE {scope.in_cluster} AND gpu_mem_peak_bytes IS NOT NULL LIMIT 1"""
-    if not remembered(scope.engine, measured):
+    if not any_job(scope.engine, f"{scope.in_cluster} AND gpu_mem_peak_bytes IS NOT NULL"):
         return f"(SELECT *, CAST(NULL AS DOUBLE) AS held_vram FROM {jobs} j)"
     return f"""(
         SELECT *, CASE WHEN gpus = floor(gpus) THEN allocated_vram_gib / nullif(gpus, 0) END * {GIB}

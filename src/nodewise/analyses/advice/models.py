@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 
 from nodewise.analyses.gpu_memory import sized_nodes
-from nodewise.domain.facts import remembered
+from nodewise.domain.facts import described_clusters, rows_of_site
 from nodewise.domain.gpus import GIB, identify
 from nodewise.domain.scope import Scope
+from nodewise.domain.sql import is_in
 
 # What can stand unquoted in an #SBATCH line, as a GRES type or a partition.
 _WORD = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -37,6 +38,8 @@ class Target:
 
 def targets(scope: Scope) -> list[Target]:
     """Returns the models in the inventory or, without one, in the jobs; smallest first."""
+    described = described_clusters(scope.engine)
+    undescribed = is_in("cluster", [name for name in scope.clusters if name not in described])
     query = f"""
         SELECT cluster, gpu_model, partition_name, count(*) AS weight, min(gpu_gib) AS gib,
             max(gpus) AS gpus, max(cpus) AS cpus, max(mem_bytes) AS mem_bytes
@@ -47,11 +50,10 @@ def targets(scope: Scope) -> list[Target]:
         SELECT cluster, gpu_model, partition_name, count(*), NULL,
             max(gpus / nullif(node_count, 0)), NULL, NULL
         FROM {scope.engine.every_job}
-        WHERE {scope.in_cluster} AND gpu_model IS NOT NULL AND started_at IS NOT NULL
-            AND cluster NOT IN (SELECT cluster FROM nodes WHERE gpu_model IS NOT NULL)
+        WHERE {undescribed} AND gpu_model IS NOT NULL AND started_at IS NOT NULL
         GROUP BY cluster, gpu_model, partition_name
         ORDER BY weight DESC, partition_name, cluster, gpu_model"""
-    rows = remembered(scope.engine, query)
+    rows = rows_of_site(scope.engine, query)
     found = []
     for cluster, model in {(row["cluster"], row["gpu_model"]) for row in rows}:
         own = [row for row in rows if (row["cluster"], row["gpu_model"]) == (cluster, model)]

@@ -6,13 +6,12 @@ from nodewise.analyses.advice.history import AMOUNTS
 from nodewise.analyses.advice.rules import LEVELS
 from nodewise.analyses.advice.sbatch import LINES_NOTE
 from nodewise.analyses.caveats import no_jobs
-from nodewise.analyses.failures.rates import ENDED, ratio
+from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
+from nodewise.analyses.failures.rates import ENDED
 from nodewise.analyses.failures.tally import total
 from nodewise.domain.chart import Chart
-from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
-from nodewise.domain.selection import BREAKDOWNS
 from nodewise.domain.units import count, duration, number, percent
 
 TITLE = "What to request"
@@ -42,8 +41,7 @@ _NEEDED = {"user_name": "User", "submitted_at": "Submit", "started_at": "Start",
 
 def advice(scope: Scope, by: str | None = None) -> Result:
     """Returns the lines for each kind of job in the selection, and their savings on its jobs."""
-    if by is not None:
-        require_choice("breakdown", by, BREAKDOWNS)
+    checked_breakdown(by)
     if not scope.has_jobs:
         return no_jobs(scope, TITLE)
     found = current(scope, scope.jobs)
@@ -76,7 +74,7 @@ def advice(scope: Scope, by: str | None = None) -> Result:
             shown=("user_name", "kind", "jobs", *savings),
         ),
         "breakdown": Table.of(
-            f"Savings by {(by or 'user').replace('gpu-', 'GPU ')}", groups,
+            f"Savings by {group_noun(by or 'user')}", groups,
             [group, "jobs", "advised_jobs", *effects.SAVINGS],
             shown=(group, "jobs", "advised_jobs", *savings), detail=by is None,
         ),
@@ -190,7 +188,7 @@ def _notes(found: Current, figures: Row, advised: list[Row], printed: int) -> li
     if any(kind["advised_gpu_model"] for kind in advised):
         notes.append("A smaller GPU is assumed to take up to twice as long over its busy time.")
     if len(advised) > printed:
-        notes.append("The column sbatch has every kind's lines. Use --user, or --output csv.")
+        notes.append("`--output csv` gives every kind's lines, in the column sbatch.")
     return [
         *notes,
         LINES_NOTE,

@@ -8,7 +8,7 @@ from nodewise.analyses.job_metrics import rounded, with_metrics
 from nodewise.analyses.ledger import CPU_USE, GPUS
 from nodewise.analyses.rankings import RankedJobs
 from nodewise.analyses.smaller_gpus import smallest_fit
-from nodewise.domain.facts import remembered_table
+from nodewise.domain.facts import of_site
 from nodewise.domain.gpus import GIB
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import literal
@@ -86,7 +86,7 @@ def rated_jobs(scope: Scope) -> RankedJobs:
         f"max({total} / nullif(node_count, 0)) AS most_{total}"
         for total in ("gpus", "cpus", "mem_bytes")
     )
-    shapes = remembered_table(
+    shapes = of_site(
         scope.engine,
         f"""
         SELECT cluster AS shape_cluster, coalesce(partition_name, '') AS shape_partition, {most}

@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 
+from nodewise.analyses.compose import ratio
 from nodewise.analyses.failures.kinds import KINDS, in_kind_order
-from nodewise.analyses.failures.rates import ENDED, rate, ratio
+from nodewise.analyses.failures.rates import ENDED, rate
 from nodewise.analyses.failures.tally import total
 from nodewise.domain.result import Row, Table
 from nodewise.domain.scope import Scope

@@ -1,6 +1,7 @@
 """ML jobs against generic ones, and the sentences that compare them."""
 
-from nodewise.analyses.failures.rates import ENDED, FAILED, OUTCOME_COUNTS, rate, rate_ratio, ratio
+from nodewise.analyses.compose import ratio
+from nodewise.analyses.failures.rates import ENDED, FAILED, OUTCOME_COUNTS, rate, rate_ratio
 from nodewise.analyses.failures.tally import mean, total
 from nodewise.domain.result import Row
 from nodewise.domain.scope import Scope

@@ -6,6 +6,7 @@ Every rate here is a share of the jobs that have ended, whatever their state.
 import math
 from typing import Any
 
+from nodewise.analyses.compose import ratio
 from nodewise.analyses.failures.tally import total
 from nodewise.domain import states
 from nodewise.domain.scope import Scope
@@ -73,8 +74,3 @@ def rate_ratio(
     times = hits / trials / (other_hits / other_trials)
     spread = math.exp(Z_95 * math.sqrt(1 / hits - 1 / trials + 1 / other_hits - 1 / other_trials))
     return times, times / spread, times * spread
-
-
-def ratio(part: float | None, whole: float | None) -> float | None:
-    """Returns `part` over `whole`, or None if either is unknown or there is no whole."""
-    return part / whole if part is not None and whole else None

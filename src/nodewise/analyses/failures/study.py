@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.compose import checked_breakdown, group_noun
 from nodewise.analyses.failures.bursts import Burst, bursts
 from nodewise.analyses.failures.causes import causes
 from nodewise.analyses.failures.charts import DISTRIBUTIONS, charts
@@ -22,13 +23,12 @@ from nodewise.analyses.failures.rates import DENOMINATOR_NOTE, ENDED, FAILED, fa
 from nodewise.analyses.failures.retries import RetryLoop, retry_loops
 from nodewise.analyses.failures.tally import tally, total
 from nodewise.analyses.failures.timing import timing_tables
-from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
-from nodewise.domain.selection import BREAKDOWNS
 from nodewise.domain.units import count, number, percent
 
 TITLE = "How jobs fail"
+TOO_FEW_FOR_BURSTS = "The selection names too few users to look for bursts."
 _NOUNS = {"gpu_hours": "GPU-hour", "core_hours": "core-hour"}
 _RATES = ("ended_jobs", "failed_jobs", "failure_rate", "failure_rate_low", "failure_rate_high")
 _FIGURES_BY_KIND = (
@@ -49,8 +49,7 @@ _LABELS = {
 
 def failures(scope: Scope, by: str | None = None) -> Result:
     """Returns the failure study, with a breakdown by user or by `by`."""
-    if by is not None:
-        require_choice("breakdown", by, BREAKDOWNS)
+    checked_breakdown(by)
     jobs = with_kind(scope, scope.jobs)
     tallied = tally(
         scope,
@@ -132,7 +131,7 @@ def _breakdown(
     rows.sort(key=lambda row: (row[group] is None, row[group] or ""))
     if by != "month":
         rows.sort(key=lambda row: (-(row[f"failed_{hours}"] or 0), -row["failed_jobs"]))
-    title = f"Failures by {(by or 'user').replace('gpu-', 'GPU ')}"
+    title = f"Failures by {group_noun(by or 'user')}"
     return Table.of(title, rows, shown=(group, *shown), detail=by is None)
 
 
@@ -196,7 +195,7 @@ def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> 
         "Retry loops need users and submit times: the columns User and Submit.": (
             figures["retry_loops"] is None
         ),
-        "The selection names too few users to look for bursts.": figures["bursts"] is None,
+        TOO_FEW_FOR_BURSTS: figures["bursts"] is None,
     }
     notes += [note for note, applies in gaps.items() if applies]
     notes.append(

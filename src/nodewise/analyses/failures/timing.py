@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nodewise.analyses.compose import ratio
 from nodewise.analyses.failures.kinds import KINDS
-from nodewise.analyses.failures.rates import ENDED, FAILED, Z_95, rate, ratio
+from nodewise.analyses.failures.rates import ENDED, FAILED, Z_95, rate
 from nodewise.analyses.timeline import Counts, timeline
 from nodewise.domain.result import Row, Table
 from nodewise.domain.scope import Scope

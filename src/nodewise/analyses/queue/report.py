@@ -5,14 +5,13 @@ from dataclasses import replace
 import pyarrow as pa
 
 from nodewise.analyses.caveats import no_jobs
+from nodewise.analyses.compose import checked_breakdown, group_noun
 from nodewise.analyses.queue.shape import HELD_GPUS, RAN, SIZE, SIZES, SPREADS, spread_tables
 from nodewise.analyses.queue.waits import waits, waits_table, with_waits
 from nodewise.analyses.timeline import timeline
 from nodewise.domain.chart import Chart
-from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
-from nodewise.domain.selection import BREAKDOWNS
 from nodewise.domain.units import count, duration, percent
 
 TITLE = "The queue and the workload"
@@ -31,8 +30,7 @@ _LABELS = {
 
 def queue(scope: Scope, by: str | None = None) -> Result:
     """Returns waits by partition, GPU model, size and `by`, and the workload's shape."""
-    if by is not None:
-        require_choice("breakdown", by, BREAKDOWNS)
+    checked_breakdown(by)
     jobs = with_waits(scope, scope.jobs)
     (figures,) = waits(scope, jobs)
     if not figures["jobs"]:
@@ -66,7 +64,7 @@ def _wait_tables(scope: Scope, jobs: str, by_model: str, by: str | None) -> dict
         rows = waits(scope, with_waits(scope, scope.slices(by)), "grp", group)
         if by == "month":
             rows.sort(key=lambda row: (row[group] is None, row[group] or ""))
-        table = waits_table(f"Waits by {by.replace('gpu-', 'GPU ')}", rows, group)
+        table = waits_table(f"Waits by {group_noun(by)}", rows, group)
         tables["breakdown"] = replace(table, detail=False)
     on_gpus = f"(SELECT * FROM {by_model} j WHERE {HELD_GPUS} > 0)"
     sizes = {row["size"]: row for row in waits(scope, jobs, SIZE, "size")}

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from nodewise.analyses.failures.rates import ENDED, ratio
+from nodewise.analyses.compose import ratio
+from nodewise.analyses.failures.rates import ENDED
 from nodewise.analyses.queue.waits import band
 from nodewise.domain.result import Table
 from nodewise.domain.scope import Scope

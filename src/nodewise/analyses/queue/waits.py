@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nodewise.analyses.jobs import WAIT
 from nodewise.domain import states
-from nodewise.domain.facts import remembered
+from nodewise.domain.facts import rows_of_site
 from nodewise.domain.result import Row, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import is_in, literal
@@ -17,7 +17,7 @@ _ASSUMED = "coalesce(array_contains(assumed, 'submitted_at'), FALSE)"
 def with_waits(scope: Scope, jobs: str) -> str:
     """Returns the relation `jobs` with `wait_s`, null where it is unknown."""
     # A source that only ever has start equal to submit did not record the queue.
-    clusters = remembered(
+    clusters = rows_of_site(
         scope.engine,
         f"""SELECT cluster, bool_or({_ASSUMED}) AS assumes FROM {scope.engine.every_job}
         GROUP BY cluster HAVING bool_or(started_at > submitted_at OR started_at >= eligible_at)

@@ -35,8 +35,11 @@ _LABELS = {
 }
 
 
-def vram(scope: Scope, by: str | None = None) -> Result:
-    """Returns VRAM requested, allocated and used, with a ranking by user or by `by`."""
+def vram(scope: Scope, by: str | None = None, *, with_peers: bool = True) -> Result:
+    """Returns VRAM requested, allocated and used, with a ranking by user or by `by`.
+
+    With `with_peers`, selected users are compared with the others.
+    """
     by = checked_breakdown(by)
     if not scope.has_jobs:
         return no_jobs(scope, TITLE)
@@ -57,7 +60,7 @@ def vram(scope: Scope, by: str | None = None) -> Result:
     answer = combined(
         head,
         _breakdown(ranked, by),
-        peers(ranked),
+        peers(ranked) if with_peers else Result(""),
         _used_none(ranked, by),
         _smaller_gpus(ranked, spread),
         spread.bands(),
