@@ -32,7 +32,7 @@ def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progres
     """
     failures = failure_rate(scope)
     # A viewer's part of the jobs cannot judge nodes.
-    fleet = nodes(scope, progress) if scope.engine.every_job == "jobs" else Result("")
+    fleet = nodes(scope, progress) if scope.engine.sees_all_jobs else Result("")
     if not failures["jobs"]:
         alone = no_jobs(scope, TITLE)
         if not (tables := _node_tables(fleet)):

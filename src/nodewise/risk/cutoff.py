@@ -10,7 +10,12 @@ from nodewise.domain.times import HOUR_S
 
 
 def start_of_latest(
-    engine: Engine, rows_since: Callable[[int | None], str], clock: str, most: int
+    engine: Engine,
+    rows_since: Callable[[int | None], str],
+    clock: str,
+    most: int,
+    *,
+    guess_s: int | None = None,
 ) -> float | None:
     """Returns the time of the oldest of the latest `most` rows, or None if there are no more.
 
@@ -19,13 +24,14 @@ def start_of_latest(
         rows_since: Gives a relation with the rows from a second on, or for None with them all.
         clock: Its column of seconds since 1970.
         most: How many rows are wanted.
+        guess_s: A second from which there are likely to be enough, to spare reading them all.
     """
     hours = engine.table(f"""
         SELECT floor({clock} / {HOUR_S}) AS hour, count(*) AS found
-        FROM {rows_since(None)} r GROUP BY 1 ORDER BY hour DESC""")
+        FROM {rows_since(guess_s)} r GROUP BY 1 ORDER BY hour DESC""")
     later = np.cumsum(np.append(0, hours["found"].to_numpy()))
     if later[-1] <= most:
-        return None
+        return None if guess_s is None else start_of_latest(engine, rows_since, clock, most)
     last = int(later.searchsorted(most)) - 1
     start_s = int(hours["hour"][last].as_py()) * HOUR_S
     oldest: float = engine.value(f"""

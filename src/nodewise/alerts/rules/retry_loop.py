@@ -9,7 +9,8 @@ from nodewise.alerts.rules.histories import require_histories
 from nodewise.alerts.rules.wording import amount, command
 from nodewise.analyses.failures.causes import MEANINGS
 from nodewise.analyses.failures.retries import retry_loops
-from nodewise.domain.sql import literal
+from nodewise.domain.scope import Scope
+from nodewise.domain.sql import is_in
 from nodewise.domain.units import duration
 
 # A loop that is still going may have begun long before.
@@ -21,9 +22,13 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
     scope = evidence.counted(evidence.last(limits.recent_days + _BEGAN_WITHIN_DAYS), limits)
     require_histories(evidence, "submitted_at", "Submit")
     lately = evidence.scope.window[0] or evidence.now - timedelta(days=limits.recent_days)
-    for loop in retry_loops(scope):
-        if loop.completed_since or loop.last_ended_at < lately:
-            continue
+    loops = [
+        loop
+        for loop in retry_loops(scope)
+        if not loop.completed_since and loop.last_ended_at >= lately
+    ]
+    accounts = _accounts(scope, [loop.last_job_id for loop in loops])
+    for loop in loops:
         stake = Stake.held(loop.gpu_hours, loop.core_hours, loop.cost)
         span = duration((loop.last_ended_at - loop.first_submitted_at).total_seconds())
         ago_s = (evidence.now - loop.last_ended_at).total_seconds()
@@ -32,9 +37,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             subject=loop.user_name,
             key=loop.job_name or "",
             user_name=loop.user_name,
-            account=scope.engine.value(f"""
-                SELECT account FROM {scope.jobs} j WHERE job_id = {literal(loop.last_job_id)}
-                    AND user_name = {literal(loop.user_name)}"""),
+            account=accounts.get((loop.user_name, loop.last_job_id)),
             job_name=loop.job_name,
             severity="warning",
             title=f"{loop.user_name}: {loop.job_name or 'a job'} is in a retry loop",
@@ -50,6 +53,14 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
                 JobLine(job_id=loop.first_job_id, detail="the first try"),
             ),
         )
+
+
+def _accounts(scope: Scope, job_ids: list[str]) -> dict[tuple[str, str], str | None]:
+    """Returns the account of each user's job with one of those ids."""
+    rows = scope.engine.rows(f"""
+        SELECT user_name, job_id, max(account) AS account FROM {scope.jobs} j
+        WHERE {is_in("job_id", job_ids)} GROUP BY user_name, job_id""")
+    return {(row["user_name"], row["job_id"]): row["account"] for row in rows}
 
 
 RULE = Rule("retry_loop", "A job is in a retry loop", "user", _check, lingers=False)

@@ -196,7 +196,7 @@ def _notes(
             "This job is no longer queued. This is its risk from the history at its submission, "
             "by a model that may have learnt from it."
         )
-    if scope.engine.every_job != "jobs":
+    if not scope.engine.sees_all_jobs:
         notes.append("The user's record holds only the jobs that you may see.")
     if isinstance(job, Request) and job.unknown_options:
         notes.append(f"Ignored in the script: {' '.join(job.unknown_options)}.")

@@ -57,6 +57,8 @@ _INPUTS = _USAGE | {
 _WORDS = [words for words, _ in _INPUTS.values()]
 # Snapshots after 1, 2, 4... intervals, so that one long job does not fill the training set.
 _CHECKPOINTS = ", ".join(str(2**power) for power in range(16))
+_JOB_COLUMNS = """cluster, job_id, family_id, user_name, submitted_at, begin_s, ended_at,
+    time_limit_s, gpus, gpu_hours, label"""
 _MOST_JOBS = 20_000
 _MOST_RUNNING = 100_000
 _FEWEST_OF_EACH = 15
@@ -71,7 +73,7 @@ def running_risk(scope: Scope, threads: int, progress: Progress) -> Result:
     running = f"started_at IS NOT NULL AND {is_in('state', states.ACTIVE)}"
     if until := scope.window[1]:
         running = f"started_at < {literal(until)} AND ({running} OR ended_at >= {literal(until)})"
-    jobs = f"(SELECT * FROM {scope.jobs} j WHERE {running})"
+    jobs = scope.engine.keep(f"SELECT {_JOB_COLUMNS} FROM {scope.jobs} j WHERE {running}")
     total = scope.engine.value(f"SELECT count(*) FROM {jobs} j")
     if total > _MOST_RUNNING:
         jobs = f"""(SELECT * FROM {jobs} j

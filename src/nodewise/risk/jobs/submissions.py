@@ -9,6 +9,7 @@ from typing import Any
 from nodewise.domain import facts, states
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import is_in, literal, seconds
+from nodewise.domain.times import DAY_S
 from nodewise.risk.cutoff import start_of_latest
 
 # What a submission states.
@@ -21,6 +22,7 @@ AMOUNTS = ("gpus", "cpus", "node_count", "mem_bytes", "time_limit_s", "in_family
 # These columns put submissions in order.
 ORDER = ("submit_s", "cluster", "id_length", "job_id", "job_id_raw", "submitted_at")
 _DIGITS = "[0-9]+"
+_LATELY_S = 60 * DAY_S
 
 
 def submissions(scope: Scope, since_s: float | None = None, *, table: str = "jobs") -> str:
@@ -99,7 +101,10 @@ def implied(request: Mapping[str, Any]) -> dict[str, Any]:
 
 def latest_submissions(scope: Scope, most: int) -> str:
     """Returns the latest `most` of `submissions` and the rest of their first second."""
-    oldest = start_of_latest(scope.engine, partial(submissions, scope), "submit_s", most)
+    # A site with fewer in that time is small enough to read whole.
+    guess_s = int(scope.now.timestamp()) - _LATELY_S if scope.now else None
+    since = partial(submissions, scope)
+    oldest = start_of_latest(scope.engine, since, "submit_s", most, guess_s=guess_s)
     return submissions(scope, oldest)
 
 

@@ -15,7 +15,7 @@ from scipy.special import expit, kl_div
 from nodewise.domain.times import WEEK_S
 from nodewise.risk.nodes.arrays import Flags, Floats
 from nodewise.risk.nodes.fleet import once_for_cluster
-from nodewise.risk.nodes.regression import Prior, Regression
+from nodewise.risk.nodes.regression import Prior, Regression, derivatives
 from nodewise.risk.nodes.signals import SIGNALS, History
 
 _WEEKS_KEPT = 78
@@ -67,13 +67,20 @@ class Forecaster:
         return np.asarray(expit(self.contributions(at_s, model_at_s=model_at_s).sum(axis=1)))
 
 
-@dataclass
 class _Week:
     """Each known node's inputs as a week began, and whether it then had a fault."""
 
-    inputs: Floats
-    struck: Floats
-    weight: float = 1.0
+    def __init__(self, inputs: Floats, struck: Floats, model: Floats) -> None:
+        # Stored by column, which is how a fit reads them.
+        self.inputs, self.struck = np.asfortranarray(inputs), struck
+        self.observed, self.weight = float(struck.sum()), 1.0
+        self.judge(model)
+
+    def judge(self, model: Floats) -> None:
+        """Sums up how the model in use fits, so that each later week's check need not."""
+        predicted = expit(self.inputs @ model)
+        self.expected = float(predicted.sum())
+        self.slope, self.curvature = derivatives(self.inputs, self.struck, predicted)
 
 
 def fit_forecaster(history: History) -> Forecaster:
@@ -95,12 +102,13 @@ def _replay(history: History) -> tuple[list[float], list[Floats]]:
         known = fleet.known(start + WEEK_S if shown_by_jobs else start)
         signals = history.signals(start)
         struck = history.faults.struck(start, start + WEEK_S, len(fleet))[known].astype(np.float64)
-        # Stored by column, which is how a fit reads them.
-        latest = _Week(np.asfortranarray(signals[known] - _fleet_mean(signals, known)), struck)
+        latest = _Week(signals[known] - _fleet_mean(signals, known), struck, models[-1])
         weeks = [*weeks, latest][-_WEEKS_KEPT:]
         if (refitted := _refit(weeks, models[-1])) is not None:
             since_s.append(start + WEEK_S)
             models.append(refitted)
+            for each in weeks:
+                each.judge(refitted)
     return since_s, models
 
 
@@ -115,30 +123,34 @@ def _fleet_mean(signals: Floats, known: Flags) -> Floats:
 def _refit(weeks: Sequence[_Week], model: Floats) -> Floats | None:
     """Returns a better model, or None if the weeks so far do not reject this one."""
     rejecting = _REJECTING_GAIN * _dispersion(weeks)
-    changed = _weeks_since_a_change([week for week in weeks if week.weight == 1], model, rejecting)
+    changed = _weeks_since_a_change([week for week in weeks if week.weight == 1], rejecting)
     for week in weeks[:-changed] if changed else ():
         week.weight *= _WEIGHT_BEFORE_A_CHANGE
     recency = np.exp(-np.arange(len(weeks))[::-1] / _MEMORY_WEEKS)
-    regression = Regression(
+    weights = recency * [week.weight for week in weeks]
+    slope = weights @ np.array([week.slope for week in weeks])
+    curvature = np.tensordot(weights, np.array([week.curvature for week in weeks]), 1)
+    if not changed and _PRIOR.step(model, slope, curvature)[1] < rejecting:
+        return None
+    return Regression(
         np.concatenate([week.inputs.T for week in weeks], axis=1).T,
         np.concatenate([week.struck for week in weeks]),
-        np.repeat(recency * [w.weight for w in weeks], [len(w.struck) for w in weeks]),
+        np.repeat(weights, [len(week.struck) for week in weeks]),
         _PRIOR,
-    )
-    return regression.fit(model) if changed or regression.step(model)[1] >= rejecting else None
+    ).fit(model)
 
 
 def _dispersion(weeks: Sequence[_Week]) -> float:
     """Returns how bursty the weekly totals are. Neighbours are compared, so a step adds little."""
-    struck = np.array([week.struck.sum() for week in weeks])
+    struck = np.array([week.observed for week in weeks])
     dispersion = ((np.diff(struck) ** 2).sum() + 1) / ((struck[1:] + struck[:-1]).sum() + 1)
     return float(np.clip(dispersion, 1, _MOST_DISPERSION))
 
 
-def _weeks_since_a_change(weeks: Sequence[_Week], model: Floats, rejecting: float) -> int:
+def _weeks_since_a_change(weeks: Sequence[_Week], rejecting: float) -> int:
     """Returns the length of the latest run of weeks whose total rejects the model most, or 0."""
-    observed = np.cumsum([week.struck.sum() for week in reversed(weeks)])
-    expected = np.cumsum([expit(week.inputs @ model).sum() for week in reversed(weeks)])
+    observed = np.cumsum([week.observed for week in reversed(weeks)])
+    expected = np.cumsum([week.expected for week in reversed(weeks)])
     deviance = 2 * kl_div(observed, expected)
     deviance[: _LASTING_WEEKS - 1] = 0
     return int(deviance.argmax()) + 1 if deviance.max() > rejecting else 0

@@ -1,6 +1,5 @@
 """Weighs all the evidence on a cluster's nodes: flags, bands and trends."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +17,7 @@ from nodewise.risk.nodes.forecast import Forecaster, fit_forecaster
 from nodewise.risk.nodes.inventory import Machine, machines
 from nodewise.risk.nodes.signals import MEMORY_ERRORS, OVERHEATING, History, Signal, read_history
 from nodewise.risk.nodes.trials import Extent, read_trials
-from nodewise.store.limits import thread_limit
+from nodewise.risk.side_by_side import side_by_side
 
 CRITICAL, WATCH, HEALTHY, UNPROVEN = "critical", "watch", "healthy", "too little data"
 BANDS = (CRITICAL, WATCH, HEALTHY, UNPROVEN)
@@ -215,13 +214,8 @@ def assess_fleet(fleet: Fleet, progress: Progress = silent) -> Health:
             trials = make_trials()
             return trials.extent, compare(trials, len(fleet))
 
-        if thread_limit(fleet.scope.settings.engine) == 1:
-            return judge()
-        # The comparison takes one core, so the history is read meanwhile.
-        with ThreadPoolExecutor(1) as pool:
-            judging = pool.submit(judge)
-            fit_forecaster(read_history(fleet))
-            return judging.result()
+        # The history is remembered, so reading it meanwhile is not wasted.
+        return side_by_side(fleet.scope, judge, lambda: fit_forecaster(read_history(fleet)))[0]
 
     extent, excess = once_for_cluster(fleet.scope, "excess", compared, since=True)
     history = read_history(fleet)

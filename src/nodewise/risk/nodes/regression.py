@@ -23,6 +23,24 @@ class Prior:
     spread: Floats
     least: Floats
 
+    def step(self, coefficients: Floats, slope: Floats, curvature: Floats) -> tuple[Floats, float]:
+        """Returns Newton's step given the data's `derivatives`, and the deviance that it spares."""
+        precision = self.spread**-2.0
+        slope = slope - precision * (coefficients - self.mean)
+        curvature = curvature + np.diag(precision)
+        free = (coefficients > self.least) | (slope > 0)
+        step = np.zeros(len(coefficients))
+        step[free] = np.linalg.solve(curvature[np.ix_(free, free)], slope[free])
+        return step, float(step @ slope)
+
+
+def derivatives(
+    inputs: Floats, outcomes: Floats, predicted: Floats, weights: Floats | float = 1.0
+) -> tuple[Floats, Floats]:
+    """Returns the log-likelihood's slope and negative curvature. Both add up over examples."""
+    slope = inputs.T @ (weights * (outcomes - predicted))
+    return slope, (inputs.T * (weights * predicted * (1 - predicted))) @ inputs
+
 
 @dataclass(frozen=True)
 class Regression:
@@ -37,7 +55,10 @@ class Regression:
         """Returns the most probable coefficients."""
         best, loss = start, self._loss(start)
         for _ in range(_MOST_STEPS):
-            step, gain = self.step(best)
+            predicted = expit(self.inputs @ best)
+            step, gain = self.prior.step(
+                best, *derivatives(self.inputs, self.outcomes, predicted, self.weights)
+            )
             if gain < _SETTLED:
                 break
             for length in 0.5 ** np.arange(20):
@@ -48,19 +69,6 @@ class Regression:
             else:
                 break
         return best
-
-    def step(self, coefficients: Floats) -> tuple[Floats, float]:
-        """Returns Newton's step, and the drop in deviance that it promises."""
-        precision = self.prior.spread**-2.0
-        predicted = expit(self.inputs @ coefficients)
-        slope = self.inputs.T @ (self.weights * (self.outcomes - predicted))
-        slope -= precision * (coefficients - self.prior.mean)
-        curvature = (self.inputs.T * (self.weights * predicted * (1 - predicted))) @ self.inputs
-        curvature += np.diag(precision)
-        free = (coefficients > self.prior.least) | (slope > 0)
-        step = np.zeros(len(coefficients))
-        step[free] = np.linalg.solve(curvature[np.ix_(free, free)], slope[free])
-        return step, float(step @ slope)
 
     def _loss(self, coefficients: Floats) -> float:
         score = self.inputs @ coefficients

@@ -6,7 +6,6 @@ from datetime import datetime
 from functools import partial
 
 import numpy as np
-from scipy.stats import rankdata
 
 from nodewise.domain.chart import Chart
 from nodewise.domain.progress import Progress, silent
@@ -23,6 +22,7 @@ from nodewise.risk.nodes.fleet import Fleet, find_fleet, find_fleets, moment
 from nodewise.risk.nodes.health import assess_fleet
 from nodewise.risk.nodes.rows import LABELS, judged
 from nodewise.risk.nodes.trials import finished_jobs, read_trials
+from nodewise.risk.side_by_side import side_by_side
 
 _TITLE = "Backtest of placement"
 # A node's failure rate needs this many jobs, before and after, to mean anything.
@@ -71,10 +71,13 @@ def _before_and_after(
     if not len(past):
         return []
     future = find_fleet(fleet.scope.refine(since=start))
-    later = compare(read_trials(future, progress)(), len(future))
+    make_trials = read_trials(future, progress)
+    later, health = side_by_side(
+        scope, lambda: compare(make_trials(), len(future)), lambda: assess_fleet(past, progress)
+    )
     numbers = {name: number for number, name in enumerate(future.names)}
     rows = []
-    for node in judged([assess_fleet(past, progress)], scope.selection):
+    for node in judged([health], scope.selection):
         number = numbers[node.row["node"]]
         if min(node.row["jobs"], later.jobs[number]) >= _FEWEST_JOBS:
             after = {
@@ -108,12 +111,22 @@ class _Outcomes:
         return float(taken @ self.observed / total) if total else None
 
 
-def _lowest(score: Floats, share: float, weights: Floats) -> Floats:
-    """Returns the weight of each node within the lowest-scoring share. Ties share evenly."""
-    level = np.unique(score, return_inverse=True)[1]
-    sizes = np.bincount(level, weights)
-    room = share * weights.sum() - (np.cumsum(sizes) - sizes)
-    return np.asarray(weights * np.clip(room / np.maximum(sizes, 1e-12), 0, 1)[level])
+class _Order:
+    """The nodes by a score, sorted once for all the resamples."""
+
+    def __init__(self, score: Floats) -> None:
+        self.score = score
+        _, self._level, self._sizes = np.unique(score, return_inverse=True, return_counts=True)
+
+    def ranks(self) -> Floats:
+        """Returns each node's rank from 1. Ties share their mean."""
+        return np.asarray((np.cumsum(self._sizes) - (self._sizes - 1) / 2)[self._level])
+
+    def lowest(self, share: float, weights: Floats) -> Floats:
+        """Returns the weight of each node within the lowest-scoring share. Ties share evenly."""
+        sizes = np.bincount(self._level, weights)
+        room = share * weights.sum() - (np.cumsum(sizes) - sizes)
+        return np.asarray(weights * np.clip(room / np.maximum(sizes, 1e-12), 0, 1)[self._level])
 
 
 def _correlation(first: Floats, second: Floats, weights: Floats) -> float | None:
@@ -123,10 +136,10 @@ def _correlation(first: Floats, second: Floats, weights: Floats) -> float | None
 
 
 def _lift(
-    measure: Callable[[Floats], float | None], score: Floats, rival: Floats, weights: Floats
+    measure: Callable[[Floats], float | None], order: _Order, rival: _Order, weights: Floats
 ) -> float | None:
-    """Returns the share of failures that choosing by `score` spares, against `rival`."""
-    ours, theirs = (measure(_lowest(each, _BEST_SHARE, weights)) for each in (score, rival))
+    """Returns the share of failures that choosing by `order` spares, against `rival`."""
+    ours, theirs = (measure(each.lowest(_BEST_SHARE, weights)) for each in (order, rival))
     return 1 - ours / theirs if ours is not None and theirs else None
 
 
@@ -138,13 +151,13 @@ def _judge(rows: list[Row], excluded_share: float) -> Result:
         *map(column, ("later_jobs", "later_failure_rate")),
         *map(column, ("later_observed_failures", "later_expected_failures")),
     )
-    scores = {title: column(key) for key, title in _METHODS.items()}
-    scores["random choice"] = np.zeros(len(rows))
-    ours, past, random = scores.values()
+    orders = {title: _Order(column(key)) for key, title in _METHODS.items()}
+    orders["random choice"] = _Order(np.zeros(len(rows)))
+    ours, past, random = orders.values()
     every, ratio = np.ones(len(rows)), column("later_failure_ratio")
     statistics = {
-        "correlation": partial(_correlation, ours, later.rate),
-        "past_rate_correlation": partial(_correlation, past, later.rate),
+        "correlation": partial(_correlation, ours.score, later.rate),
+        "past_rate_correlation": partial(_correlation, past.score, later.rate),
         "lift_over_random_share": partial(_lift, later.rate_on, ours, random),
         "lift_over_past_rate_share": partial(_lift, later.rate_on, ours, past),
         "adjusted_lift_over_random_share": partial(_lift, later.ratio_on, ours, random),
@@ -157,15 +170,15 @@ def _judge(rows: list[Row], excluded_share: float) -> Result:
     methods = [
         {
             "method": title,
-            "correlation": _correlation(score, later.rate, every),
-            "rank_correlation": _correlation(rankdata(score), rankdata(later.rate), every),
-            "adjusted_correlation": _correlation(score, ratio, every),
-            "best_failure_rate": later.rate_on(_lowest(score, _BEST_SHARE, every)),
-            "kept_failure_rate": later.rate_on(_lowest(score, 1 - excluded_share, every)),
-            "best_failure_ratio": later.ratio_on(_lowest(score, _BEST_SHARE, every)),
-            "kept_failure_ratio": later.ratio_on(_lowest(score, 1 - excluded_share, every)),
+            "correlation": _correlation(order.score, later.rate, every),
+            "rank_correlation": _correlation(order.ranks(), _Order(later.rate).ranks(), every),
+            "adjusted_correlation": _correlation(order.score, ratio, every),
+            "best_failure_rate": later.rate_on(order.lowest(_BEST_SHARE, every)),
+            "kept_failure_rate": later.rate_on(order.lowest(1 - excluded_share, every)),
+            "best_failure_ratio": later.ratio_on(order.lowest(_BEST_SHARE, every)),
+            "kept_failure_ratio": later.ratio_on(order.lowest(1 - excluded_share, every)),
         }
-        for title, score in scores.items()
+        for title, order in orders.items()
     ]
     methods[-1] |= dict.fromkeys(("correlation", "rank_correlation", "adjusted_correlation"), 0.0)
     lifts = [
