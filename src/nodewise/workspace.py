@@ -12,6 +12,7 @@ from nodewise.api.reports import ReportMethods
 from nodewise.api.upkeep import UpkeepMethods
 from nodewise.api.usage import UsageMethods
 from nodewise.api.workload import WorkloadMethods
+from nodewise.domain.errors import ArgumentError
 from nodewise.domain.progress import Progress, silent
 
 
@@ -32,12 +33,15 @@ class Workspace(
     while another process loads more.
     """
 
+    def __repr__(self) -> str:
+        return f"nodewise.open({str(self.path)!r})"
+
 
 def open(
     path: str | os.PathLike[str] | None = None,
     *,
     engine: str | None = None,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> Workspace:
     """Opens a workspace. The first ingest creates it.
 
@@ -49,8 +53,10 @@ def open(
     Raises:
         NodewiseError: It is unreadable or in a newer format, or its settings are wrong.
     """
+    if progress is not None and not callable(progress):
+        raise ArgumentError(f"progress takes a function such as print, not {progress!r}.")
     folder = path or os.environ.get("NODEWISE_WORKSPACE") or default_folder()
-    return Workspace(Path(folder), progress, engine)
+    return Workspace(Path(folder), progress or silent, engine)
 
 
 def default_folder() -> Path:

@@ -1,6 +1,8 @@
 import ast
 import base64
 import sys
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -59,6 +61,19 @@ def test_a_table_displays_and_converts_under_its_own_column_names():
     frame = TABLE.to_pandas()
     assert frame["wasted_cost"][0] == 1234.5
     assert frame["wasted_cost"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("library", ["arrow", "pandas", "polars"])
+def test_converting_a_part_of_a_list_warns(library):
+    with pytest.warns(UserWarning, match="first 2 of 27,606 rows"):
+        getattr(replace(TABLE, total_rows=27_606), f"to_{library}")()
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        getattr(replace(TABLE, total_rows=2), f"to_{library}")()
+
+
+def test_a_result_and_a_table_print_briefly():
+    assert str(RESULT) == "Title (simulated data)\nIt <i>rose</i>.\nTables: waste, backing."
+    assert str(TABLE) == "<Table 'Waste': 2 rows of ['user_name', 'wasted_cost']>"
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])

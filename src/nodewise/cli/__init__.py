@@ -23,6 +23,7 @@ from nodewise.cli import (
 )
 from nodewise.cli.backtest import backtest
 from nodewise.cli.completion import completion
+from nodewise.cli.hints import with_hint
 from nodewise.cli.options import engine_option, workspace_option
 from nodewise.cli.serve import serve
 from nodewise.cli.startup import start_lightly
@@ -52,6 +53,8 @@ class _Commands(click.Group):
         try:
             outcome = super().invoke(ctx)
             sys.stdout.flush()
+        except click.UsageError as error:
+            raise with_hint(error) from None
         except NodewiseError as error:
             message = "\n".join(printable(line) for line in str(error).split("\n"))
             click.echo(f"Error: {message}", err=True)

@@ -43,8 +43,6 @@ _sbatch_options = stacked(
         click.option(*flags.split(), metavar=metavar, help=text, hidden=text is None)
         for flags, metavar, text in _SBATCH
     ),
-    click.option("-p", "short_partition", metavar="NAME", help="The same as --partition."),
-    click.option("-A", "short_account", hidden=True),
 )
 
 
@@ -94,9 +92,7 @@ def predict(
     nodewise predict 4711_3
     """
     options = [
-        f"--{name.removeprefix('short_').replace('_', '-')}={value}"
-        for name, value in sbatch.items()
-        if value is not None
+        f"--{name.replace('_', '-')}={value}" for name, value in sbatch.items() if value is not None
     ]
     # As with sbatch, the script comes after the options; first is accepted too.
     rest = list(words)
@@ -106,7 +102,7 @@ def predict(
         return workspace.predict(selection, options=rest + options)
     if target == "-":
         text = sys.stdin.buffer.read().decode(errors="replace")
-        return workspace.predict(selection, script=text, options=rest + options)
+        return workspace.predict(selection, script_text=text, options=rest + options)
     if Path(target).is_file() or re.search(r"/dev/|^[./~]|\.[a-z]+$", target):
         return workspace.predict(selection, script=Path(target), options=rest + options)
     return workspace.predict(selection, job_id=target, options=rest + options)

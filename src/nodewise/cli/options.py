@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import getpass
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,6 +13,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 WORKSPACE = "nodewise.workspace"
 ENGINE = "nodewise.engine"
+# As in sbatch and squeue.
+_SHORT_FLAGS = {"partition": ["-p"], "user": ["-u"], "account": ["-A"]}
 
 
 def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -65,14 +68,19 @@ output_option = click.option(
 )
 
 by_option = click.option("--by", type=click.Choice(BREAKDOWNS), help="Break the result down.")
+price_option = click.option(
+    "--gpu-price", type=float, metavar="PRICE", help="Price every GPU-hour at this."
+)
 
 selection_options = stacked(
     click.option(
         "--since", metavar="TIME", help="From 2025-03-01, 2025-03, or 30d before the end."
     ),
     click.option("--until", metavar="TIME", help="Up to but not including this time."),
+    click.option("--month", metavar="MONTH", help="One calendar month: 2025-03, or last."),
     *(
         click.option(
+            *_SHORT_FLAGS.get(name, ()),
             f"--{name.replace('_', '-')}",
             metavar="NAME",
             multiple=True,
@@ -81,6 +89,7 @@ selection_options = stacked(
         )
         for name in FILTERS
     ),
+    click.option("--me", is_flag=True, help="The same as --user with your own name."),
     engine_option,
 )
 
@@ -95,4 +104,16 @@ view_options = stacked(
 
 def take_selection(options: dict[str, Any]) -> Selection:
     """Removes the selection's options from `options`, and returns it."""
-    return Selection(**{name: options.pop(name) for name in ("since", "until", *FILTERS)})
+    if options.pop("me"):
+        options["user"] = [*options["user"], _own_name()]
+    window = {name: options.pop(name) for name in ("since", "until", "month")}
+    return Selection(**window, **{name: options.pop(name) or None for name in FILTERS})
+
+
+def _own_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise click.UsageError(
+            "This account has no name, so --me cannot work. Use --user."
+        ) from None

@@ -1,9 +1,10 @@
 """The command that writes reports."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from nodewise.cli.options import price_option
 from nodewise.cli.session import shows_result
 from nodewise.cli.values import ANY_PATH
 
@@ -24,24 +25,19 @@ if TYPE_CHECKING:
 @click.option(
     "--format", type=click.Choice(["html", "pdf"]), help="Default: the file's ending, or html."
 )
+@click.option("--short", is_flag=True, help="Only the summary, the cost and the worst nodes.")
+@price_option
 @shows_result()
-def report(
-    workspace: "Workspace",
-    selection: "Selection",
-    to: str,
-    each: str | None,
-    worst: int | None,
-    format: str | None,
-) -> "Result":
+def report(workspace: "Workspace", selection: "Selection", **options: Any) -> "Result":
     """Write a report on the cluster, an account or a user.
 
     \b
-    nodewise report --to march.pdf --since 2025-03 --until 2025-04
+    nodewise report --to director.pdf --month last --short
     nodewise report --to alice.html --user alice
     nodewise report --to reports --each account --format pdf
     nodewise report --to reports --worst 10 --since 30d
     """
-    return workspace.report(selection, to=to, each=each, worst=worst, format=format)
+    return workspace.report(selection, **options)
 
 
 COMMANDS: list[click.Command] = [report]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nodewise.cli.options import by_option
+from nodewise.cli.options import by_option, price_option
 from nodewise.cli.session import shows_result
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @by_option
-@click.option("--gpu-price", type=float, metavar="PRICE", help="Price every GPU-hour at this.")
+@price_option
 @shows_result()
 def waste(
     workspace: "Workspace", selection: "Selection", by: str | None, gpu_price: float | None
@@ -21,7 +21,8 @@ def waste(
     """Hours by outcome and use, and what the wasted ones cost.
 
     \b
-    nodewise waste --since 2025-03 --until 2025-04 --by account
+    nodewise waste --month last --by account
+    nodewise waste --since 2025-03-10 --until 2025-03-17
     nodewise waste --table underused_nodes --gpu-price 1.80
     """
     return workspace.waste(selection, by=by, gpu_price=gpu_price)

@@ -42,6 +42,7 @@ def jobs(
     Without --limit, a table has 20 rows, JSON 1,000 and CSV all of them.
 
     \b
+    nodewise jobs --me --since today
     nodewise jobs --state FAILED,TIMEOUT --since 7d --sort gpu_hours
     nodewise jobs --search resnet --where 'gpus>=4' --output csv
     """

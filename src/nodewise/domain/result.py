@@ -1,9 +1,12 @@
 """The answer to a question, in the one form that every surface shows."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
@@ -11,6 +14,7 @@ from nodewise.domain.chart import Chart
 from nodewise.domain.errors import ArgumentError, require_choice
 from nodewise.domain.extras import require_extra
 from nodewise.domain.text import printable
+from nodewise.domain.times import window_text
 from nodewise.domain.units import Unit, count, label_of, unit_of
 
 Row = dict[str, Any]
@@ -23,9 +27,11 @@ def finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Table:
     """Rows under a title. Each column's name ends in its unit.
+
+    A long list holds only its first rows, and its conversions then warn.
 
     Attributes:
         title: What the rows are.
@@ -71,6 +77,7 @@ class Table:
 
     def to_arrow(self) -> pa.Table:
         """Returns the rows as a `pyarrow.Table`."""
+        self._warn_if_cut()
         return self.data
 
     def to_pandas(self) -> Any:
@@ -80,6 +87,7 @@ class Table:
             NodewiseError: pandas is not installed.
         """
         require_extra("pandas", "pandas")
+        self._warn_if_cut()
         return self.data.to_pandas()
 
     def to_polars(self) -> Any:
@@ -91,28 +99,39 @@ class Table:
         require_extra("polars", "polars")
         import polars
 
+        self._warn_if_cut()
         return polars.from_arrow(self.data)
+
+    def _warn_if_cut(self) -> None:
+        if (self.total_rows or 0) > len(self):
+            warnings.warn(
+                f"This table holds only the first {len(self):,} of {self.total_rows:,} rows. For "
+                "more, give jobs() limit=None or an analysis all_jobs=True, or set lists.max_rows.",
+                stacklevel=3,
+            )
+
+    def __repr__(self) -> str:
+        return printable(f"<Table {self.title!r}: {count(len(self), 'row')} of {self.columns}>")
 
     def _repr_html_(self) -> str:
         from nodewise.render.html import rows_html
 
         return rows_html(self)
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(printable(f"{self.title}: {count(len(self), 'row')}"))
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     """Headline figures, tables, charts and notes.
 
     Attributes:
         title: The question that was answered.
-        summary: The answer in a few sentences.
+        summary: The answer, as a list of sentences.
         figures: Single values by key. A key ends in its unit, and None means unknown.
         tables: Tables by key. The first is the main one.
         commands: Lines to copy, by what they do. nodewise never runs them.
         notes: Coverage, assumptions, and what more data would add.
+        since: The start of the selection's window, if it has one.
+        until: The end of that window, itself excluded.
         currency: The ISO code of the currency that costs are in.
         timezone: The site's time zone, in which times are shown.
         simulated: Whether any of the data is simulated.
@@ -124,6 +143,8 @@ class Result:
     tables: Mapping[str, Table] = field(default_factory=dict)
     commands: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    since: datetime | None = None
+    until: datetime | None = None
     currency: str = "USD"
     timezone: str = "UTC"
     simulated: bool = False
@@ -139,6 +160,18 @@ class Result:
     def __post_init__(self) -> None:
         plain = {key: finite(value) for key, value in self.figures.items()}
         object.__setattr__(self, "figures", plain)
+        object.__setattr__(self, "summary", list(self.summary))
+        object.__setattr__(self, "notes", list(self.notes))
+
+    @property
+    def period(self) -> str:
+        """The window in words, or nothing if the selection has none."""
+        return window_text(self.since, self.until, ZoneInfo(self.timezone))
+
+    @property
+    def heading(self) -> str:
+        """The title, with the period."""
+        return f"{self.title}: {self.period}" if self.period else self.title
 
     def table(self, key: str | None = None) -> Table:
         """Returns the table with that key, or the main one.
@@ -168,6 +201,12 @@ class Result:
             self, summary=summary, headline=(), tables=tables, charts=charts, commands={}
         )
 
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the document that `--output json` prints, in JSON's own types."""
+        from nodewise.render.data import as_document
+
+        return as_document(self)
+
     def label(self, key: str) -> str:
         """Returns the heading of a figure or a column."""
         return self.labels.get(key) or label_of(key)
@@ -181,6 +220,7 @@ class Result:
 
         return result_html(self)
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        title = f"{self.title} (simulated data)" if self.simulated else self.title
-        printer.text("\n".join(map(printable, [title, *self.summary, *self.notes])))
+    def __repr__(self) -> str:
+        heading = f"{self.heading} (simulated data)" if self.simulated else self.heading
+        keys = [f"Tables: {', '.join(self.tables)}."] if self.tables else []
+        return "\n".join(map(printable, [heading, *self.summary, *self.notes, *keys]))

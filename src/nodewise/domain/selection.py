@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from nodewise.domain.errors import ArgumentError
+from nodewise.domain.times import month_bounds
 
 Names = str | Iterable[str] | None
 
@@ -17,7 +18,8 @@ FILTERS = ("cluster", "partition", "user", "account", "node", "gpu_model")
 class Selection:
     """A time window and filters. The default selects everything.
 
-    A filter takes one name or several, and keeps what matches any of them.
+    A filter takes one name or several, and keeps what matches any of them. In place of `since` and
+    `until`, `month=` takes a calendar month: `2025-03`, or `last` for the last whole one.
 
     Attributes:
         since: The start of the window. Text is a date, a time, or a span before the end of the
@@ -45,6 +47,7 @@ class Selection:
         *,
         since: date | str | None = None,
         until: date | str | None = None,
+        month: str | None = None,
         cluster: Names = None,
         partition: Names = None,
         user: Names = None,
@@ -52,6 +55,10 @@ class Selection:
         node: Names = None,
         gpu_model: Names = None,
     ) -> None:
+        if month is not None:
+            if since is not None or until is not None:
+                raise ArgumentError("--month takes the place of --since and --until. Drop those.")
+            since, until = month_bounds(month)
         object.__setattr__(self, "since", since)
         object.__setattr__(self, "until", until)
         given = (cluster, partition, user, account, node, gpu_model)
@@ -67,4 +74,7 @@ def _as_names(field: str, names: Names) -> tuple[str, ...]:
     )
     if not all(isinstance(name, str) for name in listed):
         raise ArgumentError(f"{field} takes a name or a list of names, not {names!r}.")
+    # A tuple is what a selection itself holds, and an empty one there is no filter.
+    if not listed and not isinstance(names, tuple):
+        raise ArgumentError(f"{field} is an empty list. Name at least one, or give None for all.")
     return listed

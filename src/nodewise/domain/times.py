@@ -1,7 +1,7 @@
 """Times as people type them, and calendar periods in the site's time zone."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
@@ -15,7 +15,15 @@ HOUR_S = 3600
 DAY_S = 24 * HOUR_S
 WEEK_S = 7 * DAY_S
 
-_SPAN = re.compile(r"(\d{1,5})\s*([hdw])")
+# The day that each word names, given the day on which the data ends.
+_NAMED_DAYS: dict[str, Callable[[date], date]] = {
+    "today": lambda day: day,
+    "yesterday": lambda day: day - timedelta(days=1),
+    "this-month": lambda day: day.replace(day=1),
+    "last-month": lambda day: (day.replace(day=1) - timedelta(days=1)).replace(day=1),
+}
+# As `30d`, or as sacct has it: `now-30days`.
+_SPAN = re.compile(r"(?:now-)?(\d{1,5})\s*(h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)")
 _SPAN_SECONDS = {"h": HOUR_S, "d": DAY_S, "w": WEEK_S}
 
 
@@ -35,14 +43,36 @@ def time_zone(name: str) -> ZoneInfo:
 def parse_span(text: str) -> timedelta | None:
     """Returns a length of time such as `12h`, `30d` or `4w`, or None if `text` is not one."""
     found = _SPAN.fullmatch(text.strip())
-    return timedelta(seconds=int(found[1]) * _SPAN_SECONDS[found[2]]) if found else None
+    return timedelta(seconds=int(found[1]) * _SPAN_SECONDS[found[2][0]]) if found else None
 
 
-def parse_time(value: datetime | date | str, zone: ZoneInfo, now: datetime | None) -> datetime:
+def is_relative(value: object) -> bool:
+    """Returns whether `parse_time` needs the end of the data to place a time."""
+    return isinstance(value, str) and (
+        value.strip() in _NAMED_DAYS or parse_span(value) is not None
+    )
+
+
+def month_bounds(month: str) -> tuple[str, str]:
+    """Returns the times at which a calendar month starts and ends: `2025-03`, or `last`.
+
+    Raises:
+        ArgumentError: It is neither.
+    """
+    if month == "last":
+        return "last-month", "this-month"
+    with suppress(ValueError, OverflowError):
+        following = date.fromisoformat(f"{month}-01") + timedelta(days=31)
+        return month, following.isoformat()[:7]
+    raise ArgumentError(f"{month!r} is not a month. Write 2025-03, or last.")
+
+
+def parse_time(value: date | str, zone: ZoneInfo, now: datetime | None) -> datetime:
     """Returns the instant that `value` names, in UTC.
 
     Args:
-        value: A time, a date, a month (`2025-03`), or a span before `now` (`12h`, `30d`, `4w`).
+        value: A time, a date, a month (`2025-03`), a span before `now` (`12h`, `30d`, `4w`), or
+            the start of `today`, `yesterday`, `this-month` or `last-month`, as of `now`.
         zone: The zone of a time that has no offset.
         now: The end of the data, or None if there is no data.
 
@@ -54,14 +84,38 @@ def parse_time(value: datetime | date | str, zone: ZoneInfo, now: datetime | Non
             text = value.strip()
             if (span := parse_span(text)) is not None:
                 return (now or datetime.now(UTC)) - span
+            if text in _NAMED_DAYS:
+                text = str(_NAMED_DAYS[text]((now or datetime.now(UTC)).astimezone(zone).date()))
             value = datetime.fromisoformat(re.sub(r"^(\d{4}-\d\d)$", r"\1-01", text))
         moment = value if isinstance(value, datetime) else datetime.combine(value, time())
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError, TypeError):
         raise ArgumentError(
             f"{value!r} is not a time. Write 2025-03-04, 2025-03-04T12:00, 2025-03, "
-            "or a span before the end of the data such as 30d."
+            "today, last-month, or a span before the end of the data such as 30d."
         ) from None
+
+
+def day_text(moment: datetime, zone: ZoneInfo) -> str:
+    """Returns the day of a moment, as "4 March 2025"."""
+    local = moment.astimezone(zone)
+    return f"{local.day} {local:%B %Y}"
+
+
+def window_text(since: datetime | None, until: datetime | None, zone: ZoneInfo) -> str:
+    """Returns a window in words, by the first and last days in it. It is empty for all time."""
+
+    def text(moment: datetime, at_midnight: timedelta) -> str:
+        local = moment.astimezone(zone)
+        if local.time() == time():
+            return day_text(moment + at_midnight, zone)
+        return f"{day_text(moment, zone)} {local:%H:%M}"
+
+    # The end is excluded, so a window that ends at midnight ends on the day before.
+    first, last = since and text(since, timedelta()), until and text(until, -timedelta(seconds=1))
+    if first and last:
+        return first if first == last else f"{first} to {last}"
+    return f"from {first}" if first else f"up to {last}" if last else ""
 
 
 def periods(

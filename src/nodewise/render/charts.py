@@ -22,6 +22,7 @@ _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ROW_HEIGHT = 22
 _SHORT_DAY = "utcFormat(toDate(datum.value), '%b %d')"
 _MOST_MARKS = 5000
+_MOST_NUMBERED_CELLS = 16
 # Labels that would come closer than this are thinned out.
 _APART = {"labelOverlap": True, "labelSeparation": 10}
 _LOG_SECONDS = [1, 10, 60, 600, 3600, 6 * 3600, 2 * 86400, 14 * 86400]
@@ -55,6 +56,7 @@ def chart_svg(result: Result, chart: Chart, *, width: int = 560, titled: bool = 
     import vl_convert
 
     spec = chart_spec(result, chart, width=width, titled=titled)
+    spec["config"]["font"] = theme.FIXED_FONT
     return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
 
 
@@ -121,6 +123,8 @@ class _Drawing:
         if is_line:
             targets = {"type": "circle", "size": 120, "opacity": 0}
             layers.append({"mark": targets, "encoding": {**encoding, "tooltip": tips}})
+        if chart.kind == "heatmap" and len(self.points) <= _MOST_NUMBERED_CELLS:
+            layers.append(self._cell_numbers(encoding))
         return layers + self._reference()
 
     def _points(self) -> list[Row]:
@@ -255,6 +259,13 @@ class _Drawing:
         if self.chart.kind in ("bar", "column"):
             shared.pop("color", None)
         return {"mark": {"type": "rule", "strokeWidth": 1.5}, "encoding": shared | ends}
+
+    def _cell_numbers(self, encoding: Spec) -> Spec:
+        values = [self._placed("color", point["color"]) or 0 for point in self.points]
+        middle = (min(values, default=0) + max(values, default=0)) / 2
+        ink = {"expr": f"datum.color > {middle} ? 'white' : 'black'"}
+        place = {"x": encoding["x"], "y": encoding["y"], "text": {"field": "color_text"}}
+        return {"mark": {"type": "text", "fontSize": 13, "color": ink}, "encoding": place}
 
     def _reference(self) -> list[Spec]:
         reference = self.chart.reference

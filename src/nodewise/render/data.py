@@ -46,7 +46,8 @@ def as_document(result: Result) -> dict[str, Any]:
         tables["commands"] = [
             {"purpose": purpose, "command": line} for purpose, line in result.commands.items()
         ]
-    return {"figures": plain(result.figures), "tables": tables, "notes": all_notes(result)}
+    figures = plain(result.figures) | ({"currency": result.currency} if _has_costs(result) else {})
+    return {"figures": figures, "tables": tables, "notes": all_notes(result)}
 
 
 def all_notes(result: Result) -> list[str]:
@@ -56,7 +57,14 @@ def all_notes(result: Result) -> list[str]:
         for key, table in result.tables.items()
         if (table.total_rows or 0) > len(table)
     ]
-    return [*([SIMULATED_NOTE] if result.simulated else []), *result.summary, *result.notes, *cuts]
+    simulated = [SIMULATED_NOTE] if result.simulated else []
+    period = [f"Period: {result.period}, in {result.timezone}."] if result.period else []
+    return [*simulated, *result.summary, *period, *result.notes, *cuts]
+
+
+def _has_costs(result: Result) -> bool:
+    columns = (column for table in result.tables.values() for column in table.columns)
+    return any(result.unit(key) == "money" for key in (*result.figures, *columns))
 
 
 def write_json(document: Any, stream: TextIO) -> None:

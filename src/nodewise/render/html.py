@@ -16,11 +16,12 @@ from nodewise.domain.text import printable
 from nodewise.domain.units import UNKNOWN
 from nodewise.render.charts import chart_svg
 from nodewise.render.data import SIMULATED_NOTE, plain
-from nodewise.render.prose import prose_html
+from nodewise.render.prose import prose_html, without_terminal_hints
 from nodewise.render.values import is_number, value_text
 
 _NOTEBOOK_ROWS = 10
-_NOTEBOOK_CHARTS = 6
+_ROWS_OF_A_LONE_TABLE = 30
+_NOTEBOOK_CHARTS = 3
 # Longer text may wrap anywhere, so that one name cannot push a table off the page.
 _SHORT_TEXT = 20
 
@@ -87,8 +88,11 @@ def result_html(result: Result) -> str:
         if len(result.tables[chart.table])
     ]
     page = templates(__package__).get_template("result.html")
+    rows = _NOTEBOOK_ROWS if len(shown) > 1 else _ROWS_OF_A_LONE_TABLE
     return page.render(
         result=result,
+        summary=filter(None, map(without_terminal_hints, result.summary)),
+        notes=filter(None, map(without_terminal_hints, result.notes)),
         simulated=SIMULATED_NOTE if result.simulated else "",
         figures=[
             (result.label(key), value_text(result, key, result.figures[key]))
@@ -96,14 +100,17 @@ def result_html(result: Result) -> str:
         ],
         charts=charts[:_NOTEBOOK_CHARTS],
         more_charts=charts[_NOTEBOOK_CHARTS:],
-        tables=[table_html(result, table, rows=_NOTEBOOK_ROWS) for table in shown.values()],
+        tables=[table_html(result, table, rows=rows) for table in shown.values()],
     )
 
 
 def rows_html(table: Table) -> str:
     """Returns a table for a notebook, under the names and in the units that a data frame has."""
-    head = [_Cell(field.name, is_number(field.type)) for field in table.data.schema]
-    columns = [column.to_pylist() for column in table.data.slice(0, 2 * _NOTEBOOK_ROWS).columns]
+    # The columns that matter come first, as a wide table runs off the screen.
+    first = [table.columns.index(name) for name in table.shown]
+    data = table.data.select(list(dict.fromkeys([*first, *range(len(table.columns))])))
+    head = [_Cell(field.name, is_number(field.type)) for field in data.schema]
+    columns = [column.to_pylist() for column in data.slice(0, 2 * _NOTEBOOK_ROWS).columns]
     body = [
         [
             _Cell(_raw(value), heading.numeric, plain(value) is None)

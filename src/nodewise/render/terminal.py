@@ -31,7 +31,7 @@ def print_result(
         only: The key of the one table to print, with as many of its columns as fit.
         rows: The most rows of each table to print; None for all.
     """
-    console.print(_text(result.title, "bold"))
+    console.print(_text(result.heading, "bold"))
     if result.simulated:
         console.print(_text(SIMULATED_NOTE, "yellow"))
     for sentence in result.summary:
