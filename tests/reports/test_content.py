@@ -3,10 +3,12 @@ import re
 import pytest
 
 from nodewise import Selection
+from nodewise.domain.units import percent
 from support.pages import Page
 from support.records import job, load
 
 SECTIONS = ["Summary", "Cost", "Comparison with peers", "Trends", "GPU memory and hoarding"]
+WITHOUT_PEERS = [title.replace(SECTIONS[2], "Use of what was requested") for title in SECTIONS]
 
 
 def names_in(page, names):
@@ -33,7 +35,7 @@ def personal(simulated, worst_user):
 
 
 def test_the_clusters_report_has_every_section_and_the_failure_study(cluster):
-    assert cluster.headings == [*SECTIONS, "Failure study", "Nodes", "Advice"]
+    assert cluster.headings == [*WITHOUT_PEERS, "Failure study", "Nodes", "Advice"]
     assert {"Outcomes by kind of job", "End states", "Bursts across users"} <= set(cluster.tables)
     assert "Run time of ML jobs by outcome" in cluster.text
     assert "#SBATCH --time=" in cluster.text
@@ -56,7 +58,7 @@ def test_a_report_asks_for_nothing_and_runs_nothing(cluster):
 
 
 def test_simulated_data_and_assumed_prices_are_labelled_on_the_first_page(cluster):
-    first_page = cluster.text.split("Comparison with peers")[0]
+    first_page = cluster.text.split(WITHOUT_PEERS[2])[0]
     assert "This data is simulated" in first_page
     assert "Costs assume $2.50 a GPU-hour" in first_page
 
@@ -153,7 +155,7 @@ def test_users_text_stays_text(workspace):
 def test_a_source_with_few_columns_still_gives_every_section(workspace, row):
     load(workspace, jobs=[{"job_id": "1", **row}])
     page = Page(workspace.report_bytes())
-    assert page.headings == [*SECTIONS, "Failure study", "Nodes", "Advice"]
+    assert page.headings == [*WITHOUT_PEERS, "Failure study", "Nodes", "Advice"]
     assert "The jobs have no dates" in page.text
     assert not re.search(r"\bnan\b|None\b(?! of)", page.text)
 
@@ -181,3 +183,22 @@ def test_a_jobs_name_does_not_bring_another_user_into_a_report(workspace):
         assert "ann_lee_for_[user]" in page.tables["Retry loops"][1]
         assert "/home/[user]/bobcat.sh" in page.text
         assert not re.search("_Bob|/ann/", page.source)
+
+
+def test_a_short_report_on_a_past_month_names_the_accounts_and_todays_nodes(simulated):
+    month = Selection(month="last")
+    page = Page(simulated.report_bytes(month, short=True, gpu_price=1.0))
+    assert page.headings == ["Summary", "Cost", "Nodes"]
+    cover = page.text.partition("1 Cost")[0]
+    accounts = simulated.waste(month, by="account", gpu_price=1.0).table("breakdown").rows
+    assert f"{accounts[0]['account']} (${accounts[0]['wasted_cost']:,.0f})" in cover
+    worst = simulated.nodes().table().rows[0]
+    assert worst["node"] in cover
+    (first,) = (rows[1] for rows in page.tables.values() if rows[0][:2] == ["Node", "Band"])
+    assert {worst["node"], percent(worst["fault_probability"])} <= set(first)
+    assert "Whatever the report's period" in page.text
+
+
+def test_a_users_report_lists_the_jobs_that_failed(four_users):
+    page = Page(four_users.report_bytes(Selection(user="cleo")))
+    assert [row[0] for row in page.tables["The latest jobs that failed"][1:]] == ["cleo1", "cleo0"]

@@ -152,3 +152,9 @@ def test_a_wrong_destination_is_refused(workspace, run, tmp_path, to, options, s
     done = run(workspace, "report", "--to", tmp_path / to, *options)
     assert done.exit_code == status
     assert message in done.stderr
+
+
+def test_no_report_is_written_on_a_selection_that_misses_every_job(site, run, tmp_path):
+    done = run(site, "report", "--to", tmp_path / "r.html", "--user", "ana")
+    assert (done.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "No report was written" in done.stderr

@@ -4,8 +4,10 @@ import re
 
 import pytest
 
+from nodewise.cli import cli
+from nodewise.web.pages.aliases import PAGE_OF_COMMAND
 from support.records import job, load
-from support.server import as_user, serving
+from support.server import as_user, every_route, serving
 from support.site import SETTINGS
 
 
@@ -57,3 +59,15 @@ def test_a_change_is_put_under_a_total_only_if_it_is_of_the_same_period(server):
     hint = "on the period before</dd>"
     assert hint in server.operator.get("/cost?since=7d").text
     assert hint not in server.operator.get("/cost").text
+
+
+def test_a_month_shows_as_its_days_and_a_commands_name_leads_to_its_page(server):
+    page = server.operator.get("/cost?month=2025-03&user=bob", follow_redirects=True)
+    assert page.url.query == b"user=bob&since=2025-03&until=2025-04"
+    assert "Remove the window </span>1 March 2025 to 31 March 2025" in page.text
+    for command, route in PAGE_OF_COMMAND.items():
+        assert command in cli.commands
+        assert (
+            server.operator.get(f"/{command}?user=bob").headers["location"] == f"{route}?user=bob"
+        )
+        assert ("GET", route) in every_route(server.app)

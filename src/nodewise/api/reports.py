@@ -1,11 +1,14 @@
 """`Workspace` methods that make reports."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from nodewise.api.base import WorkspaceBase
 from nodewise.domain.errors import ArgumentError, require_choice
 from nodewise.domain.result import Result
+from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
 
 
@@ -20,6 +23,8 @@ class ReportMethods(WorkspaceBase):
         each: str | None = None,
         worst: int | None = None,
         format: str | None = None,
+        short: bool = False,
+        gpu_price: float | None = None,
     ) -> Result:
         """Writes a report, or one for each user or account, and returns the list of files.
 
@@ -30,8 +35,11 @@ class ReportMethods(WorkspaceBase):
             each: Write a report for every `user` or `account` in the selection, into a folder.
             worst: Only for this many, by the cost of their waste: users, unless `each` says so.
             format: `html` or `pdf`. Default: the file's ending, or `html` in a folder.
+            short: Only the summary, the cost and, for a cluster, the worst nodes.
+            gpu_price: The price of an hour on every GPU model, for this call only.
 
         Raises:
+            NotFoundError: Jobs are loaded, and the selection holds none of them.
             NodewiseError: A file cannot be written, or what PDF needs is not installed.
         """
         from nodewise.reports.destination import Destination
@@ -44,21 +52,38 @@ class ReportMethods(WorkspaceBase):
         if each is not None:
             require_choice("subject for reports", each, ("user", "account"))
         destination = Destination.of(to, format, several=each is not None)
-        reading = partial(self._reading, selection)
+        reading = partial(self._priced_scope, selection, gpu_price)
         if each is None:
-            return write_one(reading, destination, self._progress)
-        return write_each(reading, destination, each, worst, self._progress)
+            return write_one(reading, destination, self._progress, short=short)
+        return write_each(reading, destination, each, worst, self._progress, short=short)
 
-    def report_bytes(self, selection: Selection | None = None, *, format: str = "html") -> bytes:
+    def report_bytes(
+        self,
+        selection: Selection | None = None,
+        *,
+        format: str = "html",
+        short: bool = False,
+        gpu_price: float | None = None,
+    ) -> bytes:
         """Returns one report without writing a file.
 
         Args:
             selection: As in `report`.
             format: `html`, in UTF-8, or `pdf`.
+            short: As in `report`.
+            gpu_price: As in `report`.
 
         Raises:
             NodewiseError: What PDF needs is not installed.
         """
         from nodewise.reports.writing import report_bytes
 
-        return report_bytes(partial(self._reading, selection), format, self._progress)
+        reading = partial(self._priced_scope, selection, gpu_price)
+        return report_bytes(reading, format, self._progress, short=short)
+
+    @contextmanager
+    def _priced_scope(self, selection: Selection | None, price: float | None) -> Iterator[Scope]:
+        from nodewise.analyses.waste.report import at_gpu_price
+
+        with self._reading(selection) as (scope, _):
+            yield scope if price is None else at_gpu_price(scope, price)

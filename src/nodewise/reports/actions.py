@@ -13,6 +13,7 @@ OVERLAP_NOTE = (
 )
 # A step that concerns less of the cost than this is not worth anyone's time.
 _LEAST_SHARE = 0.005
+_NODES_NAMED = 5
 
 
 def actions(subject: Subject) -> list[Action]:
@@ -40,7 +41,7 @@ def _failures(subject: Subject) -> Iterator[Action]:
     text = f"{count(failed, 'job')} failed, at a cost of {subject.money(cost)}."
     causes = [r for r in subject.failures.tables["causes"].rows if r["cause"] != "time limit"]
     if causes and causes[0]["cause"] != "unknown":
-        text += f' The costliest cause was "{causes[0]["cause"]}". {causes[0]["meaning"]}'
+        text += f' Their costliest cause was "{causes[0]["cause"]}". {causes[0]["meaning"]}'
     else:
         text += " Try a changed script on a short, small job before running it in full."
     yield Action("Fix the jobs that fail", text, cost)
@@ -108,10 +109,12 @@ def _underused_nodes(subject: Subject) -> Iterator[Action]:
 
 def _critical_nodes(subject: Subject) -> Iterator[Action]:
     if critical := subject.nodes.figures.get("critical_nodes"):
+        worst = [r["node"] for r in subject.nodes.tables["nodes"].rows if r["band"] == "critical"]
+        more = f" and {critical - _NODES_NAMED:,} more" if critical > _NODES_NAMED else ""
         yield Action(
-            f"Inspect {count(critical, 'node')} in critical condition",
-            "Their record of faults and failed jobs is among the worst here. The section on nodes "
-            "has the evidence.",
+            f"Drain or inspect {count(critical, 'node')} in critical condition",
+            f"The record of faults and failed jobs of {', '.join(worst[:_NODES_NAMED])}{more} is "
+            "among the worst here. The section on nodes has the evidence.",
         )
 
 
@@ -131,5 +134,5 @@ def _requests(subject: Subject) -> Iterator[Action]:
         yield Action(
             "Match requests to use",
             f"{count(kinds, 'recurring kind')} of job could ask for amounts closer to what they "
-            "need. The section on advice has the lines to change.",
+            "need.",
         )

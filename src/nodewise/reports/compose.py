@@ -2,18 +2,20 @@
 
 from datetime import UTC, datetime, time, timedelta
 
-from nodewise.analyses.caveats import price_notes
+from nodewise.analyses.prices import price_notes
 from nodewise.domain.schemas import UNNAMED_CLUSTER
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import FILTERS
+from nodewise.domain.times import day_text
 from nodewise.reports.actions import actions
 from nodewise.reports.document import Report, Section, Tile
 from nodewise.reports.peers import Peers
 from nodewise.reports.sections.advice import advice
 from nodewise.reports.sections.comparison import comparison
 from nodewise.reports.sections.cost import cost
-from nodewise.reports.sections.failures import failures, nodes
+from nodewise.reports.sections.failures import failures
 from nodewise.reports.sections.memory import memory
+from nodewise.reports.sections.nodes import nodes
 from nodewise.reports.sections.summary import summary, tiles
 from nodewise.reports.sections.trends import trends
 from nodewise.reports.subject import Subject
@@ -21,25 +23,29 @@ from nodewise.reports.subject import Subject
 _NAMES_IN_A_TITLE = 4
 
 
-def compose(subject: Subject, peers: Peers) -> Report:
-    """Returns the report on a subject. One without jobs is a page that says so."""
+def compose(subject: Subject, peers: Peers, *, short: bool) -> Report:
+    """Returns the report on a subject. One without jobs is a page that says so.
+
+    The `short` form stops after the summary, the cost and a cluster's nodes.
+    """
     figures: list[Tile] = []
     opening, sections = Section("Summary"), []
     if subject.waste.figures["jobs"]:
         standings, steps = peers.compare(subject), actions(subject)
         figures, opening = tiles(subject), summary(subject, standings, steps)
-        sections = [
-            cost(subject),
-            comparison(subject, standings),
-            trends(subject),
-            memory(subject),
-            failures(subject),
-            *([nodes(subject)] if subject.is_cluster else []),
-            advice(subject, steps),
-        ]
+        fleet = [nodes(subject, short=short)] if subject.is_cluster else []
+        sections = [cost(subject, short=short), *fleet]
+        if not short:
+            sections[1:1] = [
+                comparison(subject, standings),
+                trends(subject),
+                memory(subject),
+                failures(subject),
+            ]
+            sections.append(advice(subject, steps))
     else:
         opening.say(*subject.waste.summary)
-        sections = [nodes(subject)] if subject.nodes.tables.get("nodes") else []
+        sections = [nodes(subject, short=short)] if subject.nodes.tables.get("nodes") else []
     return Report(
         genre=f"{subject.kind.capitalize()} report",
         name=_name(subject),
@@ -69,11 +75,11 @@ def _period(scope: Scope) -> str:
     until = until or scope.data_end
     if since is None or until is None or until < since:
         bounds = (("From", since), ("Before", scope.window[1]))
-        return next((f"{w} {_day(scope, at)}" for w, at in bounds if at), "Undated")
+        return next((f"{w} {day_text(at, scope.zone)}" for w, at in bounds if at), "Undated")
     # The end is excluded, so a period that ends at midnight ends on the day before.
     if until.astimezone(scope.zone).time() == time() and until > since:
         until -= timedelta(seconds=1)
-    return " to ".join(dict.fromkeys([_day(scope, since), _day(scope, until)]))
+    return " to ".join(dict.fromkeys([day_text(since, scope.zone), day_text(until, scope.zone)]))
 
 
 def _facts(subject: Subject) -> list[str]:
@@ -86,10 +92,5 @@ def _facts(subject: Subject) -> list[str]:
             facts.append(f"{field.capitalize().replace('Gpu_', 'GPU ')}: {', '.join(names)}")
     if end := scope.data_end:
         clock = f"{end.astimezone(scope.zone):%H:%M}"
-        facts.append(f"Data up to {_day(scope, end)}, {clock} ({scope.zone.key})")
+        facts.append(f"Data up to {day_text(end, scope.zone)}, {clock} ({scope.zone.key})")
     return facts
-
-
-def _day(scope: Scope, moment: datetime) -> str:
-    local = moment.astimezone(scope.zone)
-    return f"{local.day} {local:%B %Y}"

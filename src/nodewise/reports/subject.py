@@ -10,7 +10,7 @@ from nodewise.analyses.failures.study import failures
 from nodewise.analyses.hoarding import hoarding
 from nodewise.analyses.ledger import Resource
 from nodewise.analyses.vram import vram
-from nodewise.analyses.waste import leading_resource, waste
+from nodewise.analyses.waste import leading_resource, waste, waste_ledger
 from nodewise.analyses.waste.trend import change
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result, Table
@@ -97,6 +97,11 @@ class Subject:
         return self.answer(waste)
 
     @cached_property
+    def waste_by_account(self) -> Result:
+        """The ledger of `nodewise waste --by account`."""
+        return self.answer(lambda scope: waste_ledger(scope, "account"))
+
+    @cached_property
     def vram(self) -> Result:
         """The result of `nodewise vram`, without peers, who have a section of their own."""
         return self.answer(lambda scope: vram(scope, with_peers=False))
@@ -123,12 +128,16 @@ class Subject:
 
     @cached_property
     def nodes(self) -> Result:
-        """The result of `nodewise nodes`. Nodes run everyone's jobs, so only a cluster has it."""
+        """The result of `nodewise nodes`. Nodes run everyone's jobs, so only a cluster has it.
+
+        It ignores the period: advice to drain a node is of use only if it holds today.
+        """
         if not self.is_cluster:
             return Result("")
         from nodewise.risk.nodes.ranking import nodes
 
-        return self.answer(lambda scope: nodes(scope, self._progress))
+        today = self.scope.refine(since=None, until=None)
+        return today.stamp(nodes(today, self._progress))
 
 
 def _job_count(scope: Scope) -> int:

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import combined
+from nodewise.analyses.prices import price_notes
 from nodewise.analyses.waste import waste_ledger
+from nodewise.domain.errors import NotFoundError
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
+from nodewise.domain.selection import Selection
 from nodewise.domain.units import count
 from nodewise.reports.compose import compose
 from nodewise.reports.destination import Destination
@@ -19,7 +22,7 @@ from nodewise.reports.remembering import RememberingEngine
 from nodewise.reports.subject import Subject
 
 # Opens the selection on a new snapshot, with an engine of its own.
-Reading = Callable[[], AbstractContextManager[tuple[Scope, object]]]
+Reading = Callable[[], AbstractContextManager[Scope]]
 
 TITLE = "Reports"
 # An engine keeps every report's relations until it closes, so each one serves only this many.
@@ -27,28 +30,40 @@ REPORTS_PER_SNAPSHOT = 25
 _FIGURES = ("jobs", "cost", "wasted_cost")
 
 
-def report_bytes(reading: Reading, format: str, progress: Progress) -> bytes:
+def report_bytes(reading: Reading, format: str, progress: Progress, *, short: bool) -> bytes:
     """Returns the report on the selection."""
     encode = encoder(format)
     with _remembering(reading) as scope:
-        return encode(compose(Subject(scope, progress), Peers()))
+        return encode(compose(Subject(scope, progress), Peers(), short=short))
 
 
-def write_one(reading: Reading, to: Destination, progress: Progress) -> Result:
-    """Writes the report on the selection, and returns a list with its file."""
+def write_one(reading: Reading, to: Destination, progress: Progress, *, short: bool) -> Result:
+    """Writes the report on the selection, and returns a list with its file.
+
+    Raises:
+        NotFoundError: The selection misses all the jobs, which is most likely a slip.
+    """
     encode = encoder(to.format)
     progress("Writing the report")
     with _remembering(reading) as scope:
         subject = Subject(scope, progress)
+        if not subject.waste.figures["jobs"] and scope.select(Selection()).has_jobs:
+            raise NotFoundError(" ".join(["No report was written.", *subject.waste.summary]))
         name = ",".join(subject.names)
-        path = to.write(subject.kind, name, encode(compose(subject, Peers())))
+        path = to.write(subject.kind, name, encode(compose(subject, Peers(), short=short)))
         notes = price_notes(scope) if subject.waste.figures["jobs"] else subject.waste.summary
         row = _row(subject, subject.kind, name, path)
         return scope.stamp(_listing([row], to, notes, detail=True))
 
 
 def write_each(
-    reading: Reading, to: Destination, kind: str, worst: int | None, progress: Progress
+    reading: Reading,
+    to: Destination,
+    kind: str,
+    worst: int | None,
+    progress: Progress,
+    *,
+    short: bool,
 ) -> Result:
     """Writes a report for each user or account, and returns the list of files.
 
@@ -58,9 +73,10 @@ def write_each(
         kind: `user` or `account`.
         worst: Only for this many, by the cost of their waste.
         progress: Where long work reports its step.
+        short: Write the short form.
     """
     encode = encoder(to.format)
-    with reading() as (scope, _):
+    with reading() as scope:
         ranking = waste_ledger(scope, kind).tables.get("breakdown")
         everyone = ranking.data[GROUP_COLUMNS[kind]].to_pylist() if ranking else []
         if not (names := list(filter(None, everyone))[:worst]):
@@ -76,14 +92,14 @@ def write_each(
             for name in names[start : start + REPORTS_PER_SNAPSHOT]:
                 progress(f"Writing {count(len(names), 'report')}", len(rows) / len(names))
                 subject = Subject(scope.refine(since=since, until=until, **{kind: name}), silent)
-                path = to.write(kind, name, encode(compose(subject, peers)))
+                path = to.write(kind, name, encode(compose(subject, peers, short=short)))
                 rows.append(_row(subject, kind, name, path))
     return combined(labels, _listing(rows, to, ()))
 
 
 @contextmanager
 def _remembering(reading: Reading) -> Iterator[Scope]:
-    with reading() as (scope, _):
+    with reading() as scope:
         yield Scope(RememberingEngine(scope.engine), scope.selection, scope.settings)
 
 

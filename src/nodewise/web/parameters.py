@@ -33,6 +33,8 @@ class Selected(Parameters):
     """The start of the window: a date, a time, or a span before the data's end such as `30d`."""
     until: Text | None = None
     """The end of the window, itself excluded, in the same forms."""
+    month: Text | None = None
+    """A calendar month in place of those two: `2025-03`, or `last`."""
     cluster: Names = []
     """Keep these clusters. Repeat a filter to give several names."""
     partition: Names = []
@@ -48,8 +50,8 @@ class Selected(Parameters):
 
     def selection(self) -> Selection:
         """Returns the window and filters."""
-        filters = {name: getattr(self, name) for name in FILTERS}
-        return Selection(since=self.since or None, until=self.until or None, **filters)
+        given = ("since", "until", "month", *FILTERS)
+        return Selection(**{name: getattr(self, name) or None for name in given})
 
 
 class Priced(Selected):
@@ -225,11 +227,13 @@ class Snooze(Marking):
     """How long, as `12h`, `3d` or `2w`, from the end of the data."""
 
 
-class Report(Selected):
+class Report(Priced):
     """A report. `user` or `account` makes it theirs; with neither it is the cluster's."""
 
     format: Literal["html", "pdf"] = "html"
     """The file's format."""
+    short: bool = False
+    """Only the summary, the cost and, for a cluster, the worst nodes."""
 
 
 class Search(Parameters):

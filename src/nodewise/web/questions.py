@@ -53,7 +53,9 @@ def _predict(workspace: ServedWorkspace, given: takes.Submission) -> Result:
     selection = Selection(
         until=given.until or None, **given.stated("cluster", "partition", "gpu_model")
     )
-    result = workspace.predict(selection, **given.stated("script", "options", "job_id", "user"))
+    result = workspace.predict(
+        selection, script_text=given.script, **given.stated("options", "job_id", "user")
+    )
     # Slurm reuses ids, so the latest job with this one may be someone else's.
     if given.job_id and given.user not in (None, result.figures.get("user_name", given.user)):
         raise NotFoundError(f"The latest job with the id {given.job_id!r} is not this user's.")
@@ -61,7 +63,9 @@ def _predict(workspace: ServedWorkspace, given: takes.Submission) -> Result:
 
 
 def _report(workspace: ServedWorkspace, given: takes.Report) -> Result:
-    content = workspace.report_bytes(given.selection(), format=given.format)
+    content = workspace.report_bytes(
+        given.selection(), **given.stated("format", "short", "gpu_price")
+    )
     subject = given.user or given.account or given.cluster or ["cluster"]
     file = Table.of("File", [{"subject": ",".join(subject), "content": content}])
     return Result("Report", tables={"file": file})

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nodewise.analyses.caveats import price_notes
 from nodewise.analyses.efficiency import RULES
+from nodewise.analyses.prices import price_notes
 from nodewise.domain.result import Table
 from nodewise.reports.actions import OVERLAP_NOTE
 from nodewise.reports.document import Action, Script, Section

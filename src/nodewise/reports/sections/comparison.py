@@ -14,7 +14,7 @@ _MOST = 0.75
 
 
 def comparison(subject: Subject, standings: list[Standing]) -> Section:
-    """Returns the comparison, or says that there is no one to compare with."""
+    """Returns the efficiency, after the comparison if there is anyone to compare with."""
     section, efficiency = Section("Comparison with peers"), subject.efficiency
     least = count(subject.scope.settings.efficiency.min_jobs, "job")
     if standings:
@@ -28,13 +28,15 @@ def comparison(subject: Subject, standings: list[Standing]) -> Section:
                 "selection. Each counts once, whatever its size, and their work may differ."
             ]
         )
+        section.heading("Use of what was requested")
     else:
-        section.say(
+        section = Section("Use of what was requested")
+        no_peers = (
             f"No comparison is made: {subject.noun} {'have' if len(subject.names) > 1 else 'has'} "
             f"no peers in the data, or too few to stay unnamed. It takes {FEWEST_PEERS} other "
             f"{subject.kind}s with {least} or more in the same period."
         )
-    section.heading("Use of what was requested")
+        section.note([no_peers])
     section.say(*efficiency.summary[:1])
     if not subject.is_one_user and any(c.table == "distribution" for c in efficiency.charts):
         section.charts(efficiency, "distribution")

@@ -4,14 +4,16 @@ from dataclasses import replace
 
 from nodewise.analyses.compose import ratio
 from nodewise.analyses.ledger import LINES, USES
-from nodewise.analyses.waste import waste_ledger
 from nodewise.domain.result import Result, Table
 from nodewise.domain.units import number, percent
-from nodewise.reports.document import Section
+from nodewise.reports.document import ROWS, Section
 from nodewise.reports.subject import Subject
 
+_IN_SHORT = 5
+_EVERY_PRICE = 50
 
-def cost(subject: Subject) -> Section:
+
+def cost(subject: Subject, *, short: bool) -> Section:
     """Returns the ledger, its largest holders, and for a cluster its capacity."""
     section, waste = Section("Cost"), subject.waste
     section.say(*(line for line in waste.summary if line not in subject.change.summary))
@@ -20,29 +22,44 @@ def cost(subject: Subject) -> Section:
         section.say(f"Metered energy came to {number(energy)} kWh, of which {wasted} were wasted.")
     if waste.figures["cost"] is not None:
         section.table(_lines(subject), "lines")
-    section.charts(waste, "ledger")
-    if subject.use_is_measured:
-        section.table(waste, "ledger")
-    else:
-        uses = [f"{use}_{subject.lead.hours}" for use in USES]
-        section.table(waste, "ledger", without=uses, title=f"{subject.lead.heading} by outcome")
+    if not short:
+        _ledger(section, subject)
     if waste.figures["gpu_cost"] and waste.figures["core_cost"]:
         section.note(["A cost covers all jobs: GPU-hours, and core-hours in jobs without GPUs."])
-    if not subject.is_one_user and _has_names(waste, "user_name"):
-        section.heading("Who holds the waste")
-        section.charts(waste, "breakdown")
-        section.table(waste, "breakdown")
-    if subject.kind != "account" or len(subject.names) > 1:
-        accounts = subject.answer(lambda scope: waste_ledger(scope, "account"))
-        if len(accounts.tables["breakdown"]) > 1:
-            section.table(accounts, "breakdown")
-    if subject.is_cluster and (waste.tables.get("capacity") or waste.tables.get("underused_nodes")):
+    _holders(section, subject, short=short)
+    has_capacity = waste.tables.get("capacity") or waste.tables.get("underused_nodes")
+    if subject.is_cluster and has_capacity and not short:
         section.heading("Capacity")
         section.charts(waste, "capacity")
         section.table(waste, "capacity")
         section.table(waste, "underused_nodes")
+    section.table(waste, "prices", most=_EVERY_PRICE)
     section.note(waste.notes)
     return section
+
+
+def _ledger(section: Section, subject: Subject) -> None:
+    section.charts(subject.waste, "ledger")
+    if subject.use_is_measured:
+        section.table(subject.waste, "ledger")
+    else:
+        uses = [f"{use}_{subject.lead.hours}" for use in USES]
+        title = f"{subject.lead.heading} by outcome"
+        section.table(subject.waste, "ledger", without=uses, title=title)
+
+
+def _holders(section: Section, subject: Subject, *, short: bool) -> None:
+    by_user = not subject.is_one_user and _has_names(subject.waste, "user_name")
+    is_one_account = subject.kind == "account" and len(subject.names) == 1
+    by_account = not is_one_account and len(subject.waste_by_account.tables["breakdown"]) > 1
+    if by_user or by_account:
+        section.heading("Who holds the waste")
+    if by_account:
+        section.table(subject.waste_by_account, "breakdown")
+    if by_user:
+        if not short:
+            section.charts(subject.waste, "breakdown")
+        section.table(subject.waste, "breakdown", most=_IN_SHORT if short else ROWS)
 
 
 def _has_names(result: Result, column: str) -> bool:

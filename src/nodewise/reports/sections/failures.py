@@ -1,8 +1,9 @@
-"""Why jobs failed. A cluster's report has the whole failure study, and its nodes."""
+"""Why jobs failed. A cluster's report has the whole failure study."""
 
 from nodewise.analyses.failures.study import TOO_FEW_FOR_BURSTS
+from nodewise.analyses.jobs import jobs
 from nodewise.domain.result import Result
-from nodewise.reports.document import Script, Section
+from nodewise.reports.document import ROWS, Section
 from nodewise.reports.subject import Subject
 
 _LISTED = 5
@@ -19,6 +20,9 @@ def failures(subject: Subject) -> Section:
     section.charts(study, "causes")
     if subject.is_one_user:
         section.table(study, "causes", columns=("cause", "jobs", "cost", "meaning"))
+        latest = subject.answer(lambda scope: jobs(scope, where=["outcome=failed"], limit=ROWS))
+        columns = ("job_id", "job_name", "state", "exit_code", "ended_at", "cost")
+        section.table(latest, "jobs", columns=columns, title="The latest jobs that failed")
     else:
         section.table(study, "causes")
         if study.figures.get("failed_jobs"):
@@ -49,14 +53,3 @@ def _study(section: Section, study: Result) -> None:
         if part.blocks:
             section.heading(heading)
             section.blocks += part.blocks
-
-
-def nodes(subject: Subject) -> Section:
-    """Returns the worst nodes, and how long a job of each size can expect to run."""
-    section, fleet = Section("Nodes"), subject.nodes
-    section.say(*fleet.summary)
-    section.table(fleet, "nodes", without=("trend",))
-    section.blocks += [Script(purpose, "", lines) for purpose, lines in fleet.commands.items()]
-    section.table(fleet, "mttf")
-    section.note(fleet.notes)
-    return section

@@ -1,7 +1,7 @@
 """The opening page, for a reader who will read no other."""
 
-from nodewise.analyses.caveats import price_notes
 from nodewise.analyses.compose import ratio
+from nodewise.analyses.prices import price_notes
 from nodewise.domain.units import UNKNOWN, count, number, percent
 from nodewise.reports.actions import OVERLAP_NOTE
 from nodewise.reports.document import Action, Section, Tile
@@ -10,6 +10,8 @@ from nodewise.reports.subject import Subject
 
 _FIRST_STEPS = 3
 _LARGEST_HOLDERS = 5
+_LARGEST_ACCOUNTS = 3
+_MOST_OF_THE_PERIOD = 0.95
 
 
 def tiles(subject: Subject) -> list[Tile]:
@@ -21,7 +23,7 @@ def tiles(subject: Subject) -> list[Tile]:
         Tile(lead.heading, UNKNOWN if hours is None else number(hours),
              f"among {count(waste['jobs'], 'job')}"),
         Tile("Cost", UNKNOWN if cost is None else subject.money(cost),
-             "at assumed prices" if price_notes(subject.scope) else "at the site's prices"),
+             "at assumed prices" if price_notes(subject.scope) else "at the stated prices"),
         Tile("Wasted", UNKNOWN if wasted is None else subject.money(wasted),
              "" if share is None else f"{percent(share)} of the cost"),
         Tile("Jobs that failed", UNKNOWN if rate is None else percent(rate),
@@ -32,6 +34,11 @@ def tiles(subject: Subject) -> list[Tile]:
 def summary(subject: Subject, standings: list[Standing], steps: list[Action]) -> Section:
     """Returns the findings in plain words, and the first things to do."""
     section = Section("Summary")
+    covered = subject.waste.figures.get("window_covered_share")
+    if covered is not None and covered < _MOST_OF_THE_PERIOD:
+        section.say(
+            f"The data covers only {percent(covered)} of this period, and so do these figures."
+        )
     section.say(*_spending(subject))
     section.say(*_context(subject, standings))
     if steps:
@@ -88,11 +95,24 @@ def _context(subject: Subject, standings: list[Standing]) -> list[str]:
     users = subject.waste.tables["breakdown"].rows
     holders = [row for row in users if row["user_name"] is not None and row["wasted_cost"]]
     if len(holders) > 2 * _LARGEST_HOLDERS:
-        share = sum(row["share_of_waste"] for row in holders[:_LARGEST_HOLDERS])
+        share = sum(row["all_waste_share"] for row in holders[:_LARGEST_HOLDERS])
         named = sum(row["user_name"] is not None for row in users)
         sentences.append(
             f"Of {named:,} users, {_LARGEST_HOLDERS} account for {percent(share)} of the waste."
         )
+    if subject.is_cluster:
+        sentences += _costliest_accounts(subject)
     if (allocated := subject.waste.figures["allocated_share"]) is not None:
         sentences.append(f"Jobs held {percent(allocated)} of the capacity.")
     return sentences
+
+
+def _costliest_accounts(subject: Subject) -> list[str]:
+    rows = subject.waste_by_account.tables["breakdown"].rows
+    named = [
+        f"{row['account']} ({subject.money(row['wasted_cost'])})"
+        for row in rows
+        if row["account"] is not None and row["wasted_cost"]
+    ]
+    listed = ", ".join(named[:_LARGEST_ACCOUNTS])
+    return [f"The accounts that wasted most: {listed}."] if len(named) > 1 else []

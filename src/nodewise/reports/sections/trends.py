@@ -1,6 +1,6 @@
 """The ledger over time."""
 
-from nodewise.analyses.caveats import price_notes
+from nodewise.analyses.prices import price_notes
 from nodewise.reports.document import Section
 from nodewise.reports.subject import Subject
 
@@ -20,6 +20,8 @@ def trends(subject: Subject) -> Section:
         section.note(["The first and last periods of a chart may be incomplete."])
     else:
         section.table(waste, "trend")
-    section.table(waste, "change")
+    # Without its sentence, the two periods are not comparable, and a note says why.
+    if subject.change.summary:
+        section.table(waste, "change")
     section.note([*subject.change.notes, *price_notes(subject.scope)])
     return section

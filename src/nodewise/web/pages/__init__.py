@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from nodewise.web.pages import (
+    aliases,
     evidence,
     home,
     jobs,
@@ -19,7 +20,7 @@ from nodewise.web.pages.errors import error_page
 MODULES = (home, warnings, nodes, placement, studies, jobs, evidence, reports, tables, runtime)
 
 router = APIRouter()
-for _module in MODULES:
+for _module in (*MODULES, aliases):
     router.include_router(_module.router)
 
 __all__ = ["MODULES", "error_page", "router"]

@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
-from fastapi import Depends
+from fastapi import Depends, HTTPException
 
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.settings import Settings
+from nodewise.domain.times import month_bounds, parse_time, window_text
 from nodewise.web import questions
 from nodewise.web.gate import Question
 from nodewise.web.pages.answer import Answer
@@ -67,6 +68,20 @@ class Page:
     def filters(self) -> dict[str, str]:
         """The window and the filters in force, as text."""
         return {name: ", ".join(self.values(name)) for name in FILTER_LABELS if self.value(name)}
+
+    @cached_property
+    def period(self) -> str:
+        """The window in words, or nothing.
+
+        Raises:
+            ArgumentError: One of its ends is not a time.
+        """
+        status = self.ask(questions.STATUS, filtered=False)
+        since, until = (
+            parse_time(text, status.zone, status.get("data_end_at")) if text else None
+            for text in map(self.value, ("since", "until"))
+        )
+        return window_text(since, until, status.zone)
 
     @property
     def has_state(self) -> bool:
@@ -189,7 +204,13 @@ def _is_paging(changes: Collection[str]) -> bool:
 
 
 def _page(visit: CurrentVisit) -> Page:
-    return Page(visit)
+    page = Page(visit)
+    # The controls and links know a window only by its two ends.
+    if month := page.value("month"):
+        since, until = month_bounds(month)
+        address = page.here(month=None, since=since, until=until)
+        raise HTTPException(307, f"This view is at {address}", {"Location": address})
+    return page
 
 
 CurrentPage = Annotated[Page, Depends(_page)]
