@@ -1,12 +1,14 @@
-"""Notes that several analyses share: assumed prices, and data that is missing."""
+"""What several analyses say about data that is missing."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from difflib import get_close_matches
 
 from nodewise.domain.result import Result
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
 from nodewise.domain.selection import Selection
-from nodewise.domain.sql import is_in
-from nodewise.domain.units import count, money
+from nodewise.domain.times import day_text
+from nodewise.domain.units import count
 
 _SACCT_COLUMNS = {
     "user": "User",
@@ -21,35 +23,6 @@ GPU_RECORDS = {
     "unknown": _UNKNOWN_GPUS,
     "named": f"{_UNKNOWN_GPUS} AND instr(lower(partition_name), 'gpu') > 0",
 }
-
-
-def price_notes(scope: Scope, *, cores: bool = True, nodes: bool = False) -> list[str]:
-    """Returns a note that labels the assumed prices, if any is in use. Show it with all money.
-
-    Args:
-        scope: The selection that was priced.
-        cores: Whether any of the money is for core-hours.
-        nodes: Whether the selected nodes were priced as well as the jobs.
-    """
-    prices = scope.settings.prices
-    priced = f"SELECT gpu_key, gpus, cpus FROM {scope.jobs} j"
-    if nodes:
-        priced = f"SELECT gpu_model AS gpu_key, gpus, cpus FROM {scope.nodes} n UNION ALL {priced}"
-    stated = [
-        key
-        for key, mix in scope.gpu_keys.items()
-        if all(prices.stated_for(model) is not None for model in mix)
-    ]
-    unstated = f"gpus > 0 AND NOT coalesce({is_in('gpu_key', stated)}, FALSE)"
-    assumed = []
-    if prices.stated_for(None) is None and _has_any(scope, f"({priced})", unstated):
-        assumed.append(f"{money(prices.for_gpu(None), prices.currency)} a GPU-hour")
-    on_cores = "coalesce(gpus, 0) = 0 AND cpus > 0"
-    if cores and prices.core_hour is None and _has_any(scope, f"({priced})", on_cores):
-        assumed.append(f"{money(prices.for_core(), prices.currency)} a core-hour without GPUs")
-    if not assumed:
-        return []
-    return [f"Costs assume {' and '.join(assumed)}; set your own [prices] in nodewise.toml."]
 
 
 def assumed_gpus_notes(jobs: int) -> list[str]:
@@ -67,7 +40,7 @@ def unnamed_group_notes(scope: Scope, by: str) -> list[str]:
     if by not in _SACCT_COLUMNS:
         return []
     column = "nodes" if by == "node" else GROUP_COLUMNS[by]
-    if _has_any(scope, scope.jobs, f"{column} IS NOT NULL"):
+    if has_any(scope, scope.jobs, f"{column} IS NOT NULL"):
         return []
     return [f"These jobs name no {by}. For a breakdown, load a dump with {_SACCT_COLUMNS[by]}."]
 
@@ -110,13 +83,42 @@ def no_jobs(scope: Scope, title: str) -> Result:
     """Returns the answer to a question about a selection that holds no jobs."""
     visible = scope.engine.value("SELECT count(*) FROM jobs")
     if scope.selection != Selection() and visible:
-        advice = "No jobs match the selection. Widen it; `nodewise status` shows what is loaded."
+        advice = f"No jobs match the selection. {_why_none(scope)}"
     elif not visible and scope.engine.value(f"SELECT count(*) FROM {scope.engine.every_job}"):
         advice = "None of the loaded jobs is yours."
     else:
-        advice = "No jobs are loaded. Load an accounting dump with `nodewise ingest FILE`."
+        advice = (
+            "No jobs are loaded. Load an accounting dump with `nodewise ingest FILE`, or run "
+            "`nodewise sync` on a login node."
+        )
     return Result(title, summary=[advice], figures={"jobs": 0})
 
 
-def _has_any(scope: Scope, rows: str, condition: str) -> bool:
+def has_any(scope: Scope, rows: str, condition: str) -> bool:
+    """Returns whether any row of a relation meets a condition."""
     return bool(scope.engine.rows(f"SELECT 1 AS found FROM {rows} j WHERE {condition} LIMIT 1"))
+
+
+def _why_none(scope: Scope) -> str:
+    """Names a misspelt name, or else the span of the data if the window misses it."""
+    for field in ("cluster", "user", "account", "partition"):
+        if not (wanted := getattr(scope.selection, field)):
+            continue
+        column = GROUP_COLUMNS[field]
+        known = scope.engine.column(
+            f"SELECT DISTINCT {column} FROM jobs WHERE {column} IS NOT NULL ORDER BY 1"
+        )
+        if not set(wanted) & set(known) and (near := get_close_matches(wanted[0], known, n=1)):
+            return f"Did you mean the {field} {near[0]!r}?"
+    everything = scope.select(Selection())
+    if any(scope.window) and not scope.select(_window_alone(scope)).has_jobs and everything.span_s:
+        first, last = (
+            day_text(datetime.fromtimestamp(side, UTC), scope.zone) for side in everything.span_s
+        )
+        return f"The jobs run from {first} to {last}."
+    return "Widen it; `nodewise status` shows what is loaded."
+
+
+def _window_alone(scope: Scope) -> Selection:
+    since, until = scope.window
+    return Selection(since=since, until=until)

@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, combined, group_noun, ratio
 from nodewise.analyses.job_metrics import stranded, with_metrics
 from nodewise.analyses.partial_sums import Sums
+from nodewise.analyses.prices import price_notes
 from nodewise.analyses.rankings import RankedJobs, chart_rows, in_order
 from nodewise.analyses.stranded_nodes import stranded_per_node
 from nodewise.domain.chart import Chart

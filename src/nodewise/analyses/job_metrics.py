@@ -93,7 +93,7 @@ def job_metrics_view(scope: Scope) -> str:
     """Returns the query of the view `job_metrics`."""
     return (
         f"SELECT job_id, {', '.join(METRICS)}, cluster, submitted_at, job_id_raw, user_name, "
-        f"account FROM {with_metrics(scope)} j"
+        f"account, state FROM {with_metrics(scope)} j"
     )
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.caveats import no_jobs
+from nodewise.analyses.failures.causes import CAUSE
+from nodewise.analyses.prices import price_notes
 from nodewise.domain import states
 from nodewise.domain.arrange import parse_condition, parse_sort
 from nodewise.domain.errors import ArgumentError, require_choice
@@ -21,7 +23,8 @@ _READY = """CASE WHEN eligible_at BETWEEN submitted_at AND started_at THEN eligi
 WAIT = f"CASE WHEN started_at >= submitted_at THEN {seconds('started_at')} - {seconds(_READY)} END"
 
 _COLUMNS = f"""cluster, job_id, job_id_raw, family_id, job_name, user_name, account,
-    partition_name, qos, state, outcome, exit_code, exit_signal, submitted_at, started_at, ended_at,
+    partition_name, qos, state, outcome, exit_code, exit_signal, {CAUSE} AS cause,
+    submitted_at, started_at, ended_at,
     {WAIT} AS wait_s, elapsed_s, time_limit_s, nodes, node_count, cpus, mem_bytes, gpus,
     coalesce(gpu_model, gpu_key) AS gpu_model, gpu_util, gpu_util_peak, cpu_used_s, mem_peak_bytes,
     gpu_mem_peak_bytes, gpu_hours, core_hours, cost"""
@@ -29,8 +32,8 @@ _SEARCHED = ("job_id", "job_id_raw", "job_name", "user_name", "account", "partit
 _QUICK_TO_SORT = 20_000
 _TIME = "coalesce(submitted_at, started_at, ended_at)"
 _NEWEST_FIRST = (
-    f"{_TIME} DESC NULLS LAST, cluster, job_id DESC, job_id_raw DESC, started_at DESC NULLS LAST, "
-    "state"
+    f"{_TIME} DESC NULLS LAST, cluster, length(job_id) DESC, job_id DESC, job_id_raw DESC, "
+    "started_at DESC NULLS LAST, state"
 )
 
 
@@ -72,15 +75,17 @@ def jobs(
     if limit and max(offset + limit, _QUICK_TO_SORT) < totals["jobs"]:
         matching += f" AND {_within_first(scope, matching, order, offset + limit)}"
     page = f"LIMIT {min(limit or totals['jobs'], totals['jobs'])} OFFSET {min(offset, 2**53)}"
+    page_rows = scope.engine.table(f"SELECT * FROM {matching} ORDER BY {order.clause} {page}")
     shown = [
         *(("job_id", "cluster") if len(scope.clusters) > 1 else ("job_id",)),
         *("user_name", "state", "submitted_at", "elapsed_s"),
         *([sort.partition(":")[0]] if sort else []),
         *("gpus" if totals["gpu_hours"] else "cpus", "cost", "job_name"),
+        *(["cause"] if state and page_rows["cause"].null_count < len(page_rows) else []),
     ]
     table = Table(
         "Matching jobs" if sort else "Newest first",
-        scope.engine.table(f"SELECT * FROM {matching} ORDER BY {order.clause} {page}"),
+        page_rows,
         shown=tuple(dict.fromkeys(shown)),
         total_rows=totals["jobs"],
     )
@@ -109,7 +114,8 @@ def jobs(
 
 
 def _in_states(names: Sequence[str]) -> str:
-    wanted = [require_choice("state", name.strip().upper(), states.STATES) for name in names]
+    given = [name.strip().upper() for text in names for name in text.split(",")]
+    wanted = [require_choice("state", states.CODES.get(n, n), states.STATES) for n in given]
     return is_in("state", wanted) if wanted else "TRUE"
 
 

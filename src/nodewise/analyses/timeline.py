@@ -1,6 +1,6 @@
 """Counts of jobs over time, by the site's own hours, days and weeks, with no period left out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodewise.domain.scope import Scope
-from nodewise.domain.sql import literal, seconds
+from nodewise.domain.sql import SqlValue, literal, seconds
 from nodewise.domain.times import Period, periods
 
 Counts = dict[str, NDArray[np.int64]]
@@ -87,3 +87,27 @@ def in_window(scope: Scope, moment: str) -> str:
     tests += [f"{moment} >= {literal(since)}"] if since else []
     tests += [f"{moment} < {literal(until)}"] if until else []
     return " AND ".join(tests)
+
+
+def by_month_ended(scope: Scope) -> str:
+    """Returns `scope.jobs`, each whole, with the last selected month that it touches as `grp`."""
+    first, last = (datetime.fromtimestamp(side, UTC) for side in scope.span_s or (0, 0))
+    months = [
+        (int(end.timestamp()), name)
+        for name, start, end in periods(first, max(first, last), "month", scope.zone)
+        if start <= first or start != scope.window[1]
+    ]
+    month = f"CASE WHEN end_s IS NOT NULL THEN {first_after('end_s', months)} END"
+    return f"(SELECT *, {month} AS grp FROM {scope.jobs} j)"
+
+
+def first_after(moment: str, ends: Sequence[tuple[int, SqlValue]]) -> str:
+    """Returns SQL for the value beside the first end after a moment, or else the last value.
+
+    It is a binary search, as a plain CASE would make a test for each end.
+    """
+    if len(ends) == 1:
+        return literal(ends[0][1])
+    half = len(ends) // 2
+    early, late = first_after(moment, ends[:half]), first_after(moment, ends[half:])
+    return f"CASE WHEN {moment} < {literal(ends[half - 1][0])} THEN {early} ELSE {late} END"

@@ -19,6 +19,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq, ">": operator.gt, "<": operator.lt,
 }  # fmt: skip
 _CONDITION = re.compile(r"\s*(\w+)\s*(>=|<=|!=|==?|>|<)\s*(.*?)\s*", re.DOTALL)
+_QUOTED = re.compile(r"""\A(['"])((?:(?!\1).)*)\1\Z""", re.DOTALL)
+_JOINED = re.compile(r"\s(and|or)\s+\w+\s*[=<>!]", re.IGNORECASE)
 
 
 def arrange(
@@ -58,15 +60,18 @@ def parse_sort(sort: str, columns: Sequence[str]) -> tuple[str, bool]:
     """Returns the column that `sort` names, and whether it asks for ascending order."""
     column, _, direction = sort.partition(":")
     require_choice("sort direction", direction or "desc", ("asc", "desc"))
-    return require_choice("column to sort by", column, columns), direction == "asc"
+    return require_choice("column to sort by", _named(column, columns), columns), direction == "asc"
 
 
 def parse_condition(condition: str, schema: pa.Schema, zone: ZoneInfo) -> tuple[str, str, Any]:
     """Returns the column, the comparison and the typed value in a condition."""
     if not (parts := _CONDITION.fullmatch(condition)):
         raise ArgumentError(f"{condition!r} is not a condition. Write one like 'gpu_hours>100'.")
-    column = require_choice("column to filter on", parts[1], _scalar_columns(schema.empty_table()))
-    kind, text = schema.field(column).type, parts[3]
+    if _JOINED.search(parts[3]) and not _QUOTED.fullmatch(parts[3]):
+        raise ArgumentError(f"{condition!r} is several conditions. Give each on its own.")
+    columns = _scalar_columns(schema.empty_table())
+    column = require_choice("column to filter on", _named(parts[1], columns), columns)
+    kind, text = schema.field(column).type, _QUOTED.sub(r"\2", parts[3])
     value: str | float | bool | datetime = text
     if pa.types.is_timestamp(kind):
         value = parse_time(text, zone, None)
@@ -79,6 +84,13 @@ def parse_condition(condition: str, schema: pa.Schema, zone: ZoneInfo) -> tuple[
         except ValueError:
             raise ArgumentError(f"{column} holds numbers, and {text!r} is not one.") from None
     return column, parts[2].replace("==", "="), value
+
+
+def _named(word: str, columns: Sequence[str]) -> str:
+    """Returns the column that a word stands for, as `user` does for `user_name`."""
+    return next(
+        (name for end in ("", "_name", "_s", "_at") if (name := word + end) in columns), word
+    )
 
 
 def _filtered(data: pa.Table, condition: str, zone: ZoneInfo) -> pa.Table:

@@ -33,13 +33,13 @@ def rows_of_site(engine: Engine, sql: str) -> list[dict[str, Any]]:
 def holdings(engine: Engine) -> list[dict[str, Any]]:
     """Returns each `cluster` with each `gpu_key` in it, and the table that is the `source`.
 
-    `unnamed` is whether any of those jobs holds GPUs of no stated model.
+    `unnamed` is whether any of those jobs may hold GPUs of no stated model.
     """
     return rows_of_site(
         engine,
         f"""
         SELECT 'jobs' AS source, cluster, coalesce(gpus_by_model, gpu_model) AS gpu_key,
-            gpu_model IS NULL AND coalesce(max(gpus) > 0, FALSE) AS unnamed
+            gpu_model IS NULL AND max(coalesce(gpus, 1)) > 0 AS unnamed
         FROM {engine.every_job} GROUP BY cluster, gpus_by_model, gpu_model
         UNION ALL SELECT DISTINCT 'nodes', cluster, gpu_model, FALSE FROM nodes
         UNION ALL SELECT DISTINCT 'node_events', cluster, NULL, FALSE FROM node_events""",
@@ -58,7 +58,7 @@ def can_infer_models(engine: Engine, bounds: list[str]) -> bool:
     if not any(row["unnamed"] and row["cluster"] in described for row in holdings(engine)):
         return False
     # Often only the jobs that never started lack one, and they have no nodes to infer it from.
-    placed = ["gpu_model IS NULL", "gpus > 0", "nodes IS NOT NULL", *bounds]
+    placed = ["gpu_model IS NULL", "coalesce(gpus, 1) > 0", "nodes IS NOT NULL", *bounds]
     return any_job(engine, " AND ".join(placed))
 
 

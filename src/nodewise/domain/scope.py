@@ -278,7 +278,7 @@ class Scope:
         # Its first and last nodes stand for all of them, which avoids a row for each. Any other
         # job has a null key, which costs a join next to nothing.
         first, last = (
-            f"CASE WHEN j.gpu_model IS NULL AND j.gpus > 0 THEN j.nodes[{place}] END"
+            f"CASE WHEN j.gpu_model IS NULL AND coalesce(j.gpus, 1) > 0 THEN j.nodes[{place}] END"
             for place in ("1", "len(j.nodes)")
         )
         return f"""(

@@ -96,7 +96,12 @@ def _check(parsed: dict[str, Any]) -> None:
         raise NodewiseError(f"The query is not valid SQL: {parsed['error_message']}.")
     if parsed["error"] or len(parsed["statements"]) != 1:
         raise NodewiseError(_ONLY_SELECT)
-    for node in _nodes(parsed["statements"]):
+    nodes = list(_nodes(parsed["statements"]))
+    if any(node.get("column_names") == ["user"] for node in nodes) and not any(
+        node.get("alias") == "user" or "user" in node.get("column_name_alias", ()) for node in nodes
+    ):
+        raise NodewiseError("In SQL, `user` is the database's own user. The column is user_name.")
+    for node in nodes:
         kind = node.get("type")
         if isinstance(kind, str) and kind.endswith("_NODE") and kind not in _READING_NODES:
             raise NodewiseError(_ONLY_SELECT)

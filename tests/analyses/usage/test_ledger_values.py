@@ -115,7 +115,7 @@ def test_without_a_window_the_last_30_days_are_compared(months):
 def test_no_change_is_claimed_against_a_period_that_the_data_lacks(months):
     partial = months.waste(Selection(since="2025-02-20"))
     assert not any("period before" in sentence for sentence in partial.summary)
-    assert any("only part" in note for note in partial.notes)
+    assert any("misses part" in note for note in partial.notes)
     assert months.waste(Selection(since="2025-01")).figures["previous_wasted_cost"] is None
 
 

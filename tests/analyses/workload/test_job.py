@@ -26,6 +26,19 @@ def site(new_workspace):
     ]
     events = [{"node": "n1", "started_at": at(1.1), "category": "DOWN", "reason": "Kernel panic"}]
     load(workspace, "east", jobs=rows, node_events=events)
+    ran = {"cpu_used_s": 60.0, "mem_peak_bytes": GIB, **sized}
+    tasks = [job(f"20_{n}", job_id_raw=f"2{n:02}", exit_code=0) for n in range(12)]
+    for n in (2, 9, 10, 11):
+        tasks[n] |= {"state": "FAILED", "exit_code": 3}
+    more = [
+        *tasks,
+        job(21, job_name="went on", step_exit_code=1, step_exit_signal=0, **ran),
+        job(22, state="FAILED", exit_code=11, exit_signal=0),
+        job(23, state="CANCELLED", cancelled_by_root=True),
+        job(24, state="TIMEOUT", hours=1, time_limit_s=3600.0),
+        job(25, state="TIMEOUT", hours=1, time_limit_s=3600.0, partition_name="short"),
+    ]
+    load(workspace, "east", jobs=more)
     load(workspace, "west", jobs=[job(7, start=-1, hours=4)])
     return workspace
 
@@ -87,3 +100,46 @@ def test_a_job_outside_the_selection_is_not_found(site, run):
         site.job(8, Selection(user="ua"))
     refusal = run(site, "job", "it's")
     assert (refusal.exit_code, refusal.stdout) == (1, "")
+
+
+@pytest.mark.parametrize("pasted", ["8.0", "8.batch", "slurm-8.out", "logs/slurm-8.out"])
+def test_a_step_or_an_output_file_names_its_job(site, pasted):
+    assert site.job(pasted).figures["job_id"] == "8"
+
+
+def test_a_missing_job_says_how_to_find_it(site, workspace):
+    with pytest.raises(NotFoundError, match="`nodewise job 20` shows its array"):
+        site.job("20_99")
+    with pytest.raises(NotFoundError, match=r"The data ends at .* `nodewise sync`"):
+        site.job(999)
+    with pytest.raises(NotFoundError, match="Nothing is loaded"):
+        workspace.job(999)
+
+
+def test_an_arrays_failed_tasks_are_named_and_come_first(site):
+    result = site.job(20)
+    assert "Failed or timed out: 20_2, 20_9, 20_10, 20_11." in result.summary
+    assert result.commands["Run only those tasks again"] == "#SBATCH --array=2,9-11"
+    listed = [row["job_id"] for row in result.table("attempts").rows]
+    assert listed[:5] == ["20_2", "20_9", "20_10", "20_11", "20_0"]
+
+
+def test_a_completed_job_with_a_failed_step_gets_no_advice(site):
+    result = site.job(21)
+    assert "steps ended with exit code 1" in " ".join(result.summary)
+    assert result.commands == {}
+
+
+def test_a_signal_is_recognised_without_its_128(site):
+    result = site.job(22)
+    assert result.figures["cause"] == "segmentation fault"
+    assert "slurm-22.out" in " ".join(result.summary)
+
+
+def test_it_says_who_cancelled(site):
+    assert "Root cancelled it." in site.job(23).summary
+
+
+def test_a_limit_that_the_partition_has_never_allowed_comes_with_a_warning(site):
+    assert not any("maximum" in sentence for sentence in site.job(24).summary)
+    assert "short with a limit over 1 h" in site.job(25).summary[-1]

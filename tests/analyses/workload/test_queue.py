@@ -30,9 +30,9 @@ def column(result, table, name):
 def test_waits_run_from_eligibility_and_leave_out_pending_jobs(result):
     assert result.figures["median_wait_s"] == 3 * 3600
     assert (result.figures["waits_known_jobs"], result.figures["pending_jobs"]) == (4, 1)
-    assert column(result, "partitions", "median_wait_s") == {"gpu": 7200, "cpu": 14400}
-    assert column(result, "models", "max_wait_s")["a100"] == 21600
-    assert column(result, "sizes", "mean_wait_s") == {
+    assert column(result, "partition_waits", "median_wait_s") == {"gpu": 7200, "cpu": 14400}
+    assert column(result, "gpu_model_waits", "max_wait_s")["a100"] == 21600
+    assert column(result, "size_waits", "mean_wait_s") == {
         "1 GPU": 5400,
         "3 to 4 GPUs": 21600,
         "2 to 8 cores": 14400,

@@ -57,11 +57,13 @@ class Current:
             return "recent timeout"
         if self.lines(kind):
             return "asks for more than it uses"
+        if not any(kind[key] for key in ("asked_time", "most_mem", "most_cores", "most_vram")):
+            return "no time limit or use is recorded"
         if kind["measured_time"] < settings.min_runs:
             return "too few completed runs"
         if kind["unfinished"] > settings.max_unfinished_share * kind["runs"]:
             return "too many jobs unfinished"
-        return "no safe cut"
+        return "nothing can safely be cut"
 
 
 def current(scope: Scope, jobs: str) -> Current:

@@ -4,7 +4,7 @@ from nodewise.analyses.advice import effects
 from nodewise.analyses.advice.current import Current, current
 from nodewise.analyses.advice.history import AMOUNTS
 from nodewise.analyses.advice.rules import LEVELS
-from nodewise.analyses.advice.sbatch import LINES_NOTE
+from nodewise.analyses.advice.sbatch import lines_notes
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
 from nodewise.analyses.failures.rates import ENDED
@@ -162,10 +162,12 @@ def _summary(scope: Scope, figures: Row) -> list[str]:
         ]
     kinds = f"{count(figures['recurring_kinds'], 'recurring kind')} of job"
     if not figures["advised_kinds"]:
-        return [f"There is no advice for any of the {kinds}."]
+        return [f"There is no advice for the {kinds}."]
     return [
         f"There is advice for {number(figures['advised_kinds'])} of {kinds}. On the selected jobs, "
         f"it would have saved {effects.savings_in_words(figures)}."
+        + " Reserved hours are time limits, and not hours used."
+        * bool(figures["saved_reserved_hours"])
     ]
 
 
@@ -191,6 +193,6 @@ def _notes(found: Current, figures: Row, advised: list[Row], printed: int) -> li
         notes.append("`--output csv` gives every kind's lines, in the column sbatch.")
     return [
         *notes,
-        LINES_NOTE,
+        *lines_notes(line for kind in advised for line in kind["sbatch"].splitlines()),
         effects.SAVINGS_NOTE + " They are hindsight: `nodewise backtest advice` tests the advice.",
     ]

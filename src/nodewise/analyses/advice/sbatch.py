@@ -1,11 +1,17 @@
 """Requests as sbatch takes them."""
 
 import math
+from collections.abc import Iterable
 
 from nodewise.domain.gpus import GIB
 
 # How much more to ask for after a job ran into a limit.
 RAISE_BY = 1.5
+_HINTS = {
+    "--mem": "--mem also replaces --mem-per-cpu. It is per node, taking use as even across nodes.",
+    "--gres": "--gres replaces --gpus and any GPU constraint.",
+    "--cpus-per-task": "--cpus-per-task takes one task; divide it among several.",
+}
 
 
 def time_line(seconds: float) -> str:
@@ -31,8 +37,8 @@ def gpu_lines(model: str, gpus_per_node: float, partition: str | None) -> list[s
     return [*lines, f"#SBATCH --partition={partition}"] if partition else lines
 
 
-LINES_NOTE = (
-    "Each line replaces the script's own request for that resource: --mem also replaces "
-    "--mem-per-cpu, and --gres replaces --gpus and any GPU constraint. Memory is per node, taking "
-    "use as even across nodes. --cpus-per-task takes one task; divide it among several."
-)
+def lines_notes(lines: Iterable[str]) -> list[str]:
+    """Returns a note on how to apply those of the lines that need one."""
+    options = {line.removeprefix("#SBATCH ").partition("=")[0] for line in lines}
+    said = " ".join(hint for option, hint in _HINTS.items() if option in options)
+    return [said] if said else []

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, combined, group_noun, ratio
 from nodewise.analyses.efficiency.findings import check_rules
 from nodewise.analyses.efficiency.rule import rated_jobs
@@ -10,6 +10,7 @@ from nodewise.analyses.efficiency.rules import RULES
 from nodewise.analyses.efficiency.tables import rule_tables
 from nodewise.analyses.job_metrics import rounded
 from nodewise.analyses.partial_sums import Sums
+from nodewise.analyses.prices import price_notes
 from nodewise.analyses.rankings import RankedJobs, chart_rows, in_order
 from nodewise.domain.chart import Chart
 from nodewise.domain.errors import require_choice
@@ -55,7 +56,10 @@ def efficiency(scope: Scope, by: str | None = None, rule: str | None = None) -> 
         TITLE,
         summary=[_summary(figures)] if rule is None or not figures["jobs"] else [],
         figures=figures,
-        notes=[*(_coverage_notes(figures) if rule is None else []), *ranked.notes(by, sums)],
+        notes=[
+            *(_coverage_notes(figures) if rule is None and figures["jobs"] else []),
+            *ranked.notes(by, sums),
+        ],
     )
     if not figures["jobs"]:
         missing = ranked.missing(needs_gpus=False)

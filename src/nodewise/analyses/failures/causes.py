@@ -8,9 +8,11 @@ from nodewise.domain.result import Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import literal
 
-# A shell reports a child that a signal ended as 128 plus the signal.
-_SIGNAL = """coalesce(nullif(exit_signal, 0),
-    CASE WHEN exit_code BETWEEN 129 AND 159 THEN exit_code - 128 END)"""
+# A shell reports a child that a signal ended as 128 plus the signal, and sacct may print that
+# without the 128. Programs seldom choose the codes of an abort, a kill and a segmentation fault.
+_SIGNAL = """coalesce(nullif(exit_signal, 0), CASE
+    WHEN exit_code BETWEEN 129 AND 159 THEN exit_code - 128
+    WHEN exit_code IN (6, 9, 11) THEN exit_code END)"""
 MEMORY_KILL = f"(state = 'OUT_OF_MEMORY' OR (state = 'FAILED' AND {_SIGNAL} = 9))"
 
 

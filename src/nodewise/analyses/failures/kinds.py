@@ -46,7 +46,7 @@ def outcomes(scope: Scope, tallied: str, group: str | None = None, name: str = "
     """Returns the rates and losses of a tally's ended jobs: in all, or by `group` as `name`."""
     rows = scope.engine.rows(f"""
         SELECT {f"{group} AS {name}," if group else ""} {total("jobs")} AS ended_jobs,
-            {OUTCOME_COUNTS}, {total("known_elapsed_s", FAILED)} AS timed_failed_jobs,
+            {OUTCOME_COUNTS}, {total("known_elapsed_s", FAILED)} AS elapsed_known_failed_jobs,
             {total("early_jobs", FAILED)} AS early_failed_jobs,
             {mean("elapsed_s", FAILED)} AS failed_mean_elapsed_s,
             {_lost("failed", "gpu_hours")}, {_lost("failed", "core_hours")},
@@ -59,7 +59,9 @@ def outcomes(scope: Scope, tallied: str, group: str | None = None, name: str = "
     for row in rows:
         row |= rate("failure_rate", row["failed_jobs"], row["ended_jobs"])
         row |= rate("timeout_rate", row["timed_out_jobs"], row["ended_jobs"])
-        row |= rate("early_failure_share", row["early_failed_jobs"], row["timed_failed_jobs"])
+        row |= rate(
+            "early_failure_share", row["early_failed_jobs"], row["elapsed_known_failed_jobs"]
+        )
         row["completed_share"] = ratio(row["completed_jobs"], row["ended_jobs"])
         row["cancelled_share"] = ratio(row["cancelled_jobs"], row["ended_jobs"])
     return rows

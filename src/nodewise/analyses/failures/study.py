@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, group_noun
 from nodewise.analyses.failures.bursts import Burst, bursts
 from nodewise.analyses.failures.causes import causes
@@ -23,6 +23,8 @@ from nodewise.analyses.failures.rates import DENOMINATOR_NOTE, ENDED, FAILED, fa
 from nodewise.analyses.failures.retries import RetryLoop, retry_loops
 from nodewise.analyses.failures.tally import tally, total
 from nodewise.analyses.failures.timing import timing_tables
+from nodewise.analyses.prices import price_notes
+from nodewise.analyses.timeline import by_month_ended
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
 from nodewise.domain.units import count, number, percent
@@ -127,7 +129,8 @@ def _breakdown(
     if by is None or by == "user":
         rows = outcomes(scope, tallied, group, group)
     else:
-        rows = outcomes(scope, tally(scope, scope.slices(by), "grp"), "grp", group)
+        jobs = by_month_ended(scope) if by == "month" else scope.slices(by)
+        rows = outcomes(scope, tally(scope, jobs, "grp"), "grp", group)
     rows.sort(key=lambda row: (row[group] is None, row[group] or ""))
     if by != "month":
         rows.sort(key=lambda row: (-(row[f"failed_{hours}"] or 0), -row["failed_jobs"]))
@@ -153,7 +156,7 @@ def _lead(figures: Row) -> str:
 def _findings(scope: Scope, figures: Row, ranked: Table, hours: str) -> list[str]:
     sentences = []
     if figures["early_failure_share"] is not None:
-        timed, among = figures["timed_failed_jobs"], "failures"
+        timed, among = figures["elapsed_known_failed_jobs"], "failures"
         if timed < figures["failed_jobs"]:
             among = f"the {count(timed, 'failure')} with a known run time"
         sentences.append(
@@ -177,7 +180,7 @@ def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> 
     notes = ["An ML job held a GPU or ran on a node that the inventory lists with GPUs."]
     if not comparable(kinds):
         notes[0] += f" Without {FEWEST_TO_COMPARE} jobs of each kind, no comparison is made."
-    untimed = figures["failed_jobs"] - figures["timed_failed_jobs"]
+    untimed = figures["failed_jobs"] - figures["elapsed_known_failed_jobs"]
     unfinished = figures["jobs"] - figures["ended_jobs"]
     unknown = kinds.get("unknown", {}).get("ended_jobs", 0)
     gaps = {
@@ -187,7 +190,8 @@ def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> 
         f"The run time of {count(untimed, 'failed job')} is unknown, so early failures and hours "
         "leave them out.": untimed,
         f"The end time of {count(facts['undated'], 'failed job')} is unknown, so the tables about "
-        "time, loops and bursts leave them out.": facts["undated"],
+        "time, loops and bursts leave them out, and give rates that are too low.": facts["undated"],
+        "A job counts if it ran in the window, even if it ended after it.": scope.window[1],
         "The failed jobs have no exit codes. A dump with ExitCode would tell their causes.": (
             figures["failed_jobs"] and not facts["coded"]
         ),

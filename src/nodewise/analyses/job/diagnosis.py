@@ -1,23 +1,16 @@
-"""Why an attempt probably failed, and what to request next time."""
+"""Why an attempt probably failed."""
 
-import math
 from datetime import timedelta
 
-from nodewise.analyses.advice import sbatch
-from nodewise.analyses.advice.current import current
-from nodewise.analyses.advice.history import AMOUNTS
-from nodewise.analyses.advice.rules import TIME_STEP_S
 from nodewise.analyses.failures.bursts import bursts
 from nodewise.analyses.failures.causes import MEANINGS
-from nodewise.domain.gpus import GIB
 from nodewise.domain.result import Row
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal
-from nodewise.domain.units import count, duration, percent
+from nodewise.domain.units import count, percent
 
 _NEARLY_FULL = 0.95
-_SINGLE_RUN_MARGIN = 2
 # Slurm takes some minutes to notice a dead node.
 _EVENT_SLACK = timedelta(minutes=15)
 _BURST_CONTEXT = timedelta(days=14)
@@ -37,7 +30,7 @@ def explanation(scope: Scope, attempt: Row) -> list[str]:
             sentences.append(f"Its {what} peaked at {percent(attempt[key])} of what it had.")
     elapsed, early = attempt["elapsed_s"], 60 * scope.settings.failures.early_minutes
     if elapsed is not None and elapsed <= early and cause in ("program error", "unknown"):
-        sentences.append(f"It lasted only {duration(elapsed)}, which points at its set-up.")
+        sentences.append("It ended so soon that its set-up is the first thing to check.")
     if attempt["ended_at"]:
         sentences += _surroundings(scope, attempt)
     return sentences
@@ -61,71 +54,3 @@ def _surroundings(scope: Scope, attempt: Row) -> list[str]:
         for burst in bursts(scope.site_wide(around))
         if burst.started_at <= end <= burst.ended_at
     ]
-
-
-def next_request(scope: Scope, attempts: str, latest: Row) -> tuple[list[str], str]:
-    """Returns the `#SBATCH` lines for the job's next run, and a sentence on their basis."""
-    stopped = scope.engine.row(f"""
-        SELECT max(CASE WHEN state = 'TIMEOUT' THEN coalesce(time_limit_s, elapsed_s) END) AS time,
-            max(CASE WHEN hit_mem THEN greatest(asked_mem, used_mem) END) AS mem,
-            count(CASE WHEN hit_time OR hit_mem THEN 1 END) AS stops FROM {attempts} j""")
-    if stopped["stops"]:
-        lines = [
-            line(stopped[key] * sbatch.RAISE_BY)
-            for key, line in (("mem", sbatch.memory_line), ("time", sbatch.time_line))
-            if stopped[key]
-        ]
-        if not lines:
-            return [], "No advice on its request: that needs its time limit or memory."
-        return lines, (
-            "It ran into a limit, so its need is unknown. Try half as much again, if the partition "
-            "allows it."
-        )
-    if latest["interactive"]:
-        return [], "An interactive session gets no advice."
-    if not any(latest[key] for key in ("time_limit_s", "mem_bytes", "cpu_used_s")):
-        return [], "No advice on its request: that needs its time limit, memory or CPU use."
-    found = current(scope, attempts)
-    kinds = scope.engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY runs DESC, kind_id LIMIT 1")
-    if not kinds:
-        return from_its_own_use(scope, attempts)
-    if lines := found.lines(kinds[0]):
-        runs = count(kinds[0]["runs"], "run")
-        return lines, f"The lines rest on the latest {runs} of this kind of job, not on this one."
-    return [], f"No advice on its request: {found.reason(kinds[0])}."
-
-
-def from_its_own_use(scope: Scope, attempts: str) -> tuple[list[str], str]:
-    """For a job that has seldom run, suggests twice what its completed runs needed."""
-    site = scope.select(Selection(cluster=scope.selection.cluster, until=scope.window[1]))
-    amounts = ", ".join(
-        f"max(CASE WHEN state = 'COMPLETED' THEN {side}_{key} END) AS {side}_{key}"
-        for side in ("asked", "used")
-        for key in ("mem", "cores", "time")
-    )
-    own = scope.engine.row(f"SELECT {amounts}, max(hosts) AS hosts FROM {attempts} j")
-    kind = scope.engine.row(f"""
-        SELECT count(CASE WHEN hit_time OR hit_mem THEN 1 END) AS stops, {amounts}
-        FROM (SELECT *, {AMOUNTS} FROM {site.jobs} j) j
-        JOIN (SELECT DISTINCT cluster, user_name, script FROM {attempts} a) a
-            USING (cluster, user_name, script)""")
-    if kind["stops"]:
-        return [], "No advice on its request: another run of this job ran into a limit."
-    lines = []
-    for key, step, line in (
-        ("mem", GIB, sbatch.memory_line),
-        ("cores", 1, sbatch.cores_line),
-        ("time", TIME_STEP_S, sbatch.time_line),
-    ):
-        if own[f"used_{key}"] is None or (key == "cores" and own["hosts"] > 1):
-            continue
-        most = max(own[f"used_{key}"], kind[f"used_{key}"] or 0)
-        wanted = step * (math.floor(_SINGLE_RUN_MARGIN * most / step) + 1)
-        if wanted < (own[f"asked_{key}"] or 0):
-            lines.append(line(wanted))
-    if not lines:
-        return [], "No advice on its request: this kind of job has completed too few runs."
-    return lines, (
-        "This job has run too seldom for tested advice. The lines are a first guess, at twice "
-        "what it has used, and hold only for the same input."
-    )

@@ -1,5 +1,6 @@
 """Finds the attempts that an id names, and tells them from other jobs that had the same id."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,12 +9,16 @@ from nodewise.domain.errors import NotFoundError
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal, seconds
+from nodewise.domain.times import DAY_S
+from nodewise.domain.units import display
 
 # A requeue follows its attempt closely, and Slurm's ids take far longer than this to wrap around.
-_REUSE_GAP_S = 7 * 86400
+_REUSE_GAP_S = 7 * DAY_S
 # A job that Slurm requeued may be held, and come back much later.
-_REQUEUE_GAP_S = 180 * 86400
+_REQUEUE_GAP_S = 180 * DAY_S
 _IDS = ("job_id", "family_id", "job_id_raw")
+_PASTED = re.compile(r"(?:(?:.*/)?slurm-)?(?P<job>\d+(?:[_+]\d+)?)\.\w+", re.ASCII)
+_TASK = re.compile(r"(?P<array>\d+)_.+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,33 @@ class Found:
 def find(scope: Scope, job_id: str) -> Found:
     """Returns the latest job in the selection with this displayed id, array id or raw id.
 
+    The id of a step, or the name of a default output file, stands for its job.
+
     Raises:
         NotFoundError: There is none.
     """
-    wanted = literal(job_id.strip())
+    job_id = job_id.strip()
+    pasted = _PASTED.fullmatch(job_id)
+    if found := _find(scope, job_id) or (pasted and _find(scope, pasted["job"])):
+        return found
+    where = "in the data" if scope.selection == Selection() else "in the selection"
+    raise NotFoundError(f"There is no job {job_id!r} {where}. {_way_on(scope, job_id)}")
+
+
+def _way_on(scope: Scope, job_id: str) -> str:
+    if (task := _TASK.fullmatch(job_id)) and _find(scope, task["array"]):
+        return f"`nodewise job {task['array']}` shows its array."
+    if not scope.clusters or not scope.data_end:
+        return "Nothing is loaded: run `nodewise sync` on a login node, or `nodewise ingest FILE`."
+    end = display(scope.data_end, "plain", "", scope.zone)
+    return (
+        f"The data ends at {end}: `nodewise sync` reads newer jobs from Slurm, and "
+        "`nodewise jobs --search WORD` finds one by name."
+    )
+
+
+def _find(scope: Scope, job_id: str) -> Found | None:
+    wanted = literal(job_id)
     named = " OR ".join(f"{column} = {wanted}" for column in _IDS)
     moment = seconds("coalesce(submitted_at, started_at, ended_at)")
     allowed = f"""CASE WHEN max(CASE WHEN {is_in("state", states.CONTINUED)} THEN 1 ELSE 0 END)
@@ -56,10 +84,7 @@ def find(scope: Scope, job_id: str) -> Found:
         FROM {matches} j GROUP BY {", ".join(keys)}
         ORDER BY first_at DESC NULLS LAST, cluster, family_id, user_name""")
     if not jobs:
-        where = "in the data" if scope.selection == Selection() else "in the selection"
-        raise NotFoundError(
-            f"There is no job {job_id!r} {where}. `nodewise jobs --search WORD` looks for one."
-        )
+        return None
     latest = " AND ".join(f"{key} IS NOT DISTINCT FROM {literal(jobs[0][key])}" for key in keys)
     others = [(job["cluster"], job["first_at"]) for job in jobs[1:]]
     return Found(f"(SELECT * FROM {matches} j WHERE {latest})", others)

@@ -1,18 +1,19 @@
 """What happened to this job? `seff`, with its attempts, its cost and what to do next."""
 
 from nodewise.analyses.advice.history import AMOUNTS
-from nodewise.analyses.advice.sbatch import LINES_NOTE
-from nodewise.analyses.caveats import price_notes
-from nodewise.analyses.failures.causes import CAUSE, MEANINGS, with_commonest_cause
-from nodewise.analyses.job.diagnosis import explanation, next_request
-from nodewise.analyses.job.lookup import Found, find
+from nodewise.analyses.advice.sbatch import lines_notes
+from nodewise.analyses.failures.causes import CAUSE, with_commonest_cause
+from nodewise.analyses.job import story
+from nodewise.analyses.job.diagnosis import explanation
+from nodewise.analyses.job.lookup import find
+from nodewise.analyses.job.request import next_request
 from nodewise.analyses.job_metrics import with_metrics
 from nodewise.analyses.jobs import WAIT
 from nodewise.analyses.ledger import with_ledger
+from nodewise.analyses.prices import price_notes
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
-from nodewise.domain.units import count, display, duration, money
 
 _MOST_ROWS = 10_000
 _EFFICIENCIES = {
@@ -20,9 +21,10 @@ _EFFICIENCIES = {
     "allocated_vram_efficiency": "VRAM efficiency", "cpu_efficiency": "CPU efficiency",
     "ram_efficiency": "RAM efficiency", "time_efficiency": "Time limit used",
 }  # fmt: skip
-_TOTALS = ("gpu_hours", "core_hours", "cost", "wasted_cost")
+_TOTALS = ("gpu_hours", "core_hours", "cost", "wasted_cost", "possibly_lost_cost")
 _COLUMNS = f"""cluster, job_id, job_id_raw, family_id, job_name, user_name, account, partition_name,
-    qos, state, exit_code, exit_signal, {CAUSE} AS cause, submitted_at, started_at, ended_at,
+    qos, state, exit_code, exit_signal, step_exit_code, step_exit_signal, cancelled_by_root,
+    {CAUSE} AS cause, submitted_at, started_at, ended_at,
     {WAIT} AS wait_s, elapsed_s, time_limit_s, nodes, node_count, cpus, mem_bytes, gpus,
     coalesce(gpu_model, gpu_key) AS gpu_model, interactive, cpu_used_s, mem_peak_bytes,
     gpu_mem_peak_bytes, allocated_vram_gib, allocated_vram_inferred, requested_vram_efficiency,
@@ -31,6 +33,8 @@ _LATEST_FIRST = (
     "coalesce(submitted_at, started_at, ended_at) DESC NULLS LAST, started_at DESC NULLS FIRST, "
     "CASE WHEN outcome = 'other' THEN 1 ELSE 0 END, job_id DESC"
 )
+_WORKING = ("outcome", "hours", "place", "recency", "has_failed")
+_BY_ID = "length(job_id), job_id, place DESC"
 _HEADLINE = (
     "cluster", "account", "partition_name", "submitted_at", "wait_s", "time_limit_s", "gpus",
     "gpu_model", "cpus", "mem_bytes", "mem_peak_bytes", "gpu_mem_peak_bytes", *_EFFICIENCIES,
@@ -38,6 +42,7 @@ _HEADLINE = (
 )  # fmt: skip
 _LABELS = {
     **_EFFICIENCIES, "job_id": "Job", "mem_peak_bytes": "Peak RAM", "exit_code": "Exit",
+    "exit_signal": "Signal",
     "gpu_mem_peak_bytes": "Peak VRAM", "efficiency": "Share of the allocation used",
 }  # fmt: skip
 
@@ -52,11 +57,15 @@ def job(scope: Scope, job_id: str) -> Result:
     """
     found = find(scope, job_id)
     rows = scope.engine.keep(f"""
-        SELECT {_COLUMNS}, outcome, hours, row_number() OVER (ORDER BY {_LATEST_FIRST}) AS place,
-            row_number() OVER (PARTITION BY job_id ORDER BY {_LATEST_FIRST}) AS recency
-        FROM {with_ledger(scope, with_metrics(scope, found.attempts))} j""")
+        SELECT *, bool_or(recency = 1 AND cause IS NOT NULL) OVER (PARTITION BY job_id)
+            AS has_failed
+        FROM (
+            SELECT {_COLUMNS}, outcome, hours,
+                row_number() OVER (ORDER BY {_LATEST_FIRST}) AS place,
+                row_number() OVER (PARTITION BY job_id ORDER BY {_LATEST_FIRST}) AS recency
+            FROM {with_ledger(scope, with_metrics(scope, found.attempts))} j) j""")
     columns = scope.engine.table(f"SELECT * FROM {rows} j LIMIT 0").column_names
-    names = [name for name in columns if name not in ("outcome", "hours", "place", "recency")]
+    names = [name for name in columns if name not in _WORKING]
     listed = f"SELECT {', '.join(names)} FROM {rows} j"
     latest = scope.engine.row(f"{listed} WHERE place = 1")
     totals = scope.engine.row(f"""
@@ -64,13 +73,14 @@ def job(scope: Scope, job_id: str) -> Result:
             {", ".join(f"sum({name}) AS {name}" for name in _TOTALS)} FROM {rows} j""")
     is_array = totals["tasks"] > 1
     figures = latest | totals | (_array_figures(scope, rows, latest) if is_array else {})
-    order = "length(job_id), job_id, place DESC"
     most = scope.settings.lists.max_rows or _MOST_ROWS
+    attempts = scope.engine.table(f"{listed} ORDER BY has_failed DESC, {_BY_ID} LIMIT {most}")
+    ending = ("exit_code", "exit_signal")[: 1 + any(attempts["exit_signal"].to_pylist())]
     tables = {
         "attempts": Table(
             "Tasks and attempts" if is_array else "Attempts",
-            scope.engine.table(f"{listed} ORDER BY {order} LIMIT {most}"),
-            shown=("job_id", "state", "exit_code", "started_at", "elapsed_s", "cost", "nodes"),
+            attempts,
+            shown=("job_id", "state", *ending, "started_at", "elapsed_s", "cost", "nodes"),
             total_rows=totals["attempts"],
         ),
         "efficiency": Table.of(
@@ -81,25 +91,33 @@ def job(scope: Scope, job_id: str) -> Result:
             detail=True,
         ),
     }  # fmt: skip
+    request = next_request(scope, f"(SELECT *, {AMOUNTS} FROM {found.attempts} j)", latest)
+    commands = {"Request next time": "\n".join(request.lines)}
     if is_array:
         tables["states"] = _states(scope, rows)
-        summary = _array_summary(figures, tables["states"])
+        failed_ids = scope.engine.column(f"""
+            SELECT job_id FROM {rows} j WHERE has_failed AND recency = 1
+            ORDER BY {_BY_ID} LIMIT {_MOST_ROWS}""")
+        first, *rest = story.array_summary(figures, tables["states"], failed_ids)
+        if len(failed_ids) < min(totals["tasks"], _MOST_ROWS):
+            commands["Run only those tasks again"] = story.rerun_line(failed_ids) or ""
     else:
-        summary = [_opening(latest, totals["attempts"])]
-        summary += [" ".join(explanation(scope, latest))] if latest["cause"] else []
-    summary.insert(1, _held(figures, scope.settings.prices.currency))
-    lines, basis = next_request(scope, f"(SELECT *, {AMOUNTS} FROM {found.attempts} j)", latest)
+        first = story.opening(latest, totals["attempts"])
+        why = explanation(scope, latest) if latest["cause"] else []
+        rest = [" ".join([*why, *story.circumstances(latest)])]
+    held = story.held(figures, scope.settings.prices.currency)
+    lost = ["possibly_lost_cost"] if figures["possibly_lost_cost"] else []
     return Result(
         f"Job {figures['job_id']}" + (f" ({latest['job_name']})" if latest["job_name"] else ""),
-        summary=[" ".join(summary[:2]), *summary[2:]],
+        summary=[f"{first} {held}", *filter(None, [*rest, request.warning])],
         figures=figures,
         tables=tables,
         charts=[Chart("Use of the allocation", "bar", "efficiency", "efficiency", "measure",
                       reference=1.0)] if len(tables["efficiency"]) else [],
-        commands={"Request next time": "\n".join(lines)} if lines else {},
-        notes=[*_notes(scope, found, figures), basis, *([LINES_NOTE] if lines else []),
+        commands={title: text for title, text in commands.items() if text},
+        notes=[*story.notes(scope, found, figures), request.basis, *lines_notes(request.lines),
                *(price_notes(scope) if figures["cost"] else [])],
-        headline=[key for key in _HEADLINE if figures[key] is not None],
+        headline=[*(key for key in _HEADLINE if figures[key] is not None), *lost],
         labels=_LABELS,
     )  # fmt: skip
 
@@ -140,68 +158,3 @@ def _states(scope: Scope, rows: str) -> Table:
         FROM {tasks} j GROUP BY state ORDER BY tasks DESC, state""")
     shown = ("state", "tasks", "shortest_s", "median_s", "longest_s", "cost")
     return Table("Tasks by their latest state", data, shown=shown)
-
-
-def _opening(latest: Row, attempts: int) -> str:
-    ran = latest["started_at"] and latest["elapsed_s"] is not None
-    return "".join(
-        [
-            f"{latest['user_name']}'s job" if latest["user_name"] else "The job",
-            f" is {latest['state']}",
-            f" after {duration(latest['elapsed_s'])}" if ran else "",
-            f", on attempt {attempts}." if attempts > 1 else ".",
-        ]
-    )
-
-
-def _array_summary(figures: Row, states: Table) -> list[str]:
-    whose = f"{figures['user_name']}'s job" if figures["user_name"] else "The job"
-    each = ", ".join(f"{row['tasks']:,} {row['state']}" for row in states.rows)
-    sentences = [f"{whose} has {count(figures['tasks'], 'task')}: {each}."]
-    if figures["cause"] not in (None, "unknown"):
-        sentences.append(f"Commonest cause: {figures['cause']}. {MEANINGS[figures['cause']]}")
-    return sentences
-
-
-def _held(figures: Row, currency: str) -> str:
-    key, noun = (
-        ("gpu_hours", "GPU-hour")
-        if figures["gpus"] or figures["gpu_hours"]
-        else ("core_hours", "core-hour")
-    )
-    if figures[key] is None or figures["cost"] is None:
-        return "Its hours are unknown."
-    return f"It held {count(figures[key], noun)}, costing {money(figures['cost'], currency)}."
-
-
-def _notes(scope: Scope, found: Found, figures: Row) -> list[str]:
-    notes = []
-    if found.others:
-        others = "; ".join(
-            f"{cluster}, {display(moment, 'plain', '', scope.zone)}"
-            for cluster, moment in found.others[:5]
-        )
-        notes.append(
-            "This is the latest job with that id. It also names "
-            f"{count(len(found.others), 'other')} ({others}): choose with --cluster, --since or "
-            "--until."
-        )
-    if figures["tasks"] > 1:
-        notes.append(
-            "Efficiencies are the tasks' means, weighted by run time, and peaks their highest. "
-            "A range of pending tasks counts as one."
-        )
-    if any(scope.window) or scope.selection.node or scope.selection.gpu_model:
-        notes.append("Attempts, hours and cost cover only the part of the job in the selection.")
-    sources = {
-        "cpu_efficiency": "CPU use (TotalCPU)",
-        "ram_efficiency": "RAM use (MaxRSS, with job steps)",
-        **({"gpu_util": "mean GPU use (Jobstats or Prometheus)"} if figures["gpus"] else {}),
-    }
-    if figures["started_at"] and (
-        gaps := [s for key, s in sources.items() if figures[key] is None]
-    ):
-        notes.append(f"Unmeasured: {', '.join(gaps)}.")
-    if figures["allocated_vram_inferred"]:
-        notes.append("Its GPU comes in several sizes; the smallest that fits is assumed.")
-    return notes

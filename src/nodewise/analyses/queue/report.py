@@ -19,6 +19,7 @@ _HEADLINE = (
     "median_elapsed_s", "p90_elapsed_s", "median_time_limit_s", "submissions_per_day",
     "gpu_jobs_share", "array_share", "interactive_share", "multi_node_share",
 )  # fmt: skip
+_IS_TASK = "starts_with(job_id, family_id)"
 _LABELS = {
     "p90_wait_s": "90th percentile", "max_wait_s": "Longest", "pending_jobs": "Pending",
     "median_elapsed_s": "Median run time", "p90_elapsed_s": "90th percentile run time",
@@ -47,7 +48,7 @@ def queue(scope: Scope, by: str | None = None) -> Result:
     figures["submissions_per_day"] = counts["submitted_jobs"].mean() if days else None
     return Result(
         TITLE,
-        summary=_summary(figures, tables["partitions"]),
+        summary=_summary(figures, tables["partition_waits"]),
         figures=figures,
         tables=tables,
         charts=_charts(tables),
@@ -70,11 +71,11 @@ def _wait_tables(scope: Scope, jobs: str, by_model: str, by: str | None) -> dict
     sizes = {row["size"]: row for row in waits(scope, jobs, SIZE, "size")}
     names = [*enumerate(SIZES), (None, None)]
     for key, title, name, rows in (
-        ("partitions", "partition", "partition_name",
+        ("partition_waits", "partition", "partition_name",
          waits(scope, jobs, "partition_name", "partition_name")),
-        ("models", "GPU model", "gpu_model",
+        ("gpu_model_waits", "GPU model", "gpu_model",
          waits(scope, on_gpus, "coalesce(grp, gpu_model_requested)", "gpu_model")),
-        ("sizes", "size", "size",
+        ("size_waits", "size", "size",
          [sizes[place] | {"size": name} for place, name in names if place in sizes]),
     ):  # fmt: skip
         tables[key] = waits_table(f"Waits by {title}", rows, name, detail=by is not None)
@@ -85,18 +86,29 @@ def _shape(scope: Scope) -> Row:
     def share(test: str) -> str:
         return f"avg(CAST({test} AS INTEGER))"
 
-    in_array = "instr(job_id, '+') = 0 AND family_id <> job_id"
+    in_family = "instr(job_id, '+') = 0 AND family_id <> job_id"
     found = scope.engine.row(f"""
         SELECT percentile_cont([0.5, 0.9]) WITHIN GROUP (ORDER BY ran_s) AS quantiles,
             avg(ran_s) AS mean_elapsed_s,
             percentile_cont(0.5) WITHIN GROUP (ORDER BY time_limit_s) AS median_time_limit_s,
-            {share(f"{HELD_GPUS} > 0")} AS gpu_jobs_share, {share(in_array)} AS array_share,
+            {share(f"{HELD_GPUS} > 0")} AS gpu_jobs_share,
+            count(CASE WHEN in_family THEN 1 END) AS in_families,
+            count(CASE WHEN in_family AND NOT {_IS_TASK} THEN 1 END) AS other_ids, count(*) AS jobs,
             {share("interactive")} AS interactive_share,
             count(interactive) / nullif(count(*), 0) AS interactive_coverage,
             {share("node_count > 1")} AS multi_node_share,
             {share("len(constraints) > 0")} AS constrained_share,
             nullif(count(DISTINCT user_name), 0) AS users
-        FROM (SELECT *, CASE WHEN {RAN} THEN elapsed_s END AS ran_s FROM {scope.jobs} j) j""")
+        FROM (SELECT *, CASE WHEN {RAN} THEN elapsed_s END AS ran_s, {in_family} AS in_family
+              FROM {scope.jobs} j) j""")
+    tasks = found.pop("in_families")
+    if found.pop("other_ids"):
+        # Some sources give every job a family's id, even one that has no sibling.
+        tasks -= scope.engine.value(f"""
+            SELECT count(*) FROM (
+                SELECT family_id FROM {scope.jobs} j WHERE {in_family} AND NOT {_IS_TASK}
+                GROUP BY cluster, family_id HAVING count(*) = 1) f""")
+    found["array_share"] = tasks / found.pop("jobs")
     median, p90 = found.pop("quantiles") or (None, None)
     return {"median_elapsed_s": median, "p90_elapsed_s": p90, **found}
 

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from nodewise.analyses.caveats import no_jobs, price_notes
+from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, combined, group_noun
 from nodewise.analyses.job_metrics import band
+from nodewise.analyses.prices import price_notes
 from nodewise.analyses.rankings import RankedJobs, chart_rows, in_order
 from nodewise.analyses.vram.distribution import Spread
 from nodewise.analyses.vram.peers import peers

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from nodewise.analyses.timeline import first_after
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import literal
 from nodewise.domain.times import Period, periods
@@ -44,13 +45,14 @@ class Calendar:
         """
         since, until = (literal(bound and bound.timestamp()) for bound in scope.window)
         ends = [int(end.timestamp()) for *_, end in self.periods] or [0]
+        period_end = first_after("from_s", [(end, end) for end in ends])
         keys = ", ".join(
             f"CASE WHEN to_s <= period_end_s THEN period_end_s - 1 ELSE {side} END AS pool_{side}"
             for side in ("from_s", "to_s")
         )
         return f"""(
             SELECT *, {keys} FROM (
-                SELECT *, {_first_after("from_s", ends)} AS period_end_s FROM (
+                SELECT *, {period_end} AS period_end_s FROM (
                     SELECT *, greatest(begin_s, {since}) AS from_s, least(end_s, {until}) AS to_s
                     FROM {jobs} j) j) j)"""
 
@@ -65,14 +67,3 @@ class Calendar:
             SELECT *, coalesce(({inside}) / nullif(pool_to_s - pool_from_s, 0), 1) AS share
             FROM {pools} p LEFT JOIN {scope.engine.provide(pa.Table.from_pylist(rows))} c
                 ON pool_from_s < hi_s AND pool_to_s > lo_s)"""
-
-
-def _first_after(moment: str, ends: list[int]) -> str:
-    """Returns SQL for the first of `ends` after a moment, as a binary search."""
-    if len(ends) == 1:
-        return literal(ends[0])
-    half = len(ends) // 2
-    return (
-        f"CASE WHEN {moment} < {literal(ends[half - 1])} THEN {_first_after(moment, ends[:half])} "
-        f"ELSE {_first_after(moment, ends[half:])} END"
-    )

@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from nodewise.analyses.caveats import price_notes
 from nodewise.analyses.compose import combined
 from nodewise.analyses.ledger import Resource, summed_ledger
+from nodewise.analyses.prices import price_notes, price_table
 from nodewise.analyses.waste.calendar import POOL_KEYS, Calendar
 from nodewise.analyses.waste.capacity import capacity
 from nodewise.analyses.waste.totals import GAPS, grouped_jobs, leading_resource, ledger_of
@@ -40,7 +40,9 @@ def waste(scope: Scope, by: str | None = None, gpu_price: float | None = None) -
         # Nodes that no job touched are the plainest case of unused capacity.
         unused = capacity(scope, None, by)
         assumed = Result("", notes=price_notes(scope, nodes=True) if unused.tables else [])
-        return combined(ledger, unused, assumed, priced if unused.tables else Result(""))
+        tables = {**unused.tables, **ledger.tables}
+        whole = combined(ledger, unused, assumed, priced if unused.tables else Result(""))
+        return replace(whole, tables=tables)
     lead = leading_resource(ledger.figures)
     parts = (
         ledger,
@@ -50,6 +52,7 @@ def waste(scope: Scope, by: str | None = None, gpu_price: float | None = None) -
         underused_nodes(scope, ledger.figures),
         _energy(ledger, lead),
         priced,
+        Result("", tables={"prices": price_table(scope)}, labels={"hour_cost": "Price"}),
     )
     # A headline is shown in two columns, and each part has a half for each.
     halves = [(part.headline, len(part.headline) // 2) for part in parts]

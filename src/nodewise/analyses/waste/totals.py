@@ -1,23 +1,23 @@
 """The ledger's totals, its cells and one breakdown: all that an overview needs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from nodewise.analyses.caveats import (
     GPU_RECORDS,
-    assumed_gpus_notes,
     no_jobs,
-    price_notes,
     unnamed_group_notes,
-    unrecorded_gpus_notes,
 )
 from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
 from nodewise.analyses.ledger import CORES, GPUS, LINES, USES, Resource, summed_ledger
+from nodewise.analyses.prices import price_notes
+from nodewise.analyses.waste import wording
+from nodewise.analyses.window import covered
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, SPLITS_JOBS, Scope
 from nodewise.domain.states import OUTCOMES
-from nodewise.domain.units import count, money, number, percent
 
 TITLE = "Where the hours went"
 AMOUNTS = [
@@ -34,10 +34,6 @@ AMOUNTS = [
     "gpu_energy_kwh",
     *(f"{line}_energy_kwh" for line in LINES),
 ]
-_SUPPLIES = {
-    GPUS: "Mean GPU use comes from Prometheus or from Jobstats summaries in AdminComment.",
-    CORES: "CPU use comes from sacct's column TotalCPU.",
-}
 _METERED = ("metered_gpu_hours", "metered_core_hours")
 # The jobs that the notes count.
 GAPS = {
@@ -71,9 +67,13 @@ def ledger_of(scope: Scope, summed: str, by: str | None, *, prices_nodes: bool) 
             {", ".join(f"sum({name}) AS {name}" for name in (*_METERED, *GAPS))}
         FROM {summed} j GROUP BY outcome""")
     if not cells:
-        return no_jobs(scope, TITLE)
+        return _of_no_jobs(scope, grouping)
     cells.sort(key=lambda row: OUTCOMES.index(row["outcome"]))
     gaps = {name: sum(row.pop(name) for row in cells) for name in GAPS}
+    if gaps["uncounted"] and not any(row["gpu_hours"] or row["core_hours"] for row in cells):
+        # The zero hours of jobs that never ran would otherwise stand for those that did.
+        for row in cells:
+            row |= dict.fromkeys(AMOUNTS)
     figures = _figures(cells)
     lead = leading_resource(figures)
     hours, group = lead.hours, GROUP_COLUMNS[grouping]
@@ -81,7 +81,11 @@ def ledger_of(scope: Scope, summed: str, by: str | None, *, prices_nodes: bool) 
     figures["energy_coverage"] = ratio(sum(filter(None, metered)), figures[hours])
     for row in cells:
         row["hours_share"] = ratio(row[hours], figures[hours])
-    shown = ("jobs", hours, "hours_share", *(f"{use}_{hours}" for use in USES), "cost")
+    figures["window_covered_share"], partial = covered(scope)
+    # Where cores lead, a few GPU jobs can explain a cost that the core-hours do not.
+    held = ("jobs", hours, *(["gpu_hours"] if lead is CORES and figures["gpu_hours"] else []))
+    uses = tuple(f"{use}_{hours}" for use in USES)
+    shown = (*held, "hours_share", *(uses if _is_measured(figures, hours) else ()), "cost")
     title = f"{lead.heading} by outcome and use"
     if figures[hours] is None:
         title, shown = "Run time by outcome", ("jobs", "run_hours")
@@ -92,27 +96,27 @@ def ledger_of(scope: Scope, summed: str, by: str | None, *, prices_nodes: bool) 
     breakdown = Table(
         f"Waste by {group_noun(grouping)}",
         groups,
-        shown=(group, "jobs", hours, f"wasted_{hours}", "wasted_cost", "share_of_waste"),
+        shown=(group, *held, f"wasted_{hours}", "wasted_cost", "all_waste_share"),
         detail=by is None and groups[group].null_count == len(groups),
     )
     tables = {"breakdown": breakdown, "ledger": ledger}
     return Result(
         TITLE,
-        summary=_summary(figures, lead, scope.settings.prices.currency),
+        summary=[*wording.summary(figures, lead, scope.settings.prices.currency), *partial],
         figures=figures,
         tables=tables if by else dict(reversed(tables.items())),
         charts=[
-            Chart(ledger.title, "bar", "ledger", hours, "outcome",
-                  series=tuple(f"{use}_{hours}" for use in USES)),
+            Chart(ledger.title, "bar", "ledger", hours, "outcome", series=uses),
             Chart(breakdown.title, "bar", "breakdown", "wasted_cost", group,
                   limit=None if by == "month" else 15),
-        ],
-        notes=[*_coverage_notes(scope, figures, gaps, lead),
+        ] if figures[hours] is not None else [
+            Chart(ledger.title, "bar", "ledger", "run_hours", "outcome")
+        ] * bool(figures["run_hours"]),
+        notes=[*wording.coverage_notes(scope, figures, gaps, lead),
                *(unnamed_group_notes(scope, by) if by else []),
                *price_notes(scope, nodes=prices_nodes)],
         headline=[*(f"{line}_{hours}" for line in LINES), *(f"{line}_cost" for line in LINES)],
-        labels={"hours_share": "Share"},
-        units={"share_of_waste": "percent"},
+        labels={"hours_share": "Share", "all_waste_share": "Share of waste"},
     )  # fmt: skip
 
 
@@ -135,56 +139,29 @@ def _figures(cells: list[Row]) -> dict[str, Any]:
             absent = None if figures[hours] is None else 0.0
             figures[f"{outcome}_{hours}"] = by_outcome.get(outcome, {}).get(hours, absent)
     figures["wasted_cost_share"] = ratio(figures["wasted_cost"], figures["cost"])
+    for amount in (GPUS.hours, CORES.hours, "cost"):
+        if not _is_measured(figures, amount):
+            figures[f"headroom_{amount}"] = None
     return figures
+
+
+def _is_measured(figures: Row, amount: str) -> bool:
+    """Returns whether any use is known of an amount, or there is none of it to measure."""
+    return bool(figures[f"busy_{amount}"] or figures[f"idle_{amount}"] or figures[amount] == 0)
+
+
+def _of_no_jobs(scope: Scope, by: str) -> Result:
+    """Keeps the usual keys and columns, for a script that loops over users or weeks."""
+    figures = _figures([]) | {"jobs": 0, "energy_coverage": None, "window_covered_share": None}
+    columns = [GROUP_COLUMNS[by], "jobs", *AMOUNTS, "all_waste_share"]
+    breakdown = Table.of(f"Waste by {group_noun(by)}", [], columns, detail=True)
+    return replace(no_jobs(scope, TITLE), figures=figures, tables={"breakdown": breakdown})
 
 
 def _breakdown(summed: str, by: str) -> str:
     order = "grp" if by == "month" else "wasted_cost DESC NULLS LAST, cost DESC NULLS LAST, grp"
     return f"""
         SELECT grp AS {GROUP_COLUMNS[by]}, jobs, {", ".join(AMOUNTS)},
-            wasted_cost / nullif(sum(wasted_cost) OVER (), 0) AS share_of_waste
+            wasted_cost / nullif(sum(wasted_cost) OVER (), 0) AS all_waste_share
         FROM (SELECT grp, {_SUMS} FROM {summed} j GROUP BY grp) g
         ORDER BY {order} NULLS LAST"""
-
-
-def _summary(figures: dict[str, Any], lead: Resource, currency: str) -> list[str]:
-    hours, wasted = figures[lead.hours], figures[f"wasted_{lead.hours}"]
-    if hours is None:
-        jobs = count(figures["jobs"], "job")
-        if not figures["run_hours"]:
-            return [
-                f"The hours of these {jobs} are unknown. Load a dump with the columns Elapsed "
-                "and AllocTRES."
-            ]
-        return [
-            f"{jobs} ran for {count(figures['run_hours'], 'hour')}, but what they held is unknown, "
-            "and so is the cost. It is in sacct's AllocTRES, or PAI's task or sensor table."
-        ]
-    own_cost = figures["wasted_gpu_cost" if lead is GPUS else "wasted_core_cost"] or 0
-    sentences = [
-        f"{count(figures['jobs'], 'job')} held {count(hours, lead.noun[:-1])}. Wasted: "
-        f"{number(wasted)} ({percent(ratio(wasted, hours) or 0)}), "
-        f"costing {money(own_cost, currency)}."
-    ]
-    if (rest := (figures["wasted_cost"] or 0) - own_cost) >= 0.005:
-        others = "Jobs without GPUs" if lead is GPUS else "GPU jobs"
-        sentences.append(
-            f"{others} wasted another {money(rest, currency)}, "
-            f"for {money(figures['wasted_cost'], currency)} in all."
-        )
-    return sentences
-
-
-def _coverage_notes(scope: Scope, figures: Row, gaps: Row, lead: Resource) -> list[str]:
-    notes = []
-    if unmeasured := ratio(figures[f"unmeasured_{lead.hours}"], figures[lead.hours]):
-        notes.append(
-            f"Use is unmeasured for {percent(unmeasured)} of the {lead.noun}. Those count as "
-            f"wasted only where the job failed, so the true waste may be higher. {_SUPPLIES[lead]}"
-        )
-    if gaps["uncounted"]:
-        notes.append(
-            f"The run time or allocation of {count(gaps['uncounted'], 'job')} is unknown, "
-            "so their hours are not counted."
-        )
-    return [*notes, *unrecorded_gpus_notes(scope, gaps), *assumed_gpus_notes(gaps["assumed_gpus"])]

@@ -82,6 +82,10 @@ def change(scope: Scope, lead: Resource) -> Result:
     before, since, until = bounds
     if before >= since:
         return Result("", figures=figures)
+    slack = (since - before) * _SLACK
+    if data_start > before + slack or (scope.data_end or until) < until - slack:
+        note = "No change is given, as the data misses part of the period before, or of this one."
+        return Result("", figures=figures, notes=[note])
     previous, current = _totals(scope, before, since), _totals(scope, since, until)
     if not previous["jobs"]:
         note = "No selected job ran in the period before, so no change is given."
@@ -94,10 +98,6 @@ def change(scope: Scope, lead: Resource) -> Result:
     wasted = f"wasted_{lead.hours}"
     shown = ("compared", "started_at", "ended_at", lead.hours, wasted, "wasted_cost")
     tables = {"change": Table.of("Against the period before", rows, shown=shown, detail=True)}
-    slack = (since - before) * _SLACK
-    if data_start > before + slack or (scope.data_end or until) < until - slack:
-        note = "The data covers only part of this period or the one before, which skews the change."
-        return Result("", figures=figures, tables=tables, notes=[note])
     summary = []
     if (growth := figures[f"{wasted}_change_share"]) is not None:
         moved = f"{'rose' if growth > 0 else 'fell'} {percent(abs(growth))}"

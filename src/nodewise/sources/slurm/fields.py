@@ -8,12 +8,7 @@ from nodewise.domain.sql import is_in, lookup
 
 # Slurm's short codes, and the names that it or sacct's column width cut short.
 STATE_ALIASES = {
-    "BF": "BOOT_FAIL", "CA": "CANCELLED", "CD": "COMPLETED", "CF": "CONFIGURING",
-    "CG": "COMPLETING", "DL": "DEADLINE", "F": "FAILED", "NF": "NODE_FAIL",
-    "OOM": "OUT_OF_MEMORY", "PD": "PENDING", "PR": "PREEMPTED", "R": "RUNNING",
-    "RD": "RESV_DEL_HOLD", "RF": "REQUEUE_FED", "RH": "REQUEUE_HOLD", "RQ": "REQUEUED",
-    "RS": "RESIZING", "RV": "REVOKED", "S": "SUSPENDED", "SE": "SPECIAL_EXIT",
-    "SI": "SIGNALING", "SO": "STAGE_OUT", "ST": "STOPPED", "TO": "TIMEOUT",
+    **states.CODES,
     "OUT_OF_ME": "OUT_OF_MEMORY", "CANCELED": "CANCELLED", "REQUEUE": "REQUEUED",
     "LAUNCH_FAILED": "FAILED", "EXPEDITING": "REQUEUED",
 }  # fmt: skip

@@ -1,0 +1,120 @@
+"""What a job should request next time."""
+
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodewise.analyses.advice import sbatch
+from nodewise.analyses.advice.current import current
+from nodewise.analyses.advice.history import AMOUNTS
+from nodewise.analyses.advice.rules import TIME_STEP_S
+from nodewise.analyses.partitions import longest_limit_s
+from nodewise.domain.gpus import GIB
+from nodewise.domain.result import Row
+from nodewise.domain.scope import Scope
+from nodewise.domain.selection import Selection
+from nodewise.domain.units import count, duration
+
+_SINGLE_RUN_MARGIN = 2
+_WHOLE_RUN = "state = 'COMPLETED' AND coalesce(greatest(step_exit_code, step_exit_signal), 0) = 0"
+
+
+@dataclass(frozen=True)
+class Request:
+    """Advice for a job's next run.
+
+    Attributes:
+        basis: What the lines rest on, or why there are none.
+        lines: The `#SBATCH` lines.
+        warning: What to check before using them.
+    """
+
+    basis: str
+    lines: Sequence[str] = ()
+    warning: str | None = None
+
+
+def next_request(scope: Scope, attempts: str, latest: Row) -> Request:
+    """Returns the `#SBATCH` lines for the job's next run."""
+    stopped = scope.engine.row(f"""
+        SELECT max(CASE WHEN state = 'TIMEOUT' THEN coalesce(time_limit_s, elapsed_s) END) AS time,
+            max(CASE WHEN hit_mem THEN greatest(asked_mem, used_mem) END) AS mem,
+            count(CASE WHEN hit_time OR hit_mem THEN 1 END) AS stops FROM {attempts} j""")
+    if stopped["stops"]:
+        lines = [
+            line(stopped[key] * sbatch.RAISE_BY)
+            for key, line in (("mem", sbatch.memory_line), ("time", sbatch.time_line))
+            if stopped[key]
+        ]
+        if not lines:
+            return Request("No advice on its request: that needs its time limit or memory.")
+        basis = "It ran into a limit, so its need is unknown. Try half as much again."
+        return Request(basis, lines, _beyond_partition(scope, latest, stopped["time"]))
+    if latest["interactive"]:
+        return Request("An interactive session gets no advice.")
+    if latest["state"] == "COMPLETED" and (latest["step_exit_code"] or latest["step_exit_signal"]):
+        return Request("No advice on its request: a step failed, so its use may not be its need.")
+    if not any(latest[key] for key in ("time_limit_s", "mem_bytes", "cpu_used_s")):
+        return Request("No advice on its request: that needs its time limit, memory or CPU use.")
+    found = current(scope, attempts)
+    kinds = scope.engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY runs DESC, kind_id LIMIT 1")
+    if not kinds:
+        return _from_its_own_use(scope, attempts)
+    if lines := found.lines(kinds[0]):
+        runs = count(kinds[0]["runs"], "run")
+        basis = f"The lines rest on the latest {runs} of this kind of job, not on this one."
+        return Request(basis, lines)
+    return Request(f"No advice on its request: {found.reason(kinds[0])}.")
+
+
+def _beyond_partition(scope: Scope, latest: Row, limit_s: float | None) -> str | None:
+    """Slurm accepts a limit above the partition's maximum, and then never starts the job."""
+    partition = latest["partition_name"]
+    if not limit_s or not partition:
+        return None
+    longest = longest_limit_s(scope, latest["cluster"], partition)
+    if longest is None or limit_s * sbatch.RAISE_BY <= longest:
+        return None
+    return (
+        f"No loaded job has started in the partition {partition} with a limit over "
+        f"{duration(longest)}. If `sinfo -p {shlex.quote(partition)} -o %l` shows that as its "
+        "maximum, a longer request will wait for ever: use another partition, or write checkpoints."
+    )
+
+
+def _from_its_own_use(scope: Scope, attempts: str) -> Request:
+    """For a job that has seldom run, suggests twice what its completed runs needed."""
+    site = scope.select(Selection(cluster=scope.selection.cluster, until=scope.window[1]))
+    amounts = ", ".join(
+        f"max(CASE WHEN {_WHOLE_RUN} THEN {side}_{key} END) AS {side}_{key}"
+        for side in ("asked", "used")
+        for key in ("mem", "cores", "time")
+    )
+    own = scope.engine.row(f"SELECT {amounts}, max(hosts) AS hosts FROM {attempts} j")
+    kind = scope.engine.row(f"""
+        SELECT count(CASE WHEN hit_time OR hit_mem THEN 1 END) AS stops, {amounts}
+        FROM (SELECT *, {AMOUNTS} FROM {site.jobs} j) j
+        JOIN (SELECT DISTINCT cluster, user_name, script FROM {attempts} a) a
+            USING (cluster, user_name, script)""")
+    if kind["stops"]:
+        return Request("No advice on its request: another run of this job ran into a limit.")
+    lines = []
+    for key, step, line in (
+        ("mem", GIB, sbatch.memory_line),
+        ("cores", 1, sbatch.cores_line),
+        ("time", TIME_STEP_S, sbatch.time_line),
+    ):
+        if own[f"used_{key}"] is None or (key == "cores" and own["hosts"] > 1):
+            continue
+        most = max(own[f"used_{key}"], kind[f"used_{key}"] or 0)
+        wanted = step * (math.floor(_SINGLE_RUN_MARGIN * most / step) + 1)
+        if wanted < (own[f"asked_{key}"] or 0):
+            lines.append(line(wanted))
+    if not lines:
+        return Request("No advice on its request: this kind of job has completed too few runs.")
+    return Request(
+        "This job has run too seldom for tested advice. The lines are a first guess, at twice "
+        "what it has used, and hold only for the same input.",
+        lines,
+    )

@@ -1,0 +1,130 @@
+"""A job's or an array's story in sentences, and the notes that qualify it."""
+
+import re
+
+from nodewise.analyses.failures.causes import MEANINGS
+from nodewise.analyses.job.lookup import Found
+from nodewise.domain import states
+from nodewise.domain.result import Row, Table
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count, display, duration, money
+
+_SLURM_ID = re.compile(r"\d+(?:_(?P<task>\d+))?", re.ASCII)
+_TASKS_NAMED = 5
+
+
+def opening(latest: Row, attempts: int) -> str:
+    """Returns a sentence on the state of a job's latest attempt."""
+    ran = latest["started_at"] and latest["elapsed_s"] is not None
+    return "".join(
+        [
+            _whose(latest),
+            f" {'ended as' if latest['state'] in states.FINISHED else 'is'} {latest['state']}",
+            f" after {duration(latest['elapsed_s'])}" if ran else "",
+            f", on attempt {attempts}." if attempts > 1 else ".",
+        ]
+    )
+
+
+def held(figures: Row, currency: str) -> str:
+    """Returns a sentence on a job's hours and cost."""
+    on_gpus = figures["gpus"] or figures["gpu_hours"]
+    key, noun = ("gpu_hours", "GPU-hour") if on_gpus else ("core_hours", "core-hour")
+    if figures[key] is None or figures["cost"] is None:
+        return "Its hours are unknown."
+    return f"It held {count(figures[key], noun)}, costing {money(figures['cost'], currency)}."
+
+
+def circumstances(latest: Row) -> list[str]:
+    """Returns what the state alone does not tell: a failed step, who cancelled, where to look."""
+    state, sentences = latest["state"], []
+    signal, code = latest["step_exit_signal"], latest["step_exit_code"]
+    if state in ("COMPLETED", "FAILED") and (signal or code):
+        how = f"signal {signal}" if signal else f"exit code {code}"
+        went_on = " The script went on, so its work may be undone." * (state == "COMPLETED")
+        sentences.append(f"One of its srun steps ended with {how}.{went_on}")
+    if state == "CANCELLED":
+        by_root = latest["cancelled_by_root"]
+        if by_root is not None:
+            sentences.append(f"{'Root' if by_root else 'A user, not root,'} cancelled it.")
+        if latest["submitted_at"] and not latest["started_at"] and not latest["elapsed_s"]:
+            also = ", as happens when a dependency cannot be met" * (by_root is not False)
+            sentences.append(f"It never started{also}.")
+    if _SLURM_ID.fullmatch(latest["job_id"]):
+        if state == "PENDING":
+            sentences.append(f"`squeue -j {latest['job_id']} -o %r` says why it waits.")
+        elif (latest["cause"] or sentences) and latest["started_at"] and state != "CANCELLED":
+            sentences.append(_output_file(latest))
+    return list(filter(None, sentences))
+
+
+def array_summary(figures: Row, by_state: Table, failed_ids: list[str]) -> list[str]:
+    """Returns sentences on an array's tasks, which name the first that failed or timed out."""
+    each = ", ".join(f"{row['tasks']:,} {row['state']}" for row in by_state.rows)
+    sentences = [f"{_whose(figures)} has {count(figures['tasks'], 'task')}: {each}."]
+    if failed_ids:
+        more = figures["failed_tasks"] + figures["timed_out_tasks"] - _TASKS_NAMED
+        named = ", ".join(failed_ids[:_TASKS_NAMED]) + f" and {more:,} more" * (more > 0)
+        sentences.append(f"Failed or timed out: {named}.")
+    if figures["cause"] not in (None, "unknown"):
+        sentences.append(f"Commonest cause: {figures['cause']}. {MEANINGS[figures['cause']]}")
+    return sentences
+
+
+def rerun_line(failed_ids: list[str]) -> str | None:
+    """Returns the `#SBATCH` line that runs these tasks of a Slurm array again."""
+    found = [_SLURM_ID.fullmatch(job_id) for job_id in failed_ids]
+    tasks = sorted(int(each["task"]) for each in found if each and each["task"])
+    if not tasks or len(tasks) < len(failed_ids):
+        return None
+    chosen = set(tasks)
+    firsts = [task for task in tasks if task - 1 not in chosen]
+    lasts = [task for task in tasks if task + 1 not in chosen]
+    ranges = (f"{a}-{z}" if a < z else str(a) for a, z in zip(firsts, lasts, strict=True))
+    return f"#SBATCH --array={','.join(ranges)}"
+
+
+def notes(scope: Scope, found: Found, figures: Row) -> list[str]:
+    """Returns what qualifies a job's figures."""
+    said = []
+    if found.others:
+        others = "; ".join(
+            f"{cluster}, {display(moment, 'plain', '', scope.zone)}"
+            for cluster, moment in found.others[:5]
+        )
+        said.append(
+            "This is the latest job with that id. It also names "
+            f"{count(len(found.others), 'other')} ({others}): choose with --cluster, --since or "
+            "--until."
+        )
+    if figures["tasks"] > 1:
+        said.append(
+            "Efficiencies are the tasks' means, weighted by run time, and peaks their highest. "
+            "A range of pending tasks counts as one."
+        )
+    if any(scope.window) or scope.selection.node or scope.selection.gpu_model:
+        said.append("Attempts, hours and cost cover only the part of the job in the selection.")
+    sources = {
+        "cpu_efficiency": "CPU use (TotalCPU)",
+        "ram_efficiency": "RAM use (MaxRSS, with job steps)",
+        **({"gpu_util": "mean GPU use (Jobstats or Prometheus)"} if figures["gpus"] else {}),
+    }
+    gaps = [source for key, source in sources.items() if figures[key] is None]
+    if figures["started_at"] and gaps:
+        said.append(f"Unmeasured: {', '.join(gaps)}.")
+    if figures["allocated_vram_inferred"] and figures["allocated_vram_efficiency"] is not None:
+        said.append("Its GPU comes in several sizes; the smallest that fits is assumed.")
+    return said
+
+
+def _whose(job: Row) -> str:
+    return f"{job['user_name']}'s job" if job["user_name"] else "The job"
+
+
+def _output_file(latest: Row) -> str:
+    if latest["interactive"] or latest["cause"] in ("could not launch", "node failure"):
+        return ""
+    return (
+        f"Unless its script names another file, its output is slurm-{latest['job_id']}.out, in the "
+        "folder that it was submitted from."
+    )

@@ -1,0 +1,58 @@
+"""The ledger in sentences, and the notes on what it could not see."""
+
+from nodewise.analyses.caveats import assumed_gpus_notes, unrecorded_gpus_notes
+from nodewise.analyses.compose import ratio
+from nodewise.analyses.ledger import CORES, GPUS, Resource
+from nodewise.domain.result import Row
+from nodewise.domain.scope import Scope
+from nodewise.domain.units import count, money, number, percent
+
+_SUPPLIES = {
+    GPUS: "Mean GPU use comes from Prometheus or from Jobstats summaries in AdminComment.",
+    CORES: "CPU use comes from sacct's column TotalCPU.",
+}
+_A_CENT = 0.005
+
+
+def summary(figures: Row, lead: Resource, currency: str) -> list[str]:
+    """Returns the hours held and wasted, and what all the waste cost."""
+    hours, wasted = figures[lead.hours], figures[f"wasted_{lead.hours}"]
+    jobs = count(figures["jobs"], "job")
+    if hours is None:
+        if not figures["run_hours"]:
+            return [
+                f"The hours of these {jobs} are unknown. Load a dump with the columns Elapsed "
+                "and AllocTRES."
+            ]
+        return [
+            f"{jobs} ran for {count(figures['run_hours'], 'hour')}, but what they held is unknown, "
+            "and so is the cost. It is in sacct's AllocTRES, or PAI's task or sensor table."
+        ]
+    sentences = [
+        f"{jobs} held {count(hours, lead.noun[:-1])}, and wasted {number(wasted)} "
+        f"({percent(ratio(wasted, hours) or 0)}). "
+        f"All waste cost {money(figures['wasted_cost'] or 0, currency)}."
+    ]
+    on_gpus, on_cores = (figures[f"wasted_{kind}_cost"] or 0 for kind in ("gpu", "core"))
+    if (on_cores if lead is GPUS else on_gpus) >= _A_CENT:
+        sentences.append(
+            f"Of that, {money(on_gpus, currency)} is for GPU-hours, and "
+            f"{money(on_cores, currency)} for the core-hours of jobs with no recorded GPU."
+        )
+    return sentences
+
+
+def coverage_notes(scope: Scope, figures: Row, gaps: Row, lead: Resource) -> list[str]:
+    """Returns notes on the hours that are unmeasured, uncounted or assumed."""
+    notes = []
+    if unmeasured := ratio(figures[f"unmeasured_{lead.hours}"], figures[lead.hours]):
+        notes.append(
+            f"Use is unmeasured for {percent(unmeasured)} of the {lead.noun}. Those count as "
+            f"wasted only where the job failed, so the true waste may be higher. {_SUPPLIES[lead]}"
+        )
+    if gaps["uncounted"] and figures[lead.hours] is not None:
+        notes.append(
+            f"The run time or allocation of {count(gaps['uncounted'], 'job')} is unknown, "
+            "so their hours are not counted."
+        )
+    return [*notes, *unrecorded_gpus_notes(scope, gaps), *assumed_gpus_notes(gaps["assumed_gpus"])]

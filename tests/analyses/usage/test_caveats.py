@@ -1,0 +1,59 @@
+"""An answer says what it could not see, and never fills the gap with a zero."""
+
+import pytest
+
+import nodewise
+from nodewise import Selection
+from support.records import at, job, load
+
+DAY = 24
+
+
+@pytest.fixture(scope="module")
+def site(new_workspace):
+    workspace = new_workspace()
+    rows = [job(n, n * DAY, state="FAILED", account="vision", gpu_model="h100") for n in range(15)]
+    load(workspace, jobs=rows)
+    return workspace
+
+
+def test_a_window_that_the_data_partly_covers_says_so(site):
+    result = site.waste(Selection(since=at(1 - 6 * DAY), until=at(1 + 4 * DAY)))
+    assert result.figures["window_covered_share"] == pytest.approx(0.4)
+    assert "The data covers only 4 of these 10 days" in " ".join(result.summary)
+
+
+def test_no_change_is_given_against_a_period_that_is_partly_loaded(site):
+    result = site.waste(Selection(since=at(3 * DAY), until=at(13 * DAY)))
+    assert result.figures["window_covered_share"] == 1
+    assert result.figures["wasted_cost_change_share"] is None
+    assert "change" not in result.tables
+
+
+def test_headroom_is_unknown_where_no_use_is_measured(site):
+    assert site.waste().figures["headroom_cost"] is None
+
+
+def test_an_empty_selection_keeps_the_keys_and_says_why_it_is_empty(site):
+    whole, misspelt = site.waste(), site.waste(Selection(account="visoin"))
+    assert misspelt.summary == ["No jobs match the selection. Did you mean the account 'vision'?"]
+    assert misspelt.figures["wasted_cost"] is None
+    assert misspelt.table("breakdown").columns == whole.table("breakdown").columns
+    assert "The jobs run from" in site.waste(Selection(since=at(99 * DAY))).summary[0]
+
+
+def test_jobs_that_never_ran_do_not_make_unknown_hours_zero(workspace):
+    unknown = {"started_at": None, "ended_at": None, "elapsed_s": None}
+    load(workspace, jobs=[job(1, **unknown), job(2, state="PENDING", **unknown)])
+    figures = workspace.waste().figures
+    assert (figures["gpu_hours"], figures["core_hours"], figures["wasted_cost"]) == (None,) * 3
+
+
+def test_a_misspelt_price_is_pointed_out(workspace):
+    load(workspace, jobs=[job(1, state="FAILED", gpu_model="h100")])
+    (workspace.path / "nodewise.toml").write_text("prices = {gpu_hour=1, gpu_models={h1000=4}}")
+    result = nodewise.open(workspace.path).waste()
+    assert any("names h1000" in note and "lacks h100" in note for note in result.notes)
+    assert result.table("prices").rows[0] == {
+        "resource": "h100 GPU", "hour_cost": 1, "assumed": False
+    }  # fmt: skip

@@ -1,0 +1,55 @@
+"""Jobs fall in the group that a reader expects, and are found as people ask for them."""
+
+import pytest
+
+from nodewise import NodewiseError, Selection
+from support.records import job, load
+
+
+@pytest.fixture(scope="module")
+def site(new_workspace):
+    workspace = new_workspace()
+    unstated = {"gpus": None, "gpu_model": None, "nodes": ["n1"]}
+    rows = [
+        job("a", hours=40 * 24, state="FAILED", family_id="x", user_name="o'b"),
+        job("b", family_id="y"),
+        job("c", family_id="y", state="TIMEOUT"),
+        job("d", family_id="z", **unstated),
+    ]
+    load(workspace, jobs=rows, nodes=[{"node": "n1", "gpu_model": "t4", "gpus": 2.0}])
+    return workspace
+
+
+def test_a_job_counts_in_the_month_that_it_ended(site):
+    rows = site.failures(by="month").table("breakdown").rows
+    assert [(row["ended_jobs"], row["failed_jobs"]) for row in rows] == [(3, 0), (1, 1)]
+
+
+def test_a_job_with_unknown_gpus_has_its_nodes_model(site):
+    assert [row["job_id"] for row in site.jobs(Selection(gpu_model="t4")).table().rows] == ["d"]
+
+
+def test_a_family_of_one_is_no_array(site):
+    assert site.queue().figures["array_share"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("asked", "found"),
+    [
+        ({"state": "f,TO"}, 2),
+        ({"where": "user='ua'"}, 3),
+        ({"where": 'user_name="o\'b"'}, 1),
+        ({"where": "user=o'b"}, 1),
+        ({"where": "elapsed>7200"}, 1),
+    ],
+)
+def test_filters_as_people_write_them(site, asked, found):
+    assert site.jobs(**asked).figures["jobs"] == found
+
+
+def test_filters_that_would_silently_mislead_are_refused(site):
+    with pytest.raises(NodewiseError, match="several conditions"):
+        site.jobs(where="user=ua and state=FAILED")
+    with pytest.raises(NodewiseError, match="The column is user_name"):
+        site.sql("SELECT user, count(*) FROM jobs GROUP BY user")
+    assert len(site.sql("SELECT user_name AS user FROM jobs GROUP BY user")) == 2
