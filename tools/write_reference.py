@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
@@ -21,13 +21,20 @@ from nodewise.domain.tables import PROVENANCE
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
 BANNER = "<!-- Written by `make reference` from the code. Edit the code, not this page. -->\n\n"
+STABLE = "These names are [stable](../operating.md#what-is-stable).\n"
 
 
 def pages() -> dict[str, str]:
     """Returns the text of each page by its file name."""
-    writers = {"settings": _settings, "tables": _tables, "commands": _commands, "python": _python}
+    parts = {
+        "settings.md": ("Settings", _settings()),
+        "tables.md": ("Tables", _tables()),
+        "commands.md": ("Commands", _commands()),
+        "python.md": ("Python API", _python()),
+    }
     return {
-        f"{name}.md": BANNER + "\n".join(write()).strip() + "\n" for name, write in writers.items()
+        name: BANNER + "\n".join([f"# {title}\n", STABLE, *body]).strip() + "\n"
+        for name, (title, body) in parts.items()
     }
 
 
@@ -40,7 +47,6 @@ def _table(headings: list[str], rows: list[list[str]]) -> Iterator[str]:
 
 
 def _settings() -> Iterator[str]:
-    yield "# Settings\n"
     yield "Settings are in `nodewise.toml`, inside the workspace. Every one is optional.\n"
     yield from _section(Settings(), "")
 
@@ -77,7 +83,6 @@ def _field_docstrings(model: type[BaseModel]) -> dict[str, str]:
 
 
 def _tables() -> Iterator[str]:
-    yield "# Tables\n"
     yield "`nodewise sql` reads these. Values are in base units and UTC, and null means unknown."
     yield "The view `job_metrics` holds the [per-job figures](../efficiency.md).\n"
     for name, schema in SCHEMAS.items():
@@ -91,7 +96,6 @@ def _tables() -> Iterator[str]:
 
 def _commands() -> Iterator[str]:
     shared = click.command()(selection_options(view_options(workspace_option(lambda: None))))
-    yield "# Commands\n"
     yield "Results go to standard output, progress and warnings to standard error. The exit status"
     yield 'is 0 for success (also "no data for this"), 1 for a refusal and 2 for a wrong call.\n'
     yield "## Shared options\n\nEach command that asks about the data takes these.\n"
@@ -124,8 +128,7 @@ def _options(command: click.Command) -> list[list[str]]:
 
 
 def _python() -> Iterator[str]:
-    yield "# Python API\n"
-    yield "These names are public. Everything in a submodule is internal.\n"
+    yield "Everything in a submodule is internal.\n"
     for name in sorted(nodewise.__all__, key=lambda name: name != "open"):
         thing = getattr(nodewise, name)
         yield from _entry("##", f"nodewise.{name}", thing)
@@ -138,17 +141,27 @@ def _python() -> Iterator[str]:
 
 def _entry(level: str, name: str, thing: object) -> Iterator[str]:
     yield f"{level} `{name}`\n"
-    if inspect.isfunction(thing):
-        kept = [
-            parameter.replace(annotation=parameter.empty)
-            for parameter in inspect.signature(thing).parameters.values()
-            if parameter.name != "self"
-        ]
-        call = re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(kept)))
-        yield f"```python\n{thing.__name__}{call}\n```\n"
+    if inspect.isfunction(thing) or thing is nodewise.Selection:
+        yield f"```python\n{_call(thing)}\n```\n"
     text = re.sub(r"(?m)^    ([*\w]+):", r"- `\1`:", inspect.getdoc(thing) or "")
     text = re.sub(r"(?m)^(Args|Attributes|Returns|Raises):$", r"**\1**\n", text)
     yield re.sub(r"(?m)^ {4,}", "  ", text) + "\n"
+
+
+def _call(function: Callable[..., object]) -> str:
+    signature = inspect.signature(function)
+    kept = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in signature.parameters.values()
+        if parameter.name != "self"
+    ]
+    call = re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(kept)))
+    if inspect.isclass(function):
+        return f"{function.__name__}{call}"
+    returned = inspect.formatannotation(signature.return_annotation).strip("'")
+    # Users know these types without their modules.
+    returned = re.sub(r"\b(nodewise|typing)\.(\w+\.)*", "", returned)
+    return f"{function.__name__}{call} -> {returned}"
 
 
 if __name__ == "__main__":
