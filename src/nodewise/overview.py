@@ -84,7 +84,7 @@ def _holders(ledger: Result) -> Table:
 def _who_holds(holders: Table) -> list[str]:
     if not (rows := holders.rows):
         return []
-    each = ", ".join(f"{row['user_name']} ({percent(row['share_of_waste'])})" for row in rows)
+    each = ", ".join(f"{row['user_name']} ({percent(row['all_waste_share'])})" for row in rows)
     return [f"The largest {'share is' if len(rows) == 1 else 'shares are'} held by {each}."]
 
 
@@ -121,10 +121,10 @@ def _node_tables(fleet: Result) -> dict[str, Table]:
     if not (rows := [row for row in ranked.rows if row["band"] != UNPROVEN]):
         return {}
     each_end = max(1, min(_NODES_EACH_END, len(rows) // 2))
-    judged = [row for row in rows[each_end:] if row["band"] == HEALTHY]
+    sound = [row for row in rows[each_end:] if row["band"] == HEALTHY and row["in_service"]]
     ends = [
         *({"reliability": "least", **row} for row in rows[:each_end]),
-        *({"reliability": "most", **row} for row in judged[-each_end:]),
+        *({"reliability": "most", **row} for row in sound[-each_end:]),
     ]
     shown = ("reliability", *(ranked.shown or ranked.columns))
     return {"nodes": Table.of("Least and most reliable nodes", ends, shown=shown)}

@@ -8,7 +8,7 @@ from nodewise.alerts.finding import SEVERITIES
 from nodewise.alerts.inbox import COLUMNS, Entry, inbox
 from nodewise.alerts.rules import RULES
 from nodewise.alerts.scan import Scan
-from nodewise.analyses.caveats import price_notes
+from nodewise.analyses.prices import price_notes
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
@@ -131,7 +131,9 @@ def _summary(
         urgent = len(waiting) - notices
         opening = f"{count(urgent, 'warning')} to act on" if urgent else "Nothing is urgent"
         opening += f", {critical:,} critical" if critical else ""
-        opening += f"; {count(notices, 'notice')} can wait." if notices else "."
+        opening += f"; {count(notices, 'notice')} can wait" if notices else ""
+        aside = sum(figures[f"{why}_warnings"] for why in ("covered", "acknowledged", "snoozed"))
+        opening += f"; {aside:,} more put away or covered by another." if aside else "."
         sentences = [
             opening,
             f"First: {waiting[0].finding.title}. {waiting[0].finding.action}",

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nodewise.api.base import WorkspaceBase
-from nodewise.api.predictions import require_folder, write_predictions
+from nodewise.api.hidden_jobs import noting_hidden_jobs
+from nodewise.api.predictions import File, require_folder, write_predictions
 from nodewise.domain.errors import ArgumentError, InputError, WorkspaceError, require_choice
 from nodewise.domain.result import Result
 from nodewise.domain.scope import Scope
@@ -23,6 +24,7 @@ from nodewise.store.storage import Snapshot
 
 if TYPE_CHECKING:
     from nodewise.risk.jobs.saved import SavedModel
+    from nodewise.risk.jobs.sbatch import Request
 
 _MODEL, _EVIDENCE = "job-model", "job-evidence"
 _CACHED_SELECTIONS = 16
@@ -96,7 +98,8 @@ class JobRiskMethods(WorkspaceBase):
         self,
         selection: Selection | None = None,
         *,
-        script: str | Path | None = None,
+        script: str | os.PathLike[str] | None = None,
+        script_text: str | None = None,
         options: str | Sequence[str] = (),
         job_id: str | None = None,
         user: str | None = None,
@@ -106,7 +109,8 @@ class JobRiskMethods(WorkspaceBase):
         Args:
             selection: Its one `cluster`, `partition`, `gpu_model` or `user` is the job's. `until`
                 asks as of that moment. The model reads no account, node or `since`.
-            script: A batch script: text is its content, and a `Path` is read.
+            script: A batch script's file. Only its `#SBATCH` lines are read, and nothing is run.
+            script_text: Its content, in place of the file.
             options: Options as `sbatch` takes them. They override the script's.
             job_id: A queued job, instead of a script and options.
             user: Who submits it. By default the selection's user, or else the caller.
@@ -114,29 +118,24 @@ class JobRiskMethods(WorkspaceBase):
         from nodewise.risk.jobs.predict import predict
         from nodewise.risk.jobs.sbatch import read_request
 
-        chosen = selection or Selection()
-        if job_id is not None:
-            if script is not None or options:
-                raise ArgumentError("Give a job's id, or a script and options, but not both.")
-            return self._answer(chosen, lambda s: predict(s, self._job_model(), str(job_id)))
-        name = script.name if isinstance(script, Path) else None
-        request = read_request(
-            _read_script(script) if isinstance(script, Path) else script, options
-        )
-        request = replace(
-            request,
-            job_name=request.job_name or name,
-            cluster=_only("cluster", chosen.cluster) or request.cluster,
-            partition_name=_only("partition", chosen.partition) or request.partition_name,
-            gpu_model=_only("GPU model", chosen.gpu_model) or request.gpu_model,
-        )
-        user = user or _only("user", chosen.user) or _caller()
-        # A user's record on the site's other clusters counts, as it does in training.
-        whole = Selection(until=chosen.until)
-        result = self._answer(whole, lambda s: predict(s, self._job_model(), request, user))
-        if chosen.account or chosen.node or chosen.since is not None:
-            result = replace(result, notes=[*result.notes, _UNUSED_FILTERS])
-        return result
+        if script is not None and script_text is not None:
+            raise ArgumentError("Give script, which is a file, or script_text, but not both.")
+        if job_id is not None and (script is not None or script_text is not None or options):
+            raise ArgumentError("Give a job's id, or a script and options, but not both.")
+        with self._reading(selection) as (scope, snapshot):
+            chosen = scope.selection
+            if job_id is not None:
+                result = predict(scope, self._job_model(), str(job_id))
+            else:
+                text = script_text if script is None else _read_script(script)
+                request = _completed(read_request(text, options), chosen, script)
+                user = user or _only("user", chosen.user) or _caller()
+                # A user's record on the site's other clusters counts, as it does in training.
+                scope = scope.select(Selection(until=chosen.until))
+                result = predict(scope, self._job_model(), request, user)
+            if chosen.account or chosen.node or chosen.since is not None:
+                result = replace(result, notes=[*result.notes, _UNUSED_FILTERS])
+            return scope.stamp(noting_hidden_jobs(result, snapshot))
 
     def running(self, selection: Selection | None = None) -> Result:
         """Returns each running job's risk and anomaly score, from its GPU telemetry so far."""
@@ -214,6 +213,17 @@ def _evidence_key(scope: Scope, snapshot: Snapshot) -> str:
     return hashlib.sha256(repr((MODEL_FORMAT, *asked)).encode()).hexdigest()
 
 
+def _completed(request: "Request", chosen: Selection, script: File | None) -> "Request":
+    """Returns a request with what the selection states, and named after its script as by Slurm."""
+    return replace(
+        request,
+        job_name=request.job_name or (None if script is None else Path(script).name),
+        cluster=_only("cluster", chosen.cluster) or request.cluster,
+        partition_name=_only("partition", chosen.partition) or request.partition_name,
+        gpu_model=_only("GPU model", chosen.gpu_model) or request.gpu_model,
+    )
+
+
 def _only(what: str, names: tuple[str, ...]) -> str | None:
     if len(names) > 1:
         raise ArgumentError(f"A job has one {what}, not {', '.join(names)}. Name one.")
@@ -227,7 +237,10 @@ def _caller() -> str | None:
         return None
 
 
-def _read_script(path: Path) -> str:
+def _read_script(script: File) -> str:
+    if "\n" in str(script):
+        raise ArgumentError("script names a file. Give a script's content as script_text.")
+    path = Path(script)
     try:
         with path.open("rb") as stream:
             content = stream.read(_LARGEST_SCRIPT)

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nodewise.api.base import WorkspaceBase
+from nodewise.api.hidden_jobs import noting_hidden_jobs
 from nodewise.api.predictions import require_folder, unwritable, write_predictions
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.result import Result
@@ -30,7 +31,8 @@ class NodeRiskMethods(WorkspaceBase):
         """
         from nodewise.risk.nodes.ranking import nodes
 
-        return self._answer(selection, lambda scope: nodes(scope, self._progress))
+        with self._reading(selection) as (scope, snapshot):
+            return scope.stamp(noting_hidden_jobs(nodes(scope, self._progress), snapshot))
 
     def node(self, name: str | Iterable[str], selection: Selection | None = None) -> Result:
         """Returns a node's health with its explanation, jobs and events, or compares several.
@@ -53,11 +55,11 @@ class NodeRiskMethods(WorkspaceBase):
         selection: Selection | None = None,
         *,
         gpus: float | None = None,
-        vram: str | int | None = None,
+        vram: str | float | None = None,
         cpus: int | None = None,
-        mem: str | int | None = None,
+        mem: str | float | None = None,
         nodes: int = 1,
-        time: str | float | None = None,
+        time: str | int | timedelta | None = None,
         top: int = 5,
         weights: bool = False,
         exclude_file: str | os.PathLike[str] | None = None,
@@ -67,11 +69,11 @@ class NodeRiskMethods(WorkspaceBase):
         Args:
             selection: Its `gpu_model` and `partition` are requirements of the job.
             gpus: GPUs in all.
-            vram: Memory of each GPU, as `40G` or in bytes.
+            vram: Memory of each GPU, as `40G`. A bare number is GiB.
             cpus: Cores in all.
-            mem: RAM on each node, as `64G` or in bytes.
+            mem: RAM on each node, as `64G`. A bare number is MiB, as for `sbatch`.
             nodes: How many nodes the job is spread over.
-            time: Its run time, in Slurm's forms or in seconds. Default: a day.
+            time: Its run time, in Slurm's forms, where a bare number is minutes. Default: a day.
             top: How many of the best and the worst nodes to show.
             weights: Give `scontrol` weight lines in place of an exclude list.
             exclude_file: Also write the list here, for examples/job_submit.lua.
@@ -86,14 +88,14 @@ class NodeRiskMethods(WorkspaceBase):
             nodes=nodes, gpus=gpus, vram=vram, cpus=cpus, mem=mem, time=time,
             names_a_model=names_a_model,
         )  # fmt: skip
-        with self._reading(selection) as (scope, _):
+        with self._reading(selection) as (scope, snapshot):
             placement = place(
                 scope, request, top=top, weights=weights, for_plugin=exclude_file is not None,
                 progress=self._progress,
             )  # fmt: skip
             if exclude_file is not None and placement.file_text is not None:
                 _replace(Path(exclude_file), placement.file_text)
-            return scope.stamp(placement.result)
+            return scope.stamp(noting_hidden_jobs(placement.result, snapshot))
 
     def backtest_nodes(
         self,

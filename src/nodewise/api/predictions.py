@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nodewise.domain.errors import InputError
+from nodewise.domain.errors import ArgumentError, InputError
 from nodewise.domain.result import Table
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ File = str | os.PathLike[str]
 
 def require_folder(file: File | None) -> None:
     """Refuses a file in a missing folder, before the work that would fill it."""
+    if not isinstance(file, str | os.PathLike | None):
+        raise ArgumentError(f"predictions names a CSV file to write, so it cannot be {file!r}.")
     if file is not None and not Path(file).parent.is_dir():
         raise InputError(f"Cannot write {file}: its folder does not exist.")
 

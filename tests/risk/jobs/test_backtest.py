@@ -150,3 +150,14 @@ def test_helios(workspace):
     assert figures["roc_auc"] >= 0.90
     assert figures["baseline_roc_auc"] == pytest.approx(0.871, abs=0.005)
     assert figures["brier_score"] < figures["base_rate_brier_score"]
+
+
+def test_a_model_that_has_seen_no_failure_says_so(loaded):
+    trained = loaded(jobs=[job(i, i) for i in range(60)]).train()
+    assert "None of them failed" in trained.summary[0]
+    assert "job_risk.training_jobs" in trained.notes[-1]
+
+
+def test_predictions_must_name_a_file(site):
+    with pytest.raises(NodewiseError, match="names a CSV file"):
+        site.backtest_jobs(predictions=True)

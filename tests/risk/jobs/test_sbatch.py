@@ -22,7 +22,11 @@ def test_a_script_is_read_up_to_its_first_command():
         gpus=8,
         mem_bytes=20 * 2**30,
         node_count=2,
-        unknown_options=("--site-option=1",),
+        gpus_per_node=4,
+        script_faults=(
+            "sbatch refuses --site-option=1, unless a plug-in of this site knows it.",
+            "sbatch stops reading at the first command, so it ignores: #SBATCH --time=2.",
+        ),
     )
 
 

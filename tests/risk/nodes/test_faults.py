@@ -109,3 +109,10 @@ def test_mttf_and_checkpoint_interval(new_workspace):
     assert sizes[4]["mttf_s"] == pytest.approx(25 * 86400)
     assert sizes[4]["mttf_s_low"] < sizes[4]["mttf_s"] < sizes[4]["mttf_s_high"]
     assert sizes[4]["checkpoint_interval_s"] == pytest.approx((2 * 600 * 25 * 86400) ** 0.5)
+
+
+def test_a_few_hours_give_no_mttf(workspace):
+    load(workspace, node_events=[event("a", 0, 1), event("b", 2, 1)])
+    result = workspace.nodes()
+    assert (result.figures["faults"], len(result.table("mttf"))) == (2, 0)
+    assert any("MTTF is left out" in note for note in result.notes)

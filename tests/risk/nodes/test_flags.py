@@ -174,3 +174,32 @@ def test_one_users_failures_flag_no_node_on_ccr(workspace):
     rows = workspace.nodes().table().rows
     assert max(row["failure_rate"] or 0 for row in rows if row["jobs"] > 50) > 0.4
     assert not any(row["flagged"] for row in rows)
+
+
+def test_the_reason_quotes_the_raw_counts(result, rows):
+    row = rows["array"]
+    assert row["failed_jobs"] > 120 > row["observed_failures"]
+    assert row["reason"].startswith(f"{row['failed_jobs']} of 270 jobs failed, ")
+    assert f"{row['failure_ratio']:.1f} times the expected rate" in row["reason"]
+    assert rows["rare"]["reason"] == "only 2 jobs, of which 2 failed"
+    assert {"jobs", "failed_jobs"} <= set(result.table().shown)
+
+
+def test_an_earlier_moment_is_labelled_and_gives_no_drain_line(cluster):
+    then = Selection(until=at(900))
+    for past in (cluster.nodes(then), cluster.node(BAD, then)):
+        assert "critical" in past.summary[0]
+        assert "as of 2025-04-09 12:00" in past.summary[-1]
+        assert not past.commands
+
+
+def test_a_node_that_is_down_is_named_and_never_the_most_reliable(workspace):
+    jobs = [job(n, n, nodes=["abcd"[n % 4]]) for n in range(48)]
+    down = {"node": "d", "state": "DOWN", "observed_at": at(48)}
+    load(workspace, jobs=jobs, nodes=[down])
+    fleet = workspace.nodes()
+    assert fleet.summary[0].endswith("1 is out of service (d).")
+    assert "in_service" in fleet.table().shown
+    assert fleet.table().rows[-1]["node"] == "d"
+    ends = workspace.overview().table("nodes").rows
+    assert [row["node"] for row in ends if row["reliability"] == "most"] == ["c"]

@@ -1,4 +1,5 @@
 import shlex
+from datetime import timedelta
 
 import pytest
 
@@ -164,3 +165,16 @@ def test_a_job_is_not_spread_over_clusters(workspace):
         load(workspace, cluster=name, nodes=[machine(f"n{n}", "a100", 40) for n in range(size)])
     assert "only 3 in any one cluster" in workspace.place(nodes=4).summary[0]
     assert {row["cluster"] for row in workspace.place(nodes=3).table("nodes").rows} == {"west"}
+
+
+def test_a_number_means_what_its_text_does(cluster):
+    numbers, texts = (cluster.place(vram=kind(80), time=kind(60)) for kind in (int, str))
+    assert numbers.figures == texts.figures
+    assert (numbers.figures["time_s"], numbers.figures["fitting_nodes"]) == (3600, 2)
+    assert cluster.place(time=timedelta(hours=2)).figures["time_s"] == 7200
+
+
+def test_an_assumed_vram_and_an_unproven_best_node_are_labelled(workspace):
+    load(workspace, jobs=[job(1, nodes=["a"], gpu_model="a100")])
+    assert "is assumed" in workspace.place(vram="80G").summary[0]
+    assert "The best is a, though it has too little data" in workspace.place().summary[0]

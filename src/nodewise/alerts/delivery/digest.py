@@ -9,7 +9,7 @@ from typing import Literal
 from nodewise.alerts.delivery.message import Message, Templates, Text, as_values
 from nodewise.alerts.inbox import Entry
 from nodewise.alerts.lifecycle import outranks
-from nodewise.analyses.caveats import price_notes
+from nodewise.analyses.prices import price_notes
 from nodewise.domain.scope import Scope
 from nodewise.domain.settings.delivery import Delivery
 from nodewise.domain.units import display

@@ -8,7 +8,7 @@ from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.current import Current, current
 from nodewise.analyses.advice.history import AMOUNTS
 from nodewise.analyses.efficiency.rule import nodes_needed, rated_jobs
-from nodewise.analyses.job.diagnosis import from_its_own_use
+from nodewise.analyses.job.request import _from_its_own_use as from_its_own_use
 from nodewise.analyses.recurring import SCRIPT
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
@@ -70,7 +70,7 @@ class LinesToChange:
         own = self._cluster(finding).refine(user=finding.user_name)
         return f"(SELECT * FROM {own.jobs} j WHERE {is_in('job_id', job_ids)})"
 
-    def _relevant(self, finding: Finding, lines: list[str]) -> list[str]:
+    def _relevant(self, finding: Finding, lines: Sequence[str]) -> list[str]:
         return [line for line in lines if line.split()[1].split("=")[0] in _OPTIONS[finding.rule]]
 
     def _advised(self, finding: Finding) -> list[Change]:
@@ -98,7 +98,7 @@ class LinesToChange:
     def _guessed(self, finding: Finding) -> list[Change]:
         worst = finding.jobs[0].job_id
         attempts = f"(SELECT *, {AMOUNTS} FROM {self._jobs(finding, [worst])} j)"
-        lines = self._relevant(finding, from_its_own_use(self._cluster(finding), attempts)[0])
+        lines = self._relevant(finding, from_its_own_use(self._cluster(finding), attempts).lines)
         heading = f"A first guess for jobs like {worst}, at twice what they have used:"
         return [_change(heading, lines)] if lines else []
 

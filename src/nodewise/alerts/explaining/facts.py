@@ -9,8 +9,8 @@ from nodewise.alerts.inbox import Entry
 from nodewise.alerts.rules import RULES
 from nodewise.alerts.rules.nodes import ACTIONS
 from nodewise.alerts.rules.wording import amount
-from nodewise.analyses.caveats import price_notes
 from nodewise.analyses.job.report import job
+from nodewise.analyses.prices import price_notes
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.progress import Progress
 from nodewise.domain.scope import Scope

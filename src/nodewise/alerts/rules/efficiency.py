@@ -75,7 +75,7 @@ def _check(key: str, evidence: Evidence) -> Iterator[Finding]:
             severity="warning" if key in _LOSSES and (stake.cost or 0) >= floor else "notice",
             title=f"{name}: {found.rule.title}",
             evidence=f"In {period}, {count(user.jobs, 'job')}{used}: "
-            f"{number(round(user.hours, 1))} {found.rule.counts}.",
+            f"{number(user.hours)} {found.rule.counts}.",
             stake=stake,
             chance=1 if key in _LOSSES else 0.1,
             action=found.rule.advice,

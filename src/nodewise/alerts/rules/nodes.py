@@ -47,7 +47,7 @@ def about_node(
     row, name, unusable = node.row, node.row["node"], node.machine.unusable
     work = evidence.node_work.get(name)
     line = command(evidence, "nodewise", "node", name)
-    if drain_for and not unusable:
+    if drain_for and not unusable and not node.health.fleet.is_replay:
         line = scontrol_update(node, "State=DRAIN", f"Reason=nodewise: {drain_for}")
     facts = facts or f"{row['reason'][0].upper()}{row['reason'][1:]}."
     return Finding(

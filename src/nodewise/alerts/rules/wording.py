@@ -14,7 +14,7 @@ def amount(stake: Stake, currency: str) -> str:
     if stake.hours is None:
         return "an unknown number of hours"
     cost = "" if stake.cost is None else f" ({money(stake.cost, currency)})"
-    return f"{number(round(stake.hours, 1))} {stake.unit}{cost}"
+    return f"{number(stake.hours)} {stake.unit}{cost}"
 
 
 def days(length: float) -> str:

@@ -68,6 +68,10 @@ class Held:
         codes, known = self._coded[column]
         return known.take(pa.array(codes[rows], mask=codes[rows] < 0))
 
+    def distinct(self, column: str) -> list[Any]:
+        """Returns each value that a column has, but null."""
+        return list(self._coded[column][1].to_pylist())
+
     def has(self, column: str) -> bool:
         """Returns whether rows can be found by this column."""
         return column in self._coded

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from nodewise.domain.chart import Chart
-from nodewise.domain.facts import remembered
+from nodewise.domain.facts import rows_of_site
 from nodewise.domain.result import Result, Table
 from nodewise.domain.scope import Scope
-from nodewise.domain.times import DAY_S
-from nodewise.domain.units import count, display, number, percent, unit_of
+from nodewise.domain.times import DAY_S, HOUR_S
+from nodewise.domain.units import count, display, duration, number, percent, unit_of
+from nodewise.risk.jobs.backtest import FEWEST_JOBS
+from nodewise.risk.jobs.doubts import doubts
 from nodewise.risk.jobs.features import BASELINES, FEATURES, inputs_of
 from nodewise.risk.jobs.logistic import sigmoid
 from nodewise.risk.jobs.predictor import Predictor
@@ -51,7 +53,7 @@ def predict(
     now = scope.now
     jobs = submissions(scope, table=scope.engine.every_job)
     usable = f"SELECT 1 AS found FROM {jobs} s WHERE label IS NOT NULL LIMIT 1"
-    if now is None or not remembered(scope.engine, usable):
+    if now is None or not rows_of_site(scope.engine, usable):
         advice = "No finished jobs are loaded to learn from. Load some with `nodewise ingest FILE`."
         return Result(TITLE, summary=[advice], figures={"failure_probability": None})
     now_s = int(now.timestamp()) + 1
@@ -87,17 +89,20 @@ def predict(
             "Why",
             _with_rest(why),
             ("reason", "effect", "shap_score", "topic"),
-            shown=("reason", "effect", "shap_score"),
+            shown=("reason", "effect"),
         ),
         "ways": Table.of("How it may fail", ways, ("state", "failures_share", "probability")),
     }
     return Result(
         TITLE,
-        summary=_summary(figures, why),
+        summary=[
+            *([] if isinstance(job, str) else doubts(scope, job, candidate)),
+            *_summary(figures, why, hours["failed"]),
+        ],
         figures=figures,
         tables=tables,
         charts=[Chart("What moves this job's risk", "bar", "reasons", "shap_score", "topic")],
-        notes=_notes(scope, model, job, candidate, facts),
+        notes=_notes(scope, model, candidate, facts),
         labels={"shap_score": "Log-odds", "failures_share": "Of failures"},
     )
 
@@ -148,7 +153,7 @@ def _how_it_would_fail(
     return [{"state": state, "failures_share": shares[state]} for state in ranked], hours
 
 
-def _summary(figures: dict[str, Any], why: list[dict[str, Any]]) -> list[str]:
+def _summary(figures: dict[str, Any], why: list[dict[str, Any]], failed_hours: float) -> list[str]:
     subject = f"Job {figures['job_id']}" if figures["job_id"] else "This job"
     if figures["tasks"] > 1:
         subject = f"Each of these {count(figures['tasks'], 'task')}"
@@ -159,14 +164,15 @@ def _summary(figures: dict[str, Any], why: list[dict[str, Any]]) -> list[str]:
     ]
     if at_stake := figures["at_stake_gpu_hours"]:
         lost = figures["expected_lost_gpu_hours"]
-        expected = "" if lost is None else f"; expect to lose {number(lost)}"
-        sentences.append(f"It puts {count(at_stake, 'GPU-hour')} at stake{expected}.")
+        stake = f"It puts {count(at_stake, 'GPU-hour')} at stake."
+        if lost is not None:
+            after = duration(failed_hours * HOUR_S)
+            stake += f" Similar jobs that failed ran {after}, so expect to lose {number(lost)}."
+        sentences.append(stake)
     return sentences + [row["reason"] for row in why[:1]]
 
 
-def _notes(
-    scope: Scope, model: SavedModel | None, job: Request | str, candidate: Candidate, facts: Facts
-) -> list[str]:
+def _notes(scope: Scope, model: SavedModel | None, candidate: Candidate, facts: Facts) -> list[str]:
     notes = [_trust(model)]
     if model and (days := model.age_s(scope) // DAY_S) >= _OLD_DAYS:
         notes.append(f"The model has not seen the last {days} days. Run `nodewise train`.")
@@ -198,8 +204,6 @@ def _notes(
         )
     if not scope.engine.sees_all_jobs:
         notes.append("The user's record holds only the jobs that you may see.")
-    if isinstance(job, Request) and job.unknown_options:
-        notes.append(f"Ignored in the script: {' '.join(job.unknown_options)}.")
     if facts["gpus"] and candidate.limit_s is None:
         notes.append("With no time limit, the hours at stake are those of similar completed jobs.")
     return notes
@@ -209,7 +213,7 @@ def _trust(model: SavedModel | None) -> str:
     if model is None:
         return (
             "No model is trained, so this is an average of past failure rates, neither calibrated "
-            "nor backtested. Run `nodewise train`."
+            f"nor backtested. `nodewise train` fits one from {FEWEST_JOBS} finished jobs on."
         )
     figures = model.evidence.figures
     if figures["roc_auc"] is None:

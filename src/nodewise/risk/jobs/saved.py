@@ -16,7 +16,7 @@ from nodewise.domain.scope import Scope
 from nodewise.domain.units import count
 from nodewise.risk.jobs import drift
 from nodewise.risk.jobs.backtest import backtest
-from nodewise.risk.jobs.predictor import NAMES, Predictor
+from nodewise.risk.jobs.predictor import NAMES, WHOLE_BURST, Predictor
 from nodewise.risk.jobs.presenting import present, verdict
 from nodewise.risk.jobs.scoring import Evidence
 
@@ -108,7 +108,14 @@ def train(scope: Scope, threads: int, progress: Progress) -> tuple[Result, Saved
     evidence = replace(tested.evidence, figures=figures)
     profile = drift.profile(examples.inputs, examples.weights)
     summary = [f"Saved a model fitted on {count(len(examples), 'job')}.", *verdict(figures)]
-    result = present(TITLE, evidence, summary, tested.result.notes)
+    if len(set(examples.labels)) == 1:
+        which = "All" if examples.labels[0] else "None"
+        summary[0] += f" {which} of them failed, so it cannot tell a risky job from a safe one."
+    sampled = (
+        f"It learns from the latest outcomes, up to {scope.settings.job_risk.training_jobs:,} "
+        f"(job_risk.training_jobs), and from only some of a burst of over {WHOLE_BURST} jobs."
+    )
+    result = present(TITLE, evidence, summary, [*tested.result.notes, sampled])
     return result, SavedModel(predictor, evidence, profile, scope.clusters)
 
 
@@ -116,7 +123,7 @@ def _jobs_end_s(scope: Scope) -> int:
     query = (
         f"SELECT max(observed_at) AS moment FROM {scope.engine.every_job} WHERE {scope.in_cluster}"
     )
-    latest = facts.remembered(scope.engine, query)[0]["moment"]
+    latest = facts.rows_of_site(scope.engine, query)[0]["moment"]
     return int(min(latest, scope.window[1] or latest).timestamp()) if latest else 0
 
 

@@ -3,8 +3,9 @@
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile, takewhile
 
 from nodewise.domain.errors import ArgumentError, suggest
 from nodewise.risk.slurm_values import size_bytes, time_s
@@ -43,7 +44,12 @@ _NUMBER = "[0-9]{1,9}"
 
 @dataclass(frozen=True)
 class Request:
-    """What a job asks for, as totals for one task of an array. None is left to the site."""
+    """What a job asks for, as totals for one task of an array. None is left to the site.
+
+    Attributes:
+        gpus_per_node: What each node must have; None where Slurm may choose how many it takes.
+        script_faults: Sentences on what `sbatch` would refuse or pass over in its script.
+    """
 
     cluster: str | None = None
     partition_name: str | None = None
@@ -55,7 +61,8 @@ class Request:
     node_count: float = 1
     time_limit_s: float | None = None
     array_tasks: int | None = None
-    unknown_options: tuple[str, ...] = ()
+    gpus_per_node: float | None = None
+    script_faults: tuple[str, ...] = ()
 
 
 def read_request(script: str | None, options: str | Sequence[str]) -> Request:
@@ -68,9 +75,7 @@ def read_request(script: str | None, options: str | Sequence[str]) -> Request:
     # A site's plugins may add options, so a script's unknown ones are only reported.
     unknown = [word for line in _directives(script or "") for word in _read(_split(line), given)]
     if strays := _read(_split(options) if isinstance(options, str) else options, given):
-        known = [f"--{name}" for name in sorted(_WITH_VALUE)]
-        hint = suggest(strays[0].split("=")[0], known)
-        hint = hint if hint.startswith("Did") else "Write options such as --gres=gpu:2 --time=60."
+        hint = _nearest(strays[0]) or "Write options such as --gres=gpu:2 --time=60."
         raise ArgumentError(f"{strays[0]!r} is not an option of sbatch. {hint}")
     per_node, stated_tasks = _count(given, "ntasks-per-node"), _count(given, "ntasks")
     nodes = _count(given, "nodes") or (
@@ -86,6 +91,7 @@ def read_request(script: str | None, options: str | Sequence[str]) -> Request:
     states_cpus = any(name.startswith(("ntasks", "cpus-per")) for name in given)
     times = dict(zip(_MEMORY_OPTIONS, (nodes, cpus, gpus), strict=True))
     memory = sum(_size(name, given[name]) * times[name] for name in times if name in given)
+    fixes_nodes = given.get("nodes", "").isdigit() or given.keys() & {"gres", "gpus-per-node"}
     return Request(
         cluster=given.get("clusters", "").split(",")[0] or None,
         partition_name=given.get("partition", "").split(",")[0] or None,
@@ -97,21 +103,44 @@ def read_request(script: str | None, options: str | Sequence[str]) -> Request:
         node_count=nodes,
         time_limit_s=_duration(given["time"]) if "time" in given else None,
         array_tasks=_array_tasks(given["array"]) if "array" in given else None,
-        unknown_options=tuple(unknown),
+        gpus_per_node=gpus / nodes if fixes_nodes else None,
+        script_faults=() if script is None else tuple(_faults(script, unknown)),
     )
 
 
 def _directives(script: str) -> list[str]:
     """Slurm stops at the first command. Of a heterogeneous job this reads the first part."""
     lines = []
-    for line in script.removeprefix("\ufeff").splitlines():
+    for line in takewhile(_is_no_command, script.removeprefix("\ufeff").splitlines()):
         if line.startswith("#SBATCH"):
             if line.split()[1:2] in (["hetjob"], ["packjob"]):
                 break
             lines.append(line.removeprefix("#SBATCH"))
-        elif line.strip() and not line.lstrip().startswith("#"):
-            break
     return lines
+
+
+def _faults(script: str, unknown: Sequence[str]) -> Iterator[str]:
+    lines = script.removeprefix("\ufeff").splitlines()
+    if not any(line.startswith(("#!", "#SBATCH")) for line in lines):
+        yield "This is not a batch script: it has no #! line and no #SBATCH line."
+    if unknown:
+        yield (
+            f"sbatch refuses {' '.join(unknown)}, unless a plug-in of this site knows it. "
+            + _nearest(unknown[0])
+        ).strip()
+    late = [line.strip() for line in dropwhile(_is_no_command, lines) if line.startswith("#SBATCH")]
+    if late:
+        yield f"sbatch stops reading at the first command, so it ignores: {'; '.join(late)}."
+
+
+def _is_no_command(line: str) -> bool:
+    return not line.strip() or line.lstrip().startswith("#")
+
+
+def _nearest(word: str) -> str:
+    """Returns a question that names the option most like a word, or empty text if none is."""
+    hint = suggest(word.split("=")[0], [f"--{name}" for name in sorted(_WITH_VALUE)])
+    return hint if hint.startswith("Did") else ""
 
 
 def _split(line: str) -> list[str]:

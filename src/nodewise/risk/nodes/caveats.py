@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nodewise.domain.scope import Scope
 from nodewise.domain.times import DAY_S, WEEK_S
-from nodewise.domain.units import count
+from nodewise.domain.units import count, display
 from nodewise.risk.nodes.health import Health
 
 EVENTS_SOURCE = "`sacctmgr -P show event`"
@@ -23,6 +23,14 @@ def why_no_nodes(scope: Scope) -> str:
     if scope.selection.cluster and not scope.clusters:
         return "No cluster has that name. `nodewise status` shows what is loaded."
     return f"No nodes are known. Load jobs with their NodeList, or {EVENTS_SOURCE}."
+
+
+def as_of(scope: Scope, healths: Sequence[Health]) -> list[str]:
+    """Returns a sentence that says so if the nodes are judged as of an earlier moment."""
+    if not any(health.fleet.is_replay for health in healths):
+        return []
+    then = display(scope.now, "plain", "", scope.zone)
+    return [f"This is as of {then}, so act on today's `nodewise nodes` instead."]
 
 
 def coverage_notes(healths: Sequence[Health]) -> list[str]:

@@ -14,7 +14,7 @@ from nodewise.domain.selection import Selection
 from nodewise.domain.units import percent
 from nodewise.risk.nodes import timeline
 from nodewise.risk.nodes.arrays import totals
-from nodewise.risk.nodes.caveats import coverage_notes, why_no_nodes
+from nodewise.risk.nodes.caveats import as_of, coverage_notes, why_no_nodes
 from nodewise.risk.nodes.fleet import find_fleets, moment
 from nodewise.risk.nodes.health import UNPROVEN, WATCH, assess_fleet
 from nodewise.risk.nodes.ranking import EXPLANATION_COLUMNS, method_notes, shown_columns
@@ -75,7 +75,10 @@ def node(scope: Scope, names: Sequence[str], progress: Progress = silent) -> Res
     window = {"window_start_at": moment(min(h.from_s for h in healths)), "as_of_at": scope.now}
     return Result(
         f"Node {names[0]}" if alone else f"Nodes {', '.join(names)}",
-        summary=[_verdict(each, named_in_full=len(healths) > 1) for each in chosen],
+        summary=[
+            *(_verdict(each, named_in_full=len(healths) > 1) for each in chosen),
+            *as_of(scope, healths),
+        ],
         figures=figures | window,
         tables=tables,
         charts=_charts(tables, alone=alone),

@@ -10,6 +10,7 @@ from nodewise.domain.result import Row
 from nodewise.domain.times import DAY_S
 from nodewise.risk.nodes.rows import Judged
 
+FEWEST_NODE_DAYS = 30
 COLUMNS = (
     "node_count", "gpus", "mttf_s", "mttf_s_low", "mttf_s_high", "checkpoint_interval_s",
     "lost_time_share",
@@ -32,9 +33,9 @@ def exposure(nodes: Sequence[Judged]) -> tuple[float, float]:
 
 
 def by_job_size(nodes: Sequence[Judged], write_s: float) -> list[Row]:
-    """Returns a row for jobs of 1, 2, 4... and all of the nodes; none if there was no fault."""
+    """Returns a row for jobs of 1, 2, 4... and all of the nodes; none without faults and time."""
     faults, node_days = exposure(nodes)
-    if not faults or not node_days:
+    if not faults or node_days < FEWEST_NODE_DAYS:
         return []
     gpus = [node.machine.gpus for node in nodes if node.machine.gpus]
     most, fewest = gammaincinv(faults + 1, 0.975), gammaincinv(faults, 0.025)

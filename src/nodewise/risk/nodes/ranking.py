@@ -9,7 +9,7 @@ from nodewise.domain.result import Result, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.units import count, duration, percent
 from nodewise.risk.nodes import mttf
-from nodewise.risk.nodes.caveats import coverage_notes, why_no_nodes
+from nodewise.risk.nodes.caveats import as_of, coverage_notes, why_no_nodes
 from nodewise.risk.nodes.fleet import moment
 from nodewise.risk.nodes.health import BANDS, CRITICAL, UNPROVEN, WATCH, Health, assess
 from nodewise.risk.nodes.rows import (
@@ -76,9 +76,11 @@ def ranking(scope: Scope, healths: Sequence[Health]) -> Result:
             f"assumes {duration(settings.checkpoint_write_s)} to write a checkpoint "
             "(node_risk.checkpoint_write_s)."
         )
+    elif faults:
+        notes.append(f"MTTF is left out until there are {mttf.FEWEST_NODE_DAYS} node-days.")
     return Result(
         _TITLE,
-        summary=[_summary(ranked)],
+        summary=[" ".join([_summary(ranked), *_out_of_service(ranked), *as_of(scope, healths)])],
         figures=figures,
         tables=tables,
         charts=_charts(ranked, has_sizes=bool(sizes)),
@@ -97,21 +99,32 @@ def shown_columns(ranked: Sequence[Judged]) -> tuple[str, ...]:
     shown += ["fault_probability", "trend", "faults"] * forecast
     if not any(node.row["jobs"] for node in ranked):
         return (*shown, "flagged", "in_service")
-    shown += ["jobs", "observed_failures", "expected_failures", "failure_ratio"]
-    return (*shown, *["failure_ratio_low", "failure_ratio_high"] * (not forecast), "flagged")
+    shown += ["jobs", "failed_jobs", "failure_ratio"]
+    shown += ["failure_ratio_low", "failure_ratio_high"] * (not forecast)
+    any_out = not all(node.row["in_service"] for node in ranked)
+    return (*shown, "flagged", *["in_service"] * any_out)
 
 
 def method_notes(scope: Scope, ranked: Sequence[Judged]) -> list[str]:
     """Returns how to read the columns."""
-    rate = percent(scope.settings.node_risk.false_discovery_rate)
-    notes = [f"A flagged node is worse than chance explains, at a false discovery rate of {rate}."]
+    settings = scope.settings.node_risk
+    forecast = any(node.health.can_forecast for node in ranked)
+    likely = f", or a fault within 7 days is {percent(settings.critical_probability)} likely"
+    notes = [
+        "A flagged node is worse than chance explains, at a false discovery rate of "
+        f"{percent(settings.false_discovery_rate)}. A node is critical if it is flagged and still "
+        f"misbehaves{likely * forecast}."
+    ]
     if any(node.row["jobs"] for node in ranked):
         notes.append(
-            "Expected is how often the same jobs would have failed on other nodes. A family of "
-            "jobs counts once, and a multi-node job is shared among its nodes."
+            "The failure ratio compares a node's failures with those expected of the same jobs on "
+            "other nodes. They are weighted: an array counts once, and a multi-node job is shared."
         )
-    if any(node.health.can_forecast for node in ranked):
-        notes.append("`nodewise backtest nodes` shows how well faults were forecast here.")
+    if forecast:
+        notes.append(
+            "A fault is an unplanned outage, a hardware XID or a NODE_FAIL. `nodewise backtest "
+            "nodes` shows how well faults were forecast here."
+        )
     return notes
 
 
@@ -141,6 +154,11 @@ def _summary(ranked: Sequence[Judged]) -> str:
         parts.append(f"{unproven:,} {'has' if unproven == 1 else 'have'} too little data")
     listed = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
     return f"Of {total}, {listed}."
+
+
+def _out_of_service(ranked: Sequence[Judged]) -> list[str]:
+    names = [node.row["node"] for node in ranked if not node.row["in_service"]]
+    return [f"{_counted(names)} out of service{_listed(names)}."] if names else []
 
 
 def _counted(names: Sequence[str]) -> str:

@@ -24,7 +24,8 @@ COLUMNS = (
 LABELS = {
     "fault_probability": "Fault in 7 days",
     "fault_score": "Score (log-odds)",
-    "observed_failures": "Failures",
+    "failed_jobs": "Failed",
+    "observed_failures": "Weighted failures",
     "expected_failures": "Expected",
     "failure_ratio": "Failure ratio",
     "failure_ratio_low": "Ratio from",
@@ -90,11 +91,11 @@ def explanation(node: Judged) -> list[Row]:
 
 
 def drain_lines(nodes: Sequence[Judged]) -> dict[str, str]:
-    """Returns the `scontrol` lines for the critical nodes, as a result's commands."""
+    """Returns the `scontrol` lines for the nodes that are critical today, as `Result.commands`."""
     lines = [
         scontrol_update(node, "State=DRAIN", f"Reason=nodewise: {node.row['reason']}")
         for node in nodes
-        if node.row["band"] == CRITICAL
+        if node.row["band"] == CRITICAL and not node.health.fleet.is_replay
     ]
     return {"To drain the critical nodes": "\n".join(lines)} if lines else {}
 
@@ -157,22 +158,20 @@ def _reason(health: Health, number: int) -> str:
     parts += [signal.name for signal, shown in health.wear.items() if shown[number]]
     if health.probability[number] >= health.fleet.scope.settings.node_risk.watch_probability:
         parts.append(f"{percent(round(health.probability[number], 2))} chance of a fault in 7 days")
-    if band == UNPROVEN and excess.jobs.any():
-        jobs = int(excess.jobs[number])
-        parts.insert(0, f"only {count(jobs, 'job')}" if jobs else "no jobs")
+    if band == UNPROVEN and excess.jobs.any() and not excess.jobs[number]:
+        parts.insert(0, "no jobs")
     return "; ".join(parts) or "no record"
 
 
 def _failures(health: Health, number: int) -> str:
     excess = health.excess
-    observed, expected = _rounded(excess.observed[number]), _rounded(excess.expected[number])
-    words = f"{observed} job failure{'s' * (observed != '1')}, {expected} expected"
+    failed, jobs = f"{excess.failed_jobs[number]:,.0f}", count(excess.jobs[number], "job")
+    if health.bands[number] == UNPROVEN:
+        return f"only {jobs}, of which {failed} failed"
+    words = f"{failed} of {jobs} failed, {excess.ratio[number]:.1f} times the expected rate"
     if health.job_p_value[number] >= (0.05 if health.flagged[number] else SUSPICIOUS):
         return words
     if excess.subsided[number]:
         return f"{words}, but no excess lately"
-    return f"{words}, and worse lately" if excess.change_z[number] > 1 else words
-
-
-def _rounded(amount: float) -> str:
-    return f"{amount:,.0f}" if amount >= 10 else f"{amount:.1f}".removesuffix(".0")
+    is_worse = health.trends[number] == "rising" and excess.change_z[number] > 1
+    return f"{words}, and worse lately" if is_worse else words

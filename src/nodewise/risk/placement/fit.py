@@ -30,6 +30,11 @@ class Candidate:
     cpus: float | None
     mem_bytes: float | None
 
+    @property
+    def has_assumed_vram(self) -> bool:
+        """Whether its VRAM is only inferred from its GPUs' model."""
+        return self.vram_bytes is not None and not self.node.machine.gpu_mem_bytes
+
     def is_free_for(self, request: Request) -> bool | None:
         """Returns whether the job could start there now, or None without live data."""
         machine = self.node.machine
@@ -154,6 +159,8 @@ def _at_least(field: str, need: float, words: Callable[[float], str]) -> Require
         if not known:
             return "none states how much it has"
         hint = "; --nodes spreads a job" if field in ("gpus", "cpus") and max(known) else ""
+        if field == "vram_bytes" and any(each.has_assumed_vram for each in left):
+            hint = "; where no size is recorded, the model's smallest that held its jobs is assumed"
         return f"the largest has {words(max(known))}{hint}"
 
     return Requirement(

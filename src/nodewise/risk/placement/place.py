@@ -12,12 +12,13 @@ from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import count, duration, percent
-from nodewise.risk.nodes.caveats import INVENTORY_SOURCE, coverage_notes, why_no_nodes
-from nodewise.risk.nodes.health import CRITICAL, WATCH, Health, assess
+from nodewise.risk.nodes.caveats import INVENTORY_SOURCE, as_of, coverage_notes, why_no_nodes
+from nodewise.risk.nodes.health import CRITICAL, UNPROVEN, WATCH, Health, assess
 from nodewise.risk.nodes.rows import LABELS, Judged, judged
 from nodewise.risk.placement import avoid
 from nodewise.risk.placement.fit import Candidate, Fit, candidates, fit
 from nodewise.risk.placement.request import Request
+from nodewise.risk.time_limits import unseen_limit
 
 _TITLE = "Placement"
 _COLUMNS = (
@@ -99,6 +100,8 @@ def place(
         ]
     else:
         summary = _summary(rows, request, len(offered), bad, weights=weights)
+        for partition in scope.selection.partition:
+            summary += unseen_limit(scope, rows[0]["cluster"], partition, request.limit_s)
     chart = Chart(
         "Risk to a typical job, on the worst nodes", "bar", "worst", x="job_loss_probability",
         y="node", color="band",
@@ -106,7 +109,7 @@ def place(
     tables = _tables(rows, found, top)
     result = Result(
         _TITLE,
-        summary=summary,
+        summary=[*summary, *as_of(scope, healths)],
         figures={
             "nodes": len(offered),
             "fitting_nodes": len(rows),
@@ -198,6 +201,8 @@ def _summary(
     fits += "" if free is None else f", and {free or 'none'} could start the job now"
     team = [row["node"] for row in rows if row["cluster"] == rows[0]["cluster"]][: request.nodes]
     best = f"The best {'is' if len(team) == 1 else 'are'} {avoid.host_list(team)}"
+    if len(team) == 1 and rows[0]["band"] == UNPROVEN:
+        best += ", though it has too little data to be judged"
     if bad:
         excluded = sum(row["excluded"] for row in rows)
         advice = f"{bad:,} {'is' if bad == 1 else 'are'} worth avoiding"
@@ -234,7 +239,8 @@ def _notes(scope: Scope, offered: Sequence[Candidate], found: Fit, request: Requ
     if found.candidates:
         notes.append(
             f"Risk is the estimated chance that a typical job of {duration(request.time_s)} fails "
-            "there, from its failures beyond those expected and its chance of a fault."
+            "there, from its failures beyond those expected and its chance of a fault. Use it to "
+            "compare nodes; `nodewise predict` gives your own job's risk."
         )
     if any(each.node.machine.inferred for each in offered):
         notes.append(

@@ -1,7 +1,8 @@
 """What a job needs of its nodes."""
 
 from dataclasses import dataclass
-from math import ceil, isfinite
+from datetime import timedelta
+from math import ceil
 
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.times import DAY_S
@@ -17,20 +18,25 @@ class Request:
     vram_bytes: float | None
     cpus: float | None
     mem_bytes: float | None
-    time_s: float
+    limit_s: float | None
+
+    @property
+    def time_s(self) -> float:
+        """How long it is taken to run."""
+        return self.limit_s or float(DAY_S)
 
 
 def parse_request(
     *,
     nodes: int,
     gpus: float | None,
-    vram: str | int | None,
+    vram: str | float | None,
     cpus: int | None,
-    mem: str | int | None,
-    time: str | float | None,
+    mem: str | float | None,
+    time: str | int | timedelta | None,
     names_a_model: bool,
 ) -> Request:
-    """Returns the request that `sbatch`-style values state.
+    """Returns the request that `sbatch`-style values state. A number means what its text does.
 
     Raises:
         ArgumentError: A value cannot be read, or they contradict each other.
@@ -49,20 +55,19 @@ def parse_request(
         vram_bytes=_size("vram", vram, "G"),
         cpus=None if cpus is None else ceil(cpus / nodes),
         mem_bytes=_size("mem", mem, "M"),
-        time_s=float(DAY_S) if time is None else _seconds(time),
+        limit_s=None if time is None else _seconds(time),
     )
 
 
-def _size(option: str, value: str | int | None, usual_unit: str) -> float | None:
-    if value is None or (not isinstance(value, str) and value >= 0):
-        return value
-    if (size := size_bytes(str(value), usual_unit)) is None:
+def _size(option: str, value: str | float | None, usual_unit: str) -> float | None:
+    size = None if value is None else size_bytes(str(value), usual_unit)
+    if value is not None and size is None:
         raise ArgumentError(f"{value!r} is not a size for --{option}. Write 40G or 512M.")
     return size
 
 
-def _seconds(value: str | float) -> float:
-    seconds = float(time_s(value) or 0) if isinstance(value, str) else value
-    if not (isfinite(seconds) and seconds > 0):
+def _seconds(value: str | int | timedelta) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else time_s(str(value))
+    if seconds is None or seconds <= 0:
         raise ArgumentError(f"{value!r} is not a run time. Write 90, 12:00:00 or 2-00:00:00.")
-    return seconds
+    return float(seconds)
