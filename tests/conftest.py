@@ -1,4 +1,6 @@
+import gc
 import itertools
+import os
 
 import pytest
 from click.testing import CliRunner
@@ -17,6 +19,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # As in the command's own process. Idle threads would spin while another worker waits.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    # All that has been imported stays, so the collector need not walk it again.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
