@@ -77,6 +77,13 @@ def test_the_labels_of_a_narrow_chart_keep_apart():
     assert min(float(b) - float(a) for a, b in itertools.pairwise(shown)) > 60
 
 
+def test_a_picture_leaves_room_for_labels_in_a_wider_font():
+    result = Result("", tables={"t": Table.of("", [{"cause": "command not found", "jobs": 1}])})
+    picture = chart_svg(result, Chart("", "bar", "t", "jobs", "cause"), titled=False)
+    # DejaVu Sans needs 109 pixels for it, and the font that measures it 95.
+    assert float(re.search(r"translate\(([\d.]+),", picture)[1]) >= 109 + 6
+
+
 def test_rows_can_be_filtered_sorted_and_cut(site, run):
     view = ["--where", "gpu_hours>=3", "--sort", "gpu_hours:asc", "--limit", "2", "-o", "json"]
     assert users(run(site, "waste", "--by", "user", *view)) == AWKWARD[2:4]

@@ -117,9 +117,9 @@ def test_a_script_is_text_and_never_a_path(server, tmp_path):
 
     script = tmp_path / "job.sh"
     script.write_text("#!/bin/sh\n#SBATCH --gpus=3\n")
-    assert gpus(script=script.read_text()) == 3
-    assert gpus(script=script.read_text(), options="--gpus 2") == 2
-    assert gpus(script=str(script)) == 0
+    assert gpus(script_text=script.read_text()) == 3
+    assert gpus(script_text=script.read_text(), options="--gpus 2") == 2
+    assert gpus(script_text=str(script)) == 0
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_a_script_is_text_and_never_a_path(server, tmp_path):
     [
         (b"{", 422, "body"),
         (b"[" * 100_000, 400, "body"),
-        (b'{"script": 1}', 422, "script"),
+        (b'{"script_text": 1}', 422, "script_text"),
         (b'{"user": "\\ud800"}', 422, "user"),
         (b'{"user": "bob", "options": "--gpsu=1"}', 400, "options"),
     ],
@@ -149,7 +149,7 @@ def test_an_export_holds_every_job_once(server, monkeypatch):
 
 
 def test_an_export_holds_the_rows_that_an_answer_cuts(new_workspace):
-    with serving(load_site(new_workspace(f"{SETTINGS}[lists]\nmost_rows = 3"))) as short:
+    with serving(load_site(new_workspace(f"{SETTINGS}[lists]\nmax_rows = 3"))) as short:
         assert len(short.operator.get("/api/hoarding").json()["tables"]["jobs"]) == 3
         assert len(rows_of(short.operator.get("/api/hoarding.csv?table=jobs"))) == 160
 
@@ -164,7 +164,7 @@ def test_a_job_name_stays_text(server):
 
 def test_search_finds_each_kind_with_whole_names_first(server):
     def found(text):
-        matches = server.operator.get("/api/search", params={"q": text, "each": 2}).json()
+        matches = server.operator.get("/api/search", params={"q": text, "top": 2}).json()
         return [(row["kind"], row["name"]) for row in matches["tables"]["matches"]]
 
     assert found("GPU0") == [("node", "gpu01"), ("node", "gpu02")]

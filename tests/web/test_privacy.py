@@ -21,7 +21,7 @@ NEEDED = {
 
 def leaks(response):
     """Her secrets in a response, but for those that it may have echoed from the request."""
-    asked, told = f"{response.url}{response.request.content}", f"{response.text}{response.headers}"
+    asked, told = f"{response.url}{response.request.read()}", f"{response.text}{response.headers}"
     # A decimal's digits may spell her job's id by chance.
     told = re.sub(r"\.\d+", "", told)
     return {secret for secret in SECRETS.values() if secret in told and secret not in asked}

@@ -11,5 +11,5 @@ def comma_separated(_: click.Context, option: click.Parameter, given: tuple[str,
     names = [name.strip() for text in given for name in text.split(",") if name.strip()]
     # A script's unset variable must not select everything.
     if given and not names:
-        raise click.UsageError(f"{option.opts[0]} is empty. Give it a name.")
+        raise click.UsageError(f"{option.opts[-1]} is empty. Give it a name.")
     return names

@@ -21,6 +21,8 @@ Spec = dict[str, Any]
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ROW_HEIGHT = 22
 _SHORT_DAY = "utcFormat(toDate(datum.value), '%b %d')"
+# In pixels, and in the letters that fit before a label is shortened.
+_WIDE_LETTER, _LONGEST_LABEL = 7, 40
 _MOST_MARKS = 5000
 _MOST_NUMBERED_CELLS = 16
 # Labels that would come closer than this are thinned out.
@@ -56,7 +58,11 @@ def chart_svg(result: Result, chart: Chart, *, width: int = 560, titled: bool = 
     import vl_convert
 
     spec = chart_spec(result, chart, width=width, titled=titled)
-    spec["config"]["font"] = theme.FIXED_FONT
+    # A picture is laid out here and shown in its reader's font, which may be wider.
+    side = spec["layer"][0]["encoding"]["y"]
+    if side["type"] == "nominal":
+        longest = max(map(len, side["scale"]["domain"]), default=0)
+        side["axis"]["minExtent"] = _WIDE_LETTER * min(longest + 1, _LONGEST_LABEL)
     return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
 
 

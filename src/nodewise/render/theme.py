@@ -3,9 +3,6 @@
 from typing import Any
 
 FONT = "Inter, system-ui, 'Segoe UI', 'Liberation Sans', 'DejaVu Sans', sans-serif"
-# A picture is laid out before it reaches its reader, so it needs fonts whose letters are all as
-# wide as those that it was measured in. Otherwise long labels are cut off.
-FIXED_FONT = "'Liberation Sans', Arial, Helvetica, Arimo, sans-serif"
 
 # After Okabe and Ito, whose colours people with any common colour blindness can tell apart.
 SERIES = ("#2f7ed8", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#8c6bb1", "#8a8f98")

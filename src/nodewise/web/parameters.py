@@ -150,7 +150,7 @@ class Placement(Judged):
 class Submission(Parameters):
     """A job about to be submitted, or a queued one."""
 
-    script: Annotated[str, Field(max_length=LONGEST_SCRIPT)] | None = None
+    script_text: Annotated[str, Field(max_length=LONGEST_SCRIPT)] | None = None
     """The text of a batch script. Only its `#SBATCH` lines are read, and nothing is run."""
     options: Text | None = None
     """Options as `sbatch` takes them, such as `--gpus=2 -t 60`. They override the script's."""

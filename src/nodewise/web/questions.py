@@ -54,7 +54,7 @@ def _predict(workspace: ServedWorkspace, given: takes.Submission) -> Result:
         until=given.until or None, **given.stated("cluster", "partition", "gpu_model")
     )
     result = workspace.predict(
-        selection, script_text=given.script, **given.stated("options", "job_id", "user")
+        selection, **given.stated("script_text", "options", "job_id", "user")
     )
     # Slurm reuses ids, so the latest job with this one may be someone else's.
     if given.job_id and given.user not in (None, result.figures.get("user_name", given.user)):

@@ -21,7 +21,7 @@ def failures(subject: Subject) -> Section:
     if subject.is_one_user:
         section.table(study, "causes", columns=("cause", "jobs", "cost", "meaning"))
         latest = subject.answer(lambda scope: jobs(scope, where=["outcome=failed"], limit=ROWS))
-        columns = ("job_id", "job_name", "state", "exit_code", "ended_at", "cost")
+        columns = ("job_id", "job_name", "cause", "ended_at", "cost")
         section.table(latest, "jobs", columns=columns, title="The latest jobs that failed")
     else:
         section.table(study, "causes")
