@@ -110,3 +110,20 @@ def test_an_error_from_slurm_is_passed_on(read):
     staged = read('{"jobs": [], "errors": [{"description": "slurmdbd is down"}]}')
     assert (staged.format, staged.rows) == ("slurm-json", [])
     assert "slurmdbd is down" in staged.notes[0]
+
+
+def test_a_failed_step_and_who_cancelled(read):
+    step = {"step": {"id": "123.0"}, "exit_code": {"return_code": 3}}
+    cancelled = {"state": {"current": ["CANCELLED"]}}
+    staged = read(
+        answer(
+            job(123, steps=[step], kill_request_user="root", **cancelled),
+            job(124, kill_request_user="alice", **cancelled),
+            job(125, kill_request_user="root"),
+        )
+    )
+    assert staged.values("job_id_raw", "state", "cancelled_by_root", "step_exit_code") == [
+        ("123", "CANCELLED", True, 3),
+        ("124", "CANCELLED", False, None),
+        ("125", "FAILED", None, None),
+    ]

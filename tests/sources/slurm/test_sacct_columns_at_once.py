@@ -16,7 +16,7 @@ from nodewise.sources.slurm.accounting.cells import Cells
 from nodewise.sources.slurm.accounting.clock import slurm_times
 from nodewise.sources.slurm.accounting.pictures import read_pictures
 from nodewise.sources.slurm.accounting.texts import Texts
-from nodewise.sources.slurm.sacct import sections
+from nodewise.sources.slurm.sacct import grid, sections
 from nodewise.sources.times import in_zone
 from support.sacct import jobstats, parsable
 
@@ -41,6 +41,12 @@ def test_pictures_agree_with_the_reader_of_one_text(name):
     one_by_one = np.array([kind.read(text) if text else None for text in texts], float)
     assert np.isfinite(read_pictures(column, kind.usual)).sum() > 300
     np.testing.assert_allclose(kind(column), one_by_one, rtol=1e-15)
+
+
+def test_texts_may_overlap_and_lie_in_any_order():
+    data = np.frombuffer("abcdé".encode(), np.uint8)
+    texts = Texts(data, np.array([3, 0, 0, 1]), np.array([6, 0, 3, 2]))
+    assert texts.arrow.to_pylist() == ["dé", None, "abc", "b"]
 
 
 def test_states_are_read_alike_in_python_and_sql():
@@ -78,6 +84,8 @@ def test_a_file_in_many_pieces_on_disk_gives_the_same_jobs(read, monkeypatch, is
     if is_shuffled:
         random.Random(0).shuffle(records)
     monkeypatch.setattr(sections, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(grid, "_BLOCK_BYTES", 7)
+    monkeypatch.setattr(grid, "_BLOCK_LINES", 2)
     monkeypatch.setattr(shelf, "MOST_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(shelf, "LEAST_BYTES_IN_A_FILE", 0)
     pieces = read(parsable(records, names))

@@ -1,5 +1,8 @@
 """Each odd value that sacct prints, and the figure that it means."""
 
+import base64
+import gzip
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -90,6 +93,33 @@ CASES = {
         {"state": "OUT_OF_MEMORY", "exit_code": 0, "exit_signal": 125},
     ),
     "timeout": ({"State": "TIMEOUT", "ExitCode": "0:0"}, [], {"state": "TIMEOUT"}),
+    "the last failed step": (
+        {},
+        [
+            step(name, ExitCode=code)
+            for name, code in {"batch": "7:0", "10": "0:9", "9": "3:0", "11": "0:0"}.items()
+        ],
+        {"step_exit_code": 0, "step_exit_signal": 9},
+    ),
+    "a failed part of a step": (
+        {},
+        [step("0+1", ExitCode="255:0")],
+        {"step_exit_code": 255, "step_exit_signal": 0},
+    ),
+    "no failed step": (
+        {"ExitCode": "1:0", "MaxRSS": "1M"},
+        [step("batch", ExitCode="1:0"), step("0", ExitCode="0:0"), step("1", ExitCode="?")],
+        {"step_exit_code": None, "step_exit_signal": None},
+    ),
+    **{
+        state: ({"State": state}, [], {"state": "CANCELLED", "cancelled_by_root": is_root})
+        for state, is_root in {
+            "CANCELLED by 0": True,
+            "CANCELLED by 1000": False,
+            "CANCELLED by -1": None,
+            "CANCELLED+": None,
+        }.items()
+    },
     "per core": ({**OLD, "ReqMem": "2Gc"}, [], {"mem_bytes": 16 * GIB, "assumed": ["mem_bytes"]}),
     "per node": ({**OLD, "ReqMem": "2Gn"}, [], {"mem_bytes": 4 * GIB}),
     "in all": ({**OLD, "ReqMem": "2G"}, [], {"mem_bytes": 2 * GIB}),
@@ -282,3 +312,23 @@ def test_gpu_counters_that_never_move_are_unmeasured(read):
     jobs = read(parsable([record for pair in pairs for record in pair]))
     assert set(jobs.values("gpu_util_peak")) == {(None,)}
     assert "AutoDetect" in jobs.notes[0]
+
+
+@pytest.mark.parametrize("damage", ["none", "checksum", "joined", "empty", "not ascii"])
+def test_one_odd_summary_leaves_its_neighbours_as_they_are(read, damage):
+    def summary(seconds):
+        return gzip.compress(json.dumps({"nodes": {"a": {"total_time": seconds}}}).encode())
+
+    second, expected = {
+        "none": (summary(22), 22),
+        "checksum": (summary(22)[:-8] + bytes(4) + summary(22)[-4:], None),
+        "joined": (summary(22) + summary(55), 22),
+        "empty": (gzip.compress(b""), None),
+        "not ascii": (gzip.compress(b'{"\xff": 1}'), None),
+    }[damage]
+    records = [
+        {"JobID": number, **RAN, "AdminComment": f"JS1:{base64.b64encode(packed).decode()}"}
+        for number, packed in enumerate([summary(1), second, summary(333)])
+    ]
+    found = read(parsable(records)).by("job_id")
+    assert [found[job_id]["cpu_used_s"] for job_id in "012"] == [1, expected, 333]

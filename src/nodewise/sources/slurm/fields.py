@@ -22,6 +22,12 @@ def state_named(text: str) -> str | None:
     return word if word in states.STATES else STATE_ALIASES.get(word)
 
 
+def is_cancelled_by_root(text: str) -> bool | None:
+    """Returns whether a state such as `CANCELLED by 0` names root, or None if it names nobody."""
+    found = re.fullmatch(r"(?i) *CANCELLED by (\w[\w.@-]*) *", text)
+    return found[1] in ("0", "root") if found else None
+
+
 def state(text: str) -> str:
     """Returns SQL for `state_named`. It repeats `text`, so pass a column."""
     word = f"regexp_extract(upper({text}), '{_STATE_WORD}', 1)"

@@ -20,7 +20,7 @@ from nodewise.sources.slurm.accounting.arrays import (
 from nodewise.sources.slurm.accounting.cells import Cells
 from nodewise.sources.slurm.accounting.clock import Times
 from nodewise.sources.slurm.accounting.texts import Texts
-from nodewise.sources.slurm.fields import state_named
+from nodewise.sources.slurm.fields import is_cancelled_by_root, state_named
 from nodewise.sources.slurm.hostlist import NO_HOSTS
 
 TIME_COLUMNS = ("Submit", "Eligible", "Start", "End")
@@ -72,6 +72,7 @@ def job_columns(cells: Cells, clock: Times) -> dict[str, pa.Array]:
         **_manner(cells),
         "user_name": cells.either("User", "UID").arrow,
         "state": cells["State"].mapped(state_named, pa.string()),
+        "cancelled_by_root": cells["State"].mapped(is_cancelled_by_root, pa.bool_()),
         "ran": to_arrow(~never_started),
         "is_active": to_arrow(has_state(*states.ACTIVE)),
         "node_list": Texts(

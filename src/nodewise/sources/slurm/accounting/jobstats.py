@@ -12,11 +12,13 @@ from nodewise.domain.errors import InputError
 from nodewise.domain.sql import literal
 from nodewise.sources.slurm.accounting.arrays import Rows, to_arrow
 from nodewise.sources.slurm.accounting.cells import Cells
+from nodewise.sources.slurm.accounting.texts import Texts
 
 MAX_SUMMARY_BYTES = 4 * 2**20
 # Summaries unpack to about twice their size, so many near the limit are no accident.
 _MAX_GROWTH = 20
 _SUMMARY = "JS1:[A-Za-z0-9+/]{8}"
+_GZIP_START = b"\x1f\x8b\x08"
 _BY_GPU = "MAP(VARCHAR, DOUBLE)"
 _NODE = f"""STRUCT(total_time DOUBLE, used_memory DOUBLE, gpu_utilization {_BY_GPU},
     gpu_used_memory {_BY_GPU}, gpu_total_memory {_BY_GPU})"""
@@ -57,22 +59,27 @@ class Unpacker:
             InputError: Together they unpack to an implausible size.
         """
         found = np.flatnonzero(jobs["AdminComment"].matches(_SUMMARY))
-        packed = jobs["AdminComment"][found].arrow.view(pa.binary())
-        allowed = _MAX_GROWTH * packed.nbytes
+        texts = jobs["AdminComment"][found].arrow.view(pa.binary())
+        packed, allowed = list(map(_decoded, texts.to_pylist())), _MAX_GROWTH * texts.nbytes
+        summaries = _all_at_once(packed, allowed)
+        if summaries is None:
+            summaries = self._one_by_one(packed, allowed)
+        places = {"_row": to_arrow(rows[found]), "_line": to_arrow(jobs.lines[found])}
+        return pa.record_batch({**places, "summary": summaries})
+
+    def _one_by_one(self, packed: list[bytes], allowed: int) -> pa.Array:
         summaries: list[bytes | None] = []
-        for text in packed.to_pylist():
+        for gzipped in packed:
             stream = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
             try:
-                gzipped = a2b_base64(text.partition(b"JS1:")[2] + b"==")
                 summary = stream.decompress(gzipped, MAX_SUMMARY_BYTES)
-            except (ValueError, zlib.error):
+            except zlib.error:
                 summary = b""
             if (allowed := allowed - len(summary)) < 0:
                 self._overdraw(-allowed)
                 allowed = 0
             summaries.append(summary if stream.eof and summary.isascii() else None)
-        places = {"_row": to_arrow(rows[found]), "_line": to_arrow(jobs.lines[found])}
-        return pa.record_batch({**places, "summary": pa.array(summaries, pa.string())})
+        return pa.array(summaries, pa.string())
 
     def _overdraw(self, size: int) -> None:
         with self._lock:
@@ -82,6 +89,34 @@ class Unpacker:
                 f"The Jobstats summaries in {self._file_name} unpack to over {_MAX_GROWTH} times "
                 "their size, which real ones never do. Dump the jobs again without AdminComment."
             )
+
+
+def _decoded(text: bytes) -> bytes:
+    try:
+        return a2b_base64(text.partition(b"JS1:")[2] + b"==")
+    except ValueError:
+        return b""
+
+
+def _all_at_once(packed: list[bytes], allowed: int) -> pa.Array | None:
+    """Unpacks them as one stream, or returns None if any is damaged or they are too large.
+
+    Threads that call zlib for each summary spend their time handing over the interpreter's lock.
+    """
+    if not packed or not all(len(one) > 4 and one.startswith(_GZIP_START) for one in packed):
+        return None
+    # A gzip stream ends with its unpacked size, which the decompressor checks.
+    sizes = np.frombuffer(b"".join([gzipped[-4:] for gzipped in packed]), "<u4").astype(np.intp)
+    if sizes.max() >= MAX_SUMMARY_BYTES or (total := int(sizes.sum())) > allowed:
+        return None
+    try:
+        text = pa.CompressedInputStream(pa.py_buffer(b"".join(packed)), "gzip").read(total + 1)
+    except OSError:
+        return None
+    if len(text) != total or not sizes.all() or not text.isascii():
+        return None
+    ends = np.cumsum(sizes)
+    return Texts(np.frombuffer(text, np.uint8), ends - sizes, ends).arrow
 
 
 def figures_query(unpacked: str) -> str:

@@ -61,6 +61,9 @@ class Texts:
         """A copy as an Arrow array, with null for the empty ones."""
         if not self.lengths.any():
             return pa.nulls(len(self), pa.string())
+        if (self.starts[1:] < self.ends[:-1]).any():
+            return self._in_order().arrow
+        # Seen as an array of the texts and the gaps between them, the data needs only one take.
         offsets = np.zeros(2 * len(self) + 1, np.int32)
         offsets[1::2], offsets[2::2] = self.starts, self.ends
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
@@ -103,3 +106,10 @@ class Texts:
         found = pc.find_substring(self.arrow, part)
         places = np.frombuffer(found.buffers()[1], np.int32, len(self))
         return np.where((places >= 0) & (self.lengths > 0), places, self.lengths)
+
+    def _in_order(self) -> "Texts":
+        """Returns a copy with each text after the one before, as Arrow's offsets must have it."""
+        ends = np.cumsum(self.lengths)
+        starts = ends - self.lengths
+        places = np.arange(ends[-1]) + np.repeat(self.starts - starts, self.lengths)
+        return Texts(self.data[places], starts, ends)

@@ -56,6 +56,7 @@ class TresLists:
 
     def __getitem__(self, name: str) -> Texts:
         """Returns the text that each list first gives `name`."""
+        # Of two values for one row the last assigned stays, so the items go in reverse.
         items = np.flatnonzero(to_flags(pc.starts_with(self._items, f"{name}=")))[::-1]
         starts, ends = np.zeros((2, self._count), np.intp)
         starts[self._rows[items]] = self._texts.starts[items] + len(name) + 1

@@ -34,6 +34,8 @@ def _accounted_job(job: dict[str, Any]) -> Cells:
     time = job.get("time")
     state = _state(_at(job, "state", "current") or job.get("state"))
     exit_code = _exit_code(job.get("exit_code"))
+    if state == "CANCELLED" and (canceller := _text(job.get("kill_request_user"))):
+        state = f"CANCELLED by {canceller}"
     return {
         **_ids(
             job.get("job_id"),
@@ -92,6 +94,7 @@ def _step(step: dict[str, Any], job: Cells) -> Cells:
     return {
         "JobIDRaw": f"{job['JobIDRaw']}.{name}",
         "Cluster": job["Cluster"],
+        "ExitCode": _exit_code(step.get("exit_code")),
         **_run(step.get("time")),
         # Slurm files what a step took in under "requested", and what it wrote under "consumed".
         "TRESUsageInTot": _usage(_at(step, "tres", "requested", "total")),

@@ -24,7 +24,7 @@ _QUOTED = re.compile(rb'(?<![^\0\n]) ?"((?:[^"]|""){0,100000}+)"(?=[\0\n])')
 def delimited_cells(section: Section, records: Records, doubts: Doubts) -> Cells:
     """Returns the records of a section, and gives `records` its bad lines."""
     layout = section.layout
-    grid = _grid(section.data, layout)
+    grid = _grid(section)
     spare = grid.last - grid.first + 1 - len(layout.names)
     wide = _wide_columns(grid, spare, layout)
     is_plain = (spare == 0) | (wide >= 0)
@@ -55,14 +55,14 @@ def delimited_cells(section: Section, records: Records, doubts: Doubts) -> Cells
 
 def _plain_cells(grid: Grid, lines: Rows, spare: Rows, wide: Rows, section: Section) -> Cells:
     """Returns the used cells of lines whose `spare` delimiters are all in their `wide` column."""
-    layout, line_starts, has_wide = section.layout, grid.first[lines], spare.any()
+    layout, line_starts = section.layout, grid.first[lines]
+    bounds = None if spare.any() else grid.bounds(lines, len(layout.names))
 
     def find(name: str, rows: Rows) -> Texts:
         index = layout.names.index(name)
-        place = line_starts[rows] + index
-        if not has_wide:
-            return grid.texts(place, place)
-        more, column = spare[rows], wide[rows]
+        if bounds is not None:
+            return grid.between(bounds[index].take(rows), bounds[index + 1].take(rows))
+        place, more, column = line_starts[rows] + index, spare[rows], wide[rows]
         texts = grid.texts(place + more * (column < index), place + more * (column <= index))
         if grid.mark == layout.delimiter or index not in column:
             return texts
@@ -73,8 +73,9 @@ def _plain_cells(grid: Grid, lines: Rows, spare: Rows, wide: Rows, section: Sect
     )
 
 
-def _grid(data: bytes, layout: Layout) -> Grid:
+def _grid(section: Section) -> Grid:
     """Returns valid UTF-8 in which one byte stands for the delimiter, and quotes are undone."""
+    data, layout = section.data, section.layout
     delimiter = layout.delimiter.encode()
     if not data.isascii():
         data = data.decode(errors="replace").encode()
@@ -82,7 +83,7 @@ def _grid(data: bytes, layout: Layout) -> Grid:
         data = data.replace(_CUT, "\ufffd".encode())
     has_quotes = (layout.is_quoted or layout.delimiter in TABLE_DELIMITERS) and b'"' in data
     if len(delimiter) == 1 and not has_quotes:
-        return Grid(data, layout.delimiter)
+        return Grid(data, layout.delimiter, section.blanks if data is section.data else None)
     data = data.replace(delimiter, _CUT)
 
     def unquoted(found: re.Match[bytes]) -> bytes:

@@ -9,6 +9,7 @@ import numpy as np
 
 from nodewise.sources.base import InputFile, Intake, ReadOptions
 from nodewise.sources.slurm.accounting.arrays import Rows
+from nodewise.sources.slurm.sacct.grid import find_blanks
 from nodewise.sources.slurm.sacct.layout import Layout, Opening, header_layout
 
 # Large enough to hide the fixed cost of parsing a piece. Each thread holds a few times this.
@@ -22,11 +23,19 @@ _TITLE = re.compile(rb"[^\n|;\t]*[A-Za-z] [^\n|;\t]*|")
 
 @dataclass(frozen=True)
 class Section:
-    """Whole lines of a file, each with its line end, and without headers."""
+    """Whole lines of a file, each with its line end, and without headers.
+
+    Attributes:
+        layout: How they are divided.
+        data: The lines.
+        first_line: The number of the first in the file.
+        blanks: What `find_blanks` gives for them, if that is at hand.
+    """
 
     layout: Layout
     data: bytes
     first_line: int
+    blanks: tuple[Rows, Rows] | None = None
 
 
 def read_sections(file: InputFile, opening: Opening, intake: Intake) -> Iterator[Section]:
@@ -47,10 +56,9 @@ def read_sections(file: InputFile, opening: Opening, intake: Intake) -> Iterator
             if not (data := stream.read(end - start)):
                 return
             data = data if data.endswith(b"\n") else data + b"\n"
-            line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-            for section in _split_at_headers(
-                Section(layout, data, line), line_ends, intake.options
-            ):
+            line_ends, spaces = find_blanks(data)
+            whole = Section(layout, data, line, (line_ends, spaces))
+            for section in _split_at_headers(whole, line_ends, intake.options):
                 layout = section.layout
                 yield section
             line += len(line_ends)
@@ -102,7 +110,7 @@ def _split_at_headers(whole: Section, line_ends: Rows, options: ReadOptions) -> 
             section = Section(layout, b"".join(parts), line)
             yield section
             layout, line, parts = found, line + section.data.count(b"\n"), []
-    yield Section(layout, b"".join([*parts, data[done:]]) if done else data, line)
+    yield Section(layout, b"".join([*parts, data[done:]]), line) if done else whole
 
 
 def _headers(
