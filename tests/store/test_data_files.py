@@ -8,12 +8,17 @@ from nodewise.store import data_files, transaction
 from support.records import job, load
 
 
-def test_scattered_rows_keep_their_order_in_the_files_of_their_month(tmp_path, monkeypatch):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_scattered_rows_keep_their_order_in_the_files_of_their_month(
+    tmp_path, monkeypatch, threads
+):
     for name, small in {"_ROW_GROUP": 50, "_BATCH_ROWS": 20, "_MOST_OPEN_FILES": 2}.items():
         monkeypatch.setattr(data_files, name, small)
     edges = "['1969-12-31 23:59:59Z', '1970-01-01 00:00:00Z', '2025-02-28 23:59:59Z', NULL]"
     rows = f"SELECT n, {edges}[n % 4 + 1]::TIMESTAMPTZ AS seen FROM range(1000) numbers(n)"
-    written = data_files.write_by_month(duckdb.connect(), rows, "seen", tmp_path, "part")
+    written = data_files.write_by_month(
+        duckdb.connect(), rows, "seen", tmp_path, "part", threads=threads
+    )
     by_month = {}
     for path, count in written.items():
         numbers = pq.ParquetFile(path).read()["n"].to_pylist()

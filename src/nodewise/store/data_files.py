@@ -1,10 +1,13 @@
 """Writes rows as Parquet files, a file for each month."""
 
+import itertools
 import uuid
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Self
 
 import duckdb
 import numpy as np
@@ -18,6 +21,8 @@ NO_MONTH = "none"
 _ROW_GROUP = 2**17
 _BATCH_ROWS = 2**15
 _MOST_OPEN_FILES = 100
+# Each holds a row group in memory, and the engine cannot feed more than a few.
+_MOST_ENCODERS = 3
 _NO_DAY = np.iinfo(np.int64).min
 _ENGINE_ERRORS = {
     "Out of Memory Error": duckdb.OutOfMemoryException,
@@ -27,7 +32,7 @@ _ENGINE_ERRORS = {
 
 
 def write_by_month(
-    db: DuckDBPyConnection, rows: str, time: str, folder: Path, prefix: str
+    db: DuckDBPyConnection, rows: str, time: str, folder: Path, prefix: str, *, threads: int = 1
 ) -> dict[Path, int]:
     """Writes the query `rows` in its order, and returns how many each new file holds.
 
@@ -39,40 +44,55 @@ def write_by_month(
         time: SQL for the time whose month a row is filed under.
         folder: The table's folder.
         prefix: Starts the name of each file.
+        threads: How many months may be encoded at once, while the engine makes the next rows.
     """
     day = f"coalesce(CAST(floor(epoch_us({time}) / 864e8) AS BIGINT), CAST({_NO_DAY} AS BIGINT))"
     batches = _batches(db, f"SELECT *, {day} FROM ({rows})")
-    files = _Files(folder, prefix)
-    try:
-        # One thread encodes a group while the engine makes the next.
-        with ThreadPoolExecutor(1) as encoder:
-            # Ctrl-C while the thread starts would leave it unjoined, so it starts idle.
-            encoder.submit(int).result()
-            writing: list[Future[None]] = []
-            for month, group in _row_groups(batches):
-                writing.append(encoder.submit(files.write, month, group))
-                if len(writing) > 1:
-                    writing.pop(0).result()
-            for last in writing:
-                last.result()
-        files.close()
-    finally:
-        files.abandon()
-    return files.rows
+    count = min(threads, _MOST_ENCODERS)
+    with ExitStack() as running:
+        encoders = [
+            running.enter_context(_Encoder(folder, prefix, _MOST_OPEN_FILES // count))
+            for _ in range(count)
+        ]
+        # A month stays with one encoder, which keeps its rows in order.
+        encoder_of = defaultdict[str, _Encoder](itertools.cycle(encoders).__next__)
+        writing: deque[Future[None]] = deque()
+        for month, group in _row_groups(batches):
+            writing.append(encoder_of[month].submit(month, group))
+            if len(writing) > count:
+                writing.popleft().result()
+        for last in writing:
+            last.result()
+        for encoder in encoders:
+            encoder.close()
+    return {path: held for encoder in encoders for path, held in encoder.rows.items()}
 
 
-class _Files:
-    def __init__(self, folder: Path, prefix: str) -> None:
-        self._folder, self._prefix = folder, prefix
+class _Encoder:
+    """A thread that writes row groups to the files of their months."""
+
+    def __init__(self, folder: Path, prefix: str, most_open: int) -> None:
+        self._folder, self._prefix, self._most_open = folder, prefix, most_open
+        self._thread = ThreadPoolExecutor(1)
         self._open: dict[str, tuple[Path, pa.NativeFile, pq.ParquetWriter]] = {}
         self.rows: dict[Path, int] = {}
 
-    def write(self, month: str, group: pa.Table) -> None:
-        if month not in self._open:
-            self._begin(month, group.schema)
-        path, _, writer = self._open[month]
-        writer.write_table(group, len(group))
-        self.rows[path] = self.rows.get(path, 0) + len(group)
+    def __enter__(self) -> Self:
+        # Ctrl-C while the thread starts would leave it unjoined, so it starts idle.
+        self._thread.submit(int).result()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._thread.shutdown(cancel_futures=True)
+        finally:
+            # Files are still open only after a failure, which another must not hide.
+            while self._open:
+                with suppress(OSError):
+                    self.close()
+
+    def submit(self, month: str, group: pa.Table) -> Future[None]:
+        return self._thread.submit(self._write, month, group)
 
     def close(self, but: int = 0) -> None:
         while len(self._open) > but:
@@ -80,13 +100,15 @@ class _Files:
             with file:
                 writer.close()
 
-    def abandon(self) -> None:
-        while self._open:
-            with suppress(OSError):
-                self.close()
+    def _write(self, month: str, group: pa.Table) -> None:
+        if month not in self._open:
+            self._begin(month, group.schema)
+        path, _, writer = self._open[month]
+        writer.write_table(group, len(group))
+        self.rows[path] = self.rows.get(path, 0) + len(group)
 
     def _begin(self, month: str, schema: pa.Schema) -> None:
-        self.close(but=_MOST_OPEN_FILES - 1)
+        self.close(but=self._most_open - 1)
         path = self._folder / f"{MONTH}={month}" / f"{self._prefix}-{uuid.uuid4()}.parquet"
         path.parent.mkdir(exist_ok=True)
         file = pa.OSFile(str(path), "wb")

@@ -126,7 +126,10 @@ class Transaction:
         files, folder = self._files[table], self._folder.make(f"tables/{table}")
         # Damage must not pass unseen into a new file with a good checksum.
         verify({folder / file: files[file] for file in replaced}, thoroughly=True)
-        written = write_by_month(self._engine.db, rows, SCHEMAS[table].time, folder, self._prefix)
+        threads = self._engine.value("SELECT current_setting('threads')")
+        written = write_by_month(
+            self._engine.db, rows, SCHEMAS[table].time, folder, self._prefix, threads=threads
+        )
         for file in replaced:
             del files[file]
         for path, row_count in written.items():
