@@ -182,6 +182,15 @@ def commands(slurm, **settings):
     return Commands(Slurm(prefix=[sys.executable, str(script), str(slurm.folder)], **settings))
 
 
+def test_the_title_says_whether_it_failed(slurm):
+    workspace = slurm.workspace()
+    titles = []
+    for faults in ({".": "always"}, {"sacct ": "always"}, {}):
+        slurm.set(faults=faults)
+        titles.append(workspace.sync().title)
+    assert titles == ["Sync failed", "Synced in part", "Synced"]
+
+
 def test_a_command_is_tried_again_and_timed_out(slurm):
     slurm.set(faults={"config": "once", "squeue": "hang"})
     assert "north" in commands(slurm, retries=1).text("scontrol", "show", "config")

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from nodewise import NodewiseError
+from nodewise.loading import ingest as ingesting
 
 JOBS = """job_id,job_name,user_name,account,qos,state,gpus
 1,quokka-1,wilhelmina,zoolab,zoolab,FAILED,1
@@ -79,3 +80,16 @@ def test_refusals_leave_no_key(workspace, files):
     with pytest.raises(NodewiseError, match="already holds real names"):
         workspace.ingest(files, anonymise=True)
     assert not (workspace.path / "anonymise.key").exists()
+
+
+def test_a_load_that_was_under_way_is_anonymised_too(workspace, files, monkeypatch):
+    store_staged = ingesting.store_staged
+
+    def overtaken(*arguments, **options):
+        monkeypatch.undo()
+        workspace.ingest(files / "events.csv", anonymise=True)
+        return store_staged(*arguments, **options)
+
+    monkeypatch.setattr(ingesting, "store_staged", overtaken)
+    workspace.ingest(files / "jobs.csv")
+    assert {row["user_name"][:5] for row in workspace.sql(QUERY).rows} == {"user-"}

@@ -1,9 +1,11 @@
 import csv
 import fcntl
+import itertools
 import json
 import shutil
 from types import SimpleNamespace
 
+import duckdb
 import pytest
 
 import nodewise
@@ -200,6 +202,18 @@ def test_only_whole_words_are_replaced_and_only_once():
     erased = Erased({}).plus(["ada"]).plus(["erased"]).plus(["1"])
     once = erased.scrub("ada adam /home/ada_2 nevada 1 erased")
     assert once == "erased-1 adam /home/erased-1_2 nevada erased-3 erased-2" == erased.scrub(once)
+
+
+def test_the_engine_finds_each_text_that_names_them_and_few_others():
+    erased = Erased({}).plus(["li"]).plus(["o'né.b"]).plus(["7"])
+    parts = ["", "li", "o'né.b", "7", "x", "Z", "é", "_", " ", "\n", "@", "["]
+    texts = sorted({"".join(three) for three in itertools.product(parts, repeat=3)})
+    query = f"SELECT t FROM unnest(?) given(t) WHERE {erased.may_be_named_in('t')}"
+    found = {text for (text,) in duckdb.execute(query, [texts]).fetchall()}
+    naming = set(filter(erased.is_named_in, texts))
+    assert len(naming) > 300
+    assert naming <= found
+    assert not [text for text in found - naming if text.isascii()]
 
 
 def test_a_word_that_is_no_user_is_refused(workspace):

@@ -1,6 +1,8 @@
+import io
+
 import pytest
 
-from nodewise.domain.errors import InputError
+from nodewise.domain.errors import ArgumentError, InputError
 
 GOOD = "JobID|State|Elapsed\n1|COMPLETED|00:10:00\n"
 BAD = "JobID|State|Elapsed\n2|COMPLETED|soon\n3|FAILED|later\n"
@@ -27,3 +29,16 @@ def test_a_header_past_the_limit_names_it(workspace, tmp_path):
     (tmp_path / "wide.csv").write_text(",".join(names) + "\n")
     with pytest.raises(InputError, match="limit of 2,000 columns"):
         workspace.ingest(tmp_path / "wide.csv")
+
+
+def test_the_file_that_lacks_a_cluster_is_named(workspace, tmp_path):
+    (tmp_path / "named.csv").write_text("cluster,job_id,state\na,1,FAILED\nb,1,FAILED\n")
+    (tmp_path / "bare.txt").write_text(GOOD)
+    with pytest.raises(InputError, match=r"named in \S*bare.txt, and there are several \(a, b\)"):
+        workspace.ingest(tmp_path)
+
+
+@pytest.mark.parametrize("wrong", [["jobs.txt"], io.StringIO(GOOD), b"jobs.txt"])
+def test_only_paths_are_taken(workspace, wrong):
+    with pytest.raises(ArgumentError, match=r"takes paths.*to_parquet"):
+        workspace.ingest(wrong)

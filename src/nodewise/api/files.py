@@ -61,6 +61,12 @@ class FileMethods(WorkspaceBase):
         from nodewise.sources.tables.decimal_mark import DECIMAL_MARKS
         from nodewise.sources.times import DATE_ORDERS
 
+        for path in paths:
+            if not isinstance(path, str | os.PathLike):
+                raise ArgumentError(
+                    f"ingest takes paths, not a {type(path).__name__}. Give several as "
+                    "ingest(*paths), and save a data frame first, as with to_parquet."
+                )
         if not paths or not all(os.fspath(path) and "\0" not in os.fspath(path) for path in paths):
             raise ArgumentError("Name at least one file to ingest, and no empty path.")
         if year is not None and not 1970 <= year < 2100:

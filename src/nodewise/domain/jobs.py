@@ -82,7 +82,8 @@ PHASE = f"""CASE
     ELSE 0 END"""
 
 _AMOUNTS = [c.name for c in _COLUMNS if c.type in (NUMBER, INTEGER) and "exit" not in c.name]
-_SHARES = ("gpu_util", "gpu_util_peak", "gpu_coverage")
+# The columns that lie from 0 to 1.
+SHARE_COLUMNS = ("gpu_util", "gpu_util_peak", "gpu_coverage")
 _TIMES = [column.name for column in _COLUMNS if column.type == TIME]
 _CHECKS = [
     ("coalesce(job_id, job_id_raw, '') = ''", "it has no job id"),
@@ -91,7 +92,10 @@ _CHECKS = [
     # NaN sorts above every number, so this also catches it.
     *((f"{name} > 1e18", f"{name} is not a plausible number") for name in _AMOUNTS),
     ("elapsed_s > 3e9", "elapsed_s is nearly a century or more"),
-    *((f"{name} > 1", f"{name} is above 1; it is a share, not a percentage") for name in _SHARES),
+    *(
+        (f"{name} > 1", f"{name} is above 1; it is a share, not a percentage")
+        for name in SHARE_COLUMNS
+    ),
     *(
         (
             f"{name} NOT BETWEEN '1969-12-30 00:00:00+00' AND '2100-01-01 00:00:00+00'",

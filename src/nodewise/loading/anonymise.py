@@ -6,7 +6,6 @@ import re
 import secrets
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -18,6 +17,7 @@ from nodewise.store.erased import Erased
 from nodewise.store.folder import DRAFT_PREFIX, KEY_FILE, explaining_write_errors, flush
 from nodewise.store.manifest import read_manifest
 from nodewise.store.storage import Store
+from nodewise.store.transaction import Transaction
 
 # The mark of an anonymised workspace. It holds the key's fingerprint.
 ANONYMISED_MARK = "anonymised"
@@ -26,21 +26,15 @@ _PSEUDONYM = r"(user|account)-[0-9a-f]{12}|job-[a-p]{12}-[0-9]+"
 _WORD = re.compile(r"\w(?:[\w.-]*\w)?")
 
 
-def anonymise_if_wanted(store: Store, staging: Staging, *, asked: bool = False) -> dict[str, Any]:
-    """Anonymises the staged rows if `asked`, or if the workspace is anonymised already.
-
-    Returns:
-        Keyword arguments for `store_staged`. They hold `marks` only the first time.
+def anonymise_staged(store: Store, staging: Staging, change: Transaction) -> None:
+    """Gives the staged rows pseudonyms, and marks the workspace as anonymised in `change`.
 
     Raises:
         NodewiseError: The workspace holds real names, or its key is missing or was changed.
     """
-    stored_marks = read_manifest(store.root).marks
-    fingerprint = stored_marks.get(ANONYMISED_MARK)
-    if fingerprint is None and not asked:
-        return {}
+    fingerprint = change.marks.get(ANONYMISED_MARK)
     if fingerprint is None and staging.engine.value(
-        "SELECT count(coalesce(user_name, account, job_name)) FROM jobs"
+        f"SELECT count(coalesce(user_name, account, job_name)) FROM {change.rows('jobs')}"
     ):
         raise InputError(
             f"The workspace {store.root} already holds real names, which --anonymise would leave "
@@ -51,11 +45,10 @@ def anonymise_if_wanted(store: Store, staging: Staging, *, asked: bool = False) 
     # Reasons first, while the staged jobs still show which words are users.
     for table in ("nodes", "node_events"):
         if table in staging.incoming:
-            _replace_in_reasons(staging, staging.incoming[table], key, Erased(stored_marks))
+            _replace_in_reasons(staging, staging.incoming[table], key, Erased(change.marks))
     if "jobs" in staging.incoming:
         _replace_in_jobs(staging, staging.incoming["jobs"], key)
-    marks = {} if fingerprint else {"marks": {ANONYMISED_MARK: _fingerprint(key)}}
-    return {"keep_rejected_text": False, **marks}
+    change.marks[ANONYMISED_MARK] = _fingerprint(key)
 
 
 def stored_name(store: Store, engine: Engine, user: str) -> str:

@@ -9,6 +9,7 @@ from nodewise.domain.schemas import SCHEMAS, SIMULATED_CLUSTER, UNNAMED_CLUSTER
 from nodewise.domain.sql import literal
 from nodewise.loading.likeness import node_overlap, with_same_jobs
 from nodewise.loading.staging import Staging
+from nodewise.loading.summary import some_of
 from nodewise.store.merge import stored_types
 from nodewise.store.transaction import Transaction
 
@@ -47,15 +48,17 @@ def assign_clusters(
             stored = stored - {UNNAMED_CLUSTER} | {real}
     if not given and None in incoming:
         choices = sorted(stored | named) or [UNNAMED_CLUSTER]
+        unnamed = some_of([file.name for file, it in staging.files.items() if it.lacks_cluster])
         if len(choices) > 1:
             raise InputError(
-                f"The input names no cluster, and there are several ({', '.join(choices)}). "
-                "Say which it belongs to with --cluster."
+                f"No cluster is named in {unnamed}, and there are several ({', '.join(choices)}). "
+                "Say which it is with --cluster."
             )
         if choices[0].startswith(SIMULATED_CLUSTER) and not _is_simulated(staging, change):
             raise InputError(
-                f"The input names no cluster, and the only one here ({choices[0]}) is simulated. "
-                "Load real records into another --workspace, or name their cluster with --cluster."
+                f"No cluster is named in {unnamed}, and the only one here ({choices[0]}) is "
+                "simulated. Load real records into another --workspace, or name their cluster "
+                "with --cluster."
             )
         _fill(staging, choices[0])
     return notes

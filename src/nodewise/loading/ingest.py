@@ -8,17 +8,17 @@ from nodewise.domain.errors import InputError, require_choice
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result
 from nodewise.domain.units import count
-from nodewise.loading.anonymise import anonymise_if_wanted
+from nodewise.loading.anonymise import ANONYMISED_MARK
 from nodewise.loading.load import staging_for, store_staged
 from nodewise.loading.rejects import describe_rejects
 from nodewise.loading.staging import Staging
+from nodewise.loading.summary import some_of
 from nodewise.sources.base import InputFile, ReadOptions
 from nodewise.sources.files import Inputs, open_inputs
 from nodewise.sources.registry import SOURCES, source_for
 from nodewise.sources.tables.mistakes import check_mapping, explain_unrecognised
+from nodewise.store.manifest import read_manifest
 from nodewise.store.storage import Store
-
-_MAX_NAMES_IN_NOTE = 8
 
 
 def ingest(
@@ -44,17 +44,16 @@ def ingest(
             if files := [file for file, name in formats.items() if name == source.name]:
                 source.read(files, staging)
         _require_good_rows(staging, inputs)
-        # A load that is about to be refused must not leave a key behind.
-        refused = strict and any(tally.rejected for tally in staging.files.values())
-        privacy = {} if refused else anonymise_if_wanted(store, staging, asked=anonymise)
-        result = store_staged(store, staging, cluster=options.cluster, strict=strict, **privacy)
+        result = store_staged(
+            store, staging, cluster=options.cluster, strict=strict, anonymise=anonymise
+        )
     notes = [*inputs.notes, *result.notes]
     if inputs.skipped:
         skipped = count(len(inputs.skipped), "file")
         notes.append(
-            f"Skipped {skipped} with no records in a known format: {_some(inputs.skipped)}."
+            f"Skipped {skipped} with no records in a known format: {some_of(inputs.skipped)}."
         )
-    if privacy:
+    if ANONYMISED_MARK in read_manifest(store.root).marks:
         notes.append("This workspace is anonymised: users, accounts and job names are pseudonyms.")
     return replace(result, notes=notes)
 
@@ -92,13 +91,8 @@ def _formats(
     if len(unrecognised) == 1:
         file, refusal = unrecognised[0]
         raise explain_unrecognised(file, options) or refusal
-    held = f"only {_some(inputs.skipped)}" if inputs.skipped else "no files"
+    held = f"only {some_of(inputs.skipped)}" if inputs.skipped else "no files"
     raise InputError(
-        f"There are no records that nodewise recognises in {_some([str(path) for path in paths])}, "
+        f"There are no records that nodewise recognises in {some_of(list(map(str, paths)))}, "
         f"which holds {held}: name a file of records, such as sacct's output."
     )
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MAX_NAMES_IN_NOTE
-    return ", ".join(names[:_MAX_NAMES_IN_NOTE]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,6 +1,5 @@
 """Stores what has been staged, in one transaction, and reports on it."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -8,32 +7,25 @@ from typing import Any
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.progress import Progress
-from nodewise.domain.result import Result, Table
-from nodewise.domain.schemas import SCHEMAS, SIMULATED_CLUSTER
-from nodewise.domain.sql import literal
-from nodewise.domain.units import count, number
+from nodewise.domain.result import Result
+from nodewise.domain.schemas import SCHEMAS
+from nodewise.domain.units import count
+from nodewise.loading.anonymise import ANONYMISED_MARK, anonymise_staged
 from nodewise.loading.clusters import assign_clusters
 from nodewise.loading.erasure.barring import bar_erased
 from nodewise.loading.rejects import describe_rejects, save_rejects
 from nodewise.loading.staging import Staging
-from nodewise.loading.usage_keys import follow_dated_jobs
+from nodewise.loading.summary import NOUNS, summarise
+from nodewise.loading.usage_keys import follow_jobs
 from nodewise.sources.base import ReadOptions
 from nodewise.store.erased import Erased
 from nodewise.store.limits import memory_limit
 from nodewise.store.manifest import LOADED_MARK
 from nodewise.store.retention import expire
 from nodewise.store.storage import Store
-from nodewise.store.upsert import Changes
 
 # What the readers and the Parquet writer hold in a large load.
 _BYTES_OUTSIDE_ENGINE = 2**29
-_NOUNS = {
-    "jobs": "job",
-    "nodes": "node",
-    "node_events": "node event",
-    "node_usage": "node telemetry interval",
-    "job_usage": "job telemetry interval",
-}
 
 
 @contextmanager
@@ -51,7 +43,7 @@ def store_staged(
     *,
     cluster: str | None = None,
     strict: bool = False,
-    keep_rejected_text: bool = True,
+    anonymise: bool = False,
     by_node_names: bool = True,
     marks: Mapping[str, Any] | None = None,
 ) -> Result:
@@ -62,13 +54,13 @@ def store_staged(
         staging: What the readers gave.
         cluster: The cluster of rows that name none.
         strict: Refuse everything if any row is bad.
-        keep_rejected_text: Save bad rows as they were read, not only their line and reason.
+        anonymise: Store pseudonyms, in this load and in every later one.
         by_node_names: Node names alone may show whose the jobs stored without a cluster are.
         marks: Values to store in the same transaction.
 
     Raises:
         InputError: `strict` is set and a row is bad, or the cluster is in doubt.
-        WorkspaceError: A user was erased since the staging began.
+        WorkspaceError: A user was erased since the staging began, or the pseudonyms' key is lost.
     """
     spoiled = [file for file, tally in staging.files.items() if tally.rejected]
     if strict and spoiled:
@@ -77,22 +69,25 @@ def store_staged(
             "Correct it, or leave out --strict to load the other rows."
         )
     with store.transaction(staging.engine, staging.progress) as change:
+        # Decided under the lock, as another load may have anonymised the workspace meanwhile.
+        if anonymise := anonymise or ANONYMISED_MARK in change.marks:
+            anonymise_staged(store, staging, change)
         notes = assign_clusters(staging, change, cluster, by_node_names=by_node_names)
         barred = bar_erased(staging, change.marks)
         if barred["jobs"]:
             notes.append(f"Left out {count(barred['jobs'], 'job record')} of erased users.")
         changes = {}
         for table in (name for name in SCHEMAS if name in staging.incoming):
-            staging.progress(f"Storing {_NOUNS[table]}s")
+            staging.progress(f"Storing {NOUNS[table]}s")
             changes[table] = change.upsert(table, staging.incoming[table])
         if "jobs" in changes and changes["jobs"].updated:
-            follow_dated_jobs(staging.engine, change)
+            follow_jobs(staging.engine, change, staging.incoming["jobs"])
         days = store.settings.storage.keep_days
         if days and (expired := expire(staging.engine, change, days)):
             notes.append(f"Deleted {count(expired, 'row')} older than storage.keep_days ({days}).")
         for file in spoiled:
             saved = save_rejects(
-                staging, file, store.folder, Erased(change.marks), with_text=keep_rejected_text
+                staging, file, store.folder, Erased(change.marks), with_text=not anonymise
             )
             notes.append(f"{describe_rejects(staging, file)}, saved with the reasons in {saved}.")
         if any(made.new or made.removed for made in changes.values()):
@@ -100,59 +95,4 @@ def store_staged(
             formats = {tally.format: now for tally in staging.files.values()}
             change.marks[LOADED_MARK] = change.marks.get(LOADED_MARK, {}) | formats
         change.marks.update(marks or {})
-    return _report(staging, changes, barred, notes)
-
-
-def _remarks(staging: Staging) -> list[str]:
-    """Returns each of the readers' notes once, however many daily dumps gave it."""
-    files_by_note = defaultdict(list)
-    for file, tally in staging.files.items():
-        for note in tally.notes:
-            files_by_note[note].append(file.name)
-    return [
-        f"{first}{f' and {number(len(others))} more' if others else ''}: {note}"
-        for note, (first, *others) in files_by_note.items()
-    ]
-
-
-def _report(
-    staging: Staging, changes: dict[str, Changes], barred: Counter[str], notes: list[str]
-) -> Result:
-    tallies = staging.files.values()
-    figures = {"rejected_rows": sum(tally.rejected for tally in tallies)}
-    summary = []
-    for table in SCHEMAS:
-        read = sum(tally.rows[table] for tally in tallies)
-        new, updated = (changes[table].new, changes[table].updated) if read else (0, 0)
-        figures |= {f"{table}_read": read, f"{table}_new": new, f"{table}_updated": updated}
-        if read:
-            left_out = f", {number(barred[table])} left out" if barred[table] else ""
-            summary.append(
-                f"Read {count(read, _NOUNS[table])}: {number(new)} new, {number(updated)} updated, "
-                f"{number(read - new - updated - barred[table])} already known{left_out}."
-            )
-    if figures["rejected_rows"]:
-        summary.append(f"Rejected {count(figures['rejected_rows'], 'bad row')}.")
-    files = [
-        {
-            "file": file.name,
-            "format": t.format,
-            "rows": t.joined or t.rows.total(),
-            "rejected_rows": t.rejected,
-        }
-        for file, t in staging.files.items()
-    ]
-    simulated = any(
-        staging.engine.value(
-            f"SELECT bool_or(starts_with(cluster, {literal(SIMULATED_CLUSTER)})) FROM {rows}"
-        )
-        for rows in staging.incoming.values()
-    )
-    return Result(
-        title="Loaded",
-        summary=summary or ["There was nothing to load."],
-        figures=figures,
-        tables={"files": Table.of("Files", files, ["file", "format", "rows", "rejected_rows"])},
-        notes=[*_remarks(staging), *notes],
-        simulated=simulated,
-    )
+    return summarise(staging, changes, barred, notes)

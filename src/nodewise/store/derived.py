@@ -8,6 +8,10 @@ _FINISHED, _ACTIVE, _WAITING = (
     f"_phase = {phase}" for phase in (FINISHED_PHASE, ACTIVE_PHASE, WAITING_PHASE)
 )
 _TIMES = ("started_at", "ended_at", "elapsed_s")
+# Those that `completed_record` may fill.
+COMPLETED_COLUMNS = frozenset((
+    "job_id", "state", "family_id", "node_count", "observed_at", "assumed", "measured", *_TIMES,
+))  # fmt: skip
 # What an unfinished job shows in these is a forecast, a placeholder or a count so far.
 _PROVISIONAL = (
     "ended_at", "exit_code", "exit_signal", "cpu_used_s", "energy_j",
@@ -104,16 +108,29 @@ def without_outdated(records: str) -> str:
     Derived times go, to be derived afresh. So do the elapsed time of an unfinished record once
     there is a later one, its provisional values once the attempt has finished, and a raw id that
     stood in for the displayed one.
+
+    Those of an unfinished record also yield to a record without a state. If they replaced its
+    values, nothing would be left once they were overturned.
     """
     finished = FINISHED_PHASE * PHASE_STEP
 
-    def overtaken(name: str, when: str) -> str:
-        seen = f"coalesce(_inherited['{name}'], _progress)"
-        return f"""({seen} BETWEEN {PHASE_STEP} AND least(_latest, {finished}) - 1 AND {when}
+    def progress(name: str) -> str:
+        return f"coalesce(_inherited['{name}'], _progress)"
+
+    def overtaken(name: str, by: str) -> str:
+        return f"""({progress(name)} BETWEEN {PHASE_STEP} AND {finished} - 1
+            AND (_latest >= {by} OR _stateless_{name})
             AND NOT coalesce(list_contains(measured, '{name}'), FALSE))"""
 
-    forget = {name: overtaken(name, f"_latest >= {finished}") for name in _PROVISIONAL}
-    forget["elapsed_s"] = overtaken("elapsed_s", "TRUE")
+    def is_stateless(name: str) -> str:
+        is_derived = f"list_contains(assumed, '{name}')" if name in _TIMES else "FALSE"
+        return (
+            f"{name} IS NOT NULL AND {progress(name)} < {PHASE_STEP} AND {is_derived} IS NOT TRUE"
+        )
+
+    forget = {name: overtaken(name, by=str(finished)) for name in _PROVISIONAL}
+    forget["elapsed_s"] = overtaken("elapsed_s", by=f"{progress('elapsed_s')} + 1")
+    stateless = ", ".join(f"bool_or({is_stateless(name)}) AS _stateless_{name}" for name in forget)
     for name in _TIMES:
         forget[name] = f"list_contains(assumed, '{name}') OR {forget.get(name, 'FALSE')}"
     forget["job_id"] = "_two_ids AND job_id = _raw"
@@ -123,5 +140,5 @@ def without_outdated(records: str) -> str:
     )
     return f"""SELECT * REPLACE ({kept}) FROM {records} JOIN (
         SELECT _group, max(_progress) AS _latest, max(job_id_raw) AS _raw,
-            min(job_id) <> max(job_id) AS _two_ids
+            min(job_id) <> max(job_id) AS _two_ids, {stateless}
         FROM {records} GROUP BY _group) USING (_group)"""

@@ -37,8 +37,10 @@ def rewordings(engine: Engine, erased: Erased, table: str, rows: str) -> str | N
         table: One of `FREE_TEXT`.
         rows: A relation with that table's columns.
     """
-    texts = engine.column(f"SELECT DISTINCT unnest([{', '.join(FREE_TEXT[table])}]) FROM {rows}")
-    changed = {text: made for text in texts if text and (made := erased.scrub(text)) != text}
+    # Kept apart, or the engine would test each row before it drops the repeats.
+    every = engine.keep(f"SELECT DISTINCT unnest([{', '.join(FREE_TEXT[table])}]) AS t FROM {rows}")
+    texts = engine.column(f"SELECT t FROM {every} WHERE {erased.may_be_named_in('t')}")
+    changed = {text: made for text in texts if (made := erased.scrub(text)) != text}
     if not changed:
         return None
     return engine.provide(pa.table({"given": list(changed), "made": list(changed.values())}))

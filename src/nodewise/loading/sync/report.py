@@ -31,11 +31,13 @@ def report(visits: Sequence[Visit], notes: Sequence[str], timezone: str) -> Resu
         for visit in visits
     ]
     shown = ("source", "outcome", "read_to_at", "new_rows", "updated_rows")
+    failed = sum(bool(visit.errors) for visit in visits)
+    is_fruitless = failed == len(visits) and not any(totals[key] for key in keys)
     return Result(
-        title="Synced",
+        title="Sync failed" if is_fruitless else "Synced in part" if failed else "Synced",
         summary=[_sentence(visit) for visit in visits],
         figures={
-            "failed_sources": sum(bool(visit.errors) for visit in visits),
+            "failed_sources": failed,
             **{key: totals[key] for key in (*keys, "rejected_rows")},
         },
         tables={"sources": Table.of("Sources", rows, shown=shown)},

@@ -99,6 +99,7 @@ class _Slurm:
             if same != UNNAMED_CLUSTER:
                 # They were only asked for as evidence, and may be another cluster's ids.
                 staging.incoming.clear()
+                staging.files.clear()
             if may_rename and same not in (None, UNNAMED_CLUSTER):
                 visit.notes.append(f"Slurm's {self._cluster} is stored as {same}, and stays so.")
                 self._cluster = str(same)

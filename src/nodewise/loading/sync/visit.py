@@ -9,7 +9,6 @@ from zoneinfo import ZoneInfo
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.progress import Progress
-from nodewise.loading.anonymise import anonymise_if_wanted
 from nodewise.loading.load import staging_for, store_staged
 from nodewise.loading.staging import Staging
 from nodewise.loading.sync.tidying import TIDIED_MARK
@@ -93,15 +92,9 @@ class Visit:
         if not staging.incoming and not any(tally.rejected for tally in staging.files.values()):
             self.notes += [note for tally in staging.files.values() for note in tally.notes]
             return
-        privacy = anonymise_if_wanted(self.store, staging)
         # Slurm has been asked for the jobs stored without a name, which settles whose they are.
         result = store_staged(
-            self.store,
-            staging,
-            cluster=cluster,
-            by_node_names=False,
-            marks=self._marks(),
-            **privacy,
+            self.store, staging, cluster=cluster, by_node_names=False, marks=self._marks()
         )
         self.counts.update(result.figures)
         self.notes += result.notes

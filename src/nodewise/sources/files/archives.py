@@ -10,7 +10,7 @@ from typing import IO
 
 from nodewise.domain.errors import InputError
 from nodewise.sources.files.compression import damaged
-from nodewise.sources.files.limits import CHUNK_BYTES, Scratch
+from nodewise.sources.files.limits import CHUNK_BYTES, Workbench
 
 Member = tuple[str, Path]
 
@@ -33,7 +33,7 @@ def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-def tar_members(name: str, path: Path, scratch: Scratch) -> list[Member]:
+def tar_members(name: str, path: Path, bench: Workbench) -> list[Member]:
     """Returns the regular files of a tar archive. Links and devices are not followed.
 
     Raises:
@@ -43,9 +43,9 @@ def tar_members(name: str, path: Path, scratch: Scratch) -> list[Member]:
     try:
         with path.open("rb") as raw, tarfile.open(fileobj=raw, mode="r:") as archive:
             for member in archive:
-                scratch.count_members(1)
+                bench.count_members(1)
                 if member.isreg() and (stream := archive.extractfile(member)):
-                    members.append((member.name, scratch.write(chunks_of(stream))))
+                    members.append((member.name, bench.write(chunks_of(stream))))
             # The library takes a missing or broken header for the end, which is a block of zeros.
             raw.seek(archive.offset)
             if raw.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
@@ -55,7 +55,7 @@ def tar_members(name: str, path: Path, scratch: Scratch) -> list[Member]:
     return members
 
 
-def zip_members(name: str, path: Path, scratch: Scratch) -> list[Member]:
+def zip_members(name: str, path: Path, bench: Workbench) -> list[Member]:
     """Returns the files of a zip archive, or the sheets of a workbook as CSV.
 
     Raises:
@@ -65,19 +65,19 @@ def zip_members(name: str, path: Path, scratch: Scratch) -> list[Member]:
     try:
         with zipfile.ZipFile(path) as archive:
             listed = [member for member in archive.infolist() if not member.is_dir()]
-            scratch.check(sum(member.file_size for member in listed), path.stat().st_size)
+            bench.check(sum(member.file_size for member in listed), path.stat().st_size)
             if any(member.flag_bits & 1 for member in listed):
                 raise InputError(f"{name} is encrypted: unpack it yourself and load the result.")
             if "xl/workbook.xml" in archive.namelist():
                 from nodewise.sources.files.workbook import sheets
 
-                return sheets(name, path, scratch)
-            scratch.count_members(len(listed))
+                return sheets(name, path, bench)
+            bench.count_members(len(listed))
             for member in listed:
                 if member.header_offset < 0:
                     raise damaged(name)
                 with archive.open(member) as stream:
-                    members.append((member.filename, scratch.write(chunks_of(stream))))
+                    members.append((member.filename, bench.write(chunks_of(stream))))
     except _ZIP_ERRORS:
         raise damaged(name, "is damaged or cut short") from None
     return members

@@ -12,7 +12,7 @@ from typing import Any
 import zstandard
 
 from nodewise.domain.errors import InputError
-from nodewise.sources.files.limits import CHUNK_BYTES, Scratch
+from nodewise.sources.files.limits import CHUNK_BYTES, Workbench
 
 _MAGIC_BYTES = 10
 
@@ -50,7 +50,7 @@ def codec_of(head: bytes) -> Codec | None:
     return next((codec for codec in _CODECS if codec.magic.match(head)), None)
 
 
-def decompress(name: str, path: Path, codec: Codec, scratch: Scratch) -> tuple[Path, bool]:
+def decompress(name: str, path: Path, codec: Codec, bench: Workbench) -> tuple[Path, bool]:
     """Returns the decompressed file, and whether other bytes followed the compressed ones.
 
     Raises:
@@ -68,18 +68,18 @@ def decompress(name: str, path: Path, codec: Codec, scratch: Scratch) -> tuple[P
                 while packed:
                     for chunk in _output(name, decompressor, packed):
                         written += len(chunk)
-                        scratch.check(written, stream.tell())
+                        bench.check(written, stream.tell())
                         yield chunk
                     if written - reported > 16 * CHUNK_BYTES:
                         reported = written
-                        scratch.progress(f"Unpacking {name}", stream.tell() / total)
+                        bench.progress(f"Unpacking {name}", stream.tell() / total)
                     packed = b"" if decompressor.eof else stream.read(codec.feed_bytes)
                 if not decompressor.eof:
                     raise damaged(name, "is cut short")
                 stream.seek(-len(decompressor.unused_data), 1)
             has_garbage = bool((following + stream.read(CHUNK_BYTES)).strip(b"\0"))
 
-    return scratch.write(chunks()), has_garbage
+    return bench.write(chunks()), has_garbage
 
 
 def damaged(name: str, how: str = "is damaged") -> InputError:

@@ -20,7 +20,7 @@ CHUNK_BYTES = 2**20
 _numbers = itertools.count()
 
 
-class Scratch:
+class Workbench:
     """Writes what one input unpacks to, under names of our own and within the limits."""
 
     def __init__(self, intake: Intake, name: str, packed_bytes: int) -> None:

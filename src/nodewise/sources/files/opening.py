@@ -15,7 +15,7 @@ from nodewise.domain.errors import InputError
 from nodewise.sources.base import InputFile, Intake
 from nodewise.sources.files import archives, pieces
 from nodewise.sources.files.compression import codec_of, decompress
-from nodewise.sources.files.limits import MAX_NESTING, Scratch
+from nodewise.sources.files.limits import MAX_NESTING, Workbench
 from nodewise.sources.files.text import clean_text, encoding_of
 
 STANDARD_INPUT = "standard input"
@@ -78,7 +78,8 @@ def _explaining(name: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{name} does not exist: check the path.") from None
+        fix = "expand the pattern first, or name its folder" if "*" in name else "check the path"
+        raise InputError(f"{name} does not exist: {fix}.") from None
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             fix = "there is no room to unpack it, so point TMPDIR at a larger disk"
@@ -96,7 +97,7 @@ def _spooled(name: str, path: Path, intake: Intake) -> Path:
         if stream.isatty():
             raise InputError(f"{name} is a terminal: pipe the data in, or name a file.")
         intake.progress(f"Reading {name}")
-        return Scratch(intake, name, 0).write(archives.chunks_of(stream), unpacked=False)
+        return Workbench(intake, name, 0).write(archives.chunks_of(stream), unpacked=False)
 
     if name == STANDARD_INPUT and str(path) == "-":
         if sys.stdin is None:
@@ -142,13 +143,13 @@ def _open_whole(
     name: str, parts: list[Path], intake: Intake, inputs: Inputs, *, optional: bool
 ) -> None:
     with _explaining(name):
-        scratch = Scratch(intake, name, sum(part.stat().st_size for part in parts))
-        _Unpacker(scratch, inputs).open(name, parts, optional, depth=0)
+        bench = Workbench(intake, name, sum(part.stat().st_size for part in parts))
+        _Unpacker(bench, inputs).open(name, parts, optional, depth=0)
 
 
 class _Unpacker:
-    def __init__(self, scratch: Scratch, inputs: Inputs) -> None:
-        self._scratch = scratch
+    def __init__(self, bench: Workbench, inputs: Inputs) -> None:
+        self._bench = bench
         self._inputs = inputs
 
     def open(self, name: str, parts: list[Path], optional: bool, depth: int) -> None:
@@ -157,12 +158,12 @@ class _Unpacker:
                 f"{name} is packed more than the limit of {MAX_NESTING} times over: unpack it "
                 "yourself and load the result."
             )
-        path = parts[0] if len(parts) == 1 else self._scratch.write(_joined(parts), unpacked=False)
+        path = parts[0] if len(parts) == 1 else self._bench.write(_joined(parts), unpacked=False)
         with path.open("rb") as stream:
             head = stream.read(_HEAD_BYTES)
         if codec := codec_of(head):
-            plain, has_garbage = decompress(name, path, codec, self._scratch)
-            self._scratch.discard(path)
+            plain, has_garbage = decompress(name, path, codec, self._bench)
+            self._bench.discard(path)
             if has_garbage:
                 self._inputs.notes.append(
                     f"{name}: Stray bytes follow its compressed data, and were ignored."
@@ -170,8 +171,8 @@ class _Unpacker:
             self.open(name, [plain], optional, depth + 1)
         elif archives.is_tar(head) or archives.is_zip(head):
             unpack = archives.zip_members if archives.is_zip(head) else archives.tar_members
-            members = unpack(name, path, self._scratch)
-            self._scratch.discard(path)
+            members = unpack(name, path, self._bench)
+            self._bench.discard(path)
             self._open_members(name, members, depth)
         elif cause := self._take(name, path, head, optional):
             if not optional:
@@ -198,7 +199,7 @@ class _Unpacker:
         elif (encoding := encoding_of(head)) is None:
             return "is a binary file that nodewise cannot read: export the records as text"
         else:
-            clean, had_strays = clean_text(name, path, head, encoding, self._scratch)
+            clean, had_strays = clean_text(name, path, head, encoding, self._bench)
             file = InputFile(name, self._plainly_named(clean))
             if not file.head.strip() and clean.stat().st_size == len(file.head):
                 return "is empty: check the command that wrote it"
@@ -216,7 +217,7 @@ class _Unpacker:
         text = str(path)
         if text == _shown(path) and not re.search(r"(?i)^~|\\|:|\.(gz|zst)$", text):
             return path
-        link = self._scratch.new_path()
+        link = self._bench.new_path()
         link.symlink_to(path.resolve())
         return link
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from nodewise.domain.errors import InputError
 
 _PIECE = re.compile(r"(.+)\.part([a-z]{2})", re.DOTALL)
-_SUFFIXES = ["".join(pair) for pair in itertools.product(string.ascii_lowercase, repeat=2)]
+SUFFIXES = ["".join(pair) for pair in itertools.product(string.ascii_lowercase, repeat=2)]
 
 
 def with_siblings(path: Path) -> list[Path]:
     """Returns every piece in the folder of the piece `path`, or just `path` if it is not one."""
     if not (piece := _PIECE.fullmatch(path.name)):
         return [path]
-    siblings = (path.with_name(f"{piece[1]}.part{suffix}") for suffix in _SUFFIXES)
+    siblings = (path.with_name(f"{piece[1]}.part{suffix}") for suffix in SUFFIXES)
     return [sibling for sibling in siblings if sibling.is_file()] or [path]
 
 
@@ -34,7 +34,7 @@ def grouped(files: Iterable[tuple[str, Path]]) -> list[tuple[str, list[Path]]]:
         else:
             wholes.append((name, [path]))
     for name, found in pieces.items():
-        wanted = _SUFFIXES[: len(found)]
+        wanted = SUFFIXES[: len(found)]
         if missing := [suffix for suffix in wanted if suffix not in found]:
             raise InputError(
                 f"{name}.part{missing[0]} is missing: put all the pieces in the same folder."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.units import size
-from nodewise.sources.files.limits import CHUNK_BYTES, MAX_LINE_BYTES, Scratch
+from nodewise.sources.files.limits import CHUNK_BYTES, MAX_LINE_BYTES, Workbench
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -35,7 +35,7 @@ def encoding_of(head: bytes) -> str | None:
 
 
 def clean_text(
-    name: str, path: Path, head: bytes, encoding: str, scratch: Scratch
+    name: str, path: Path, head: bytes, encoding: str, bench: Workbench
 ) -> tuple[Path, bool]:
     """Returns the clean text, and whether any bytes were not UTF-8. A clean file is not copied.
 
@@ -55,7 +55,7 @@ def clean_text(
 
     def chunks() -> Iterator[bytes]:
         nonlocal had_strays
-        for text in _whole_lines(name, path, encoding, limited, scratch):
+        for text in _whole_lines(name, path, encoding, limited, bench):
             if not text.isascii() and _STRAY.search(text):
                 had_strays, text = True, text.translate(_WINDOWS_1252)
             text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
@@ -65,7 +65,7 @@ def clean_text(
             # NUL is padding, or what a crash leaves in a log.
             yield text.replace("\0", "").encode()
 
-    return scratch.write(chunks(), unpacked=False), had_strays
+    return bench.write(chunks(), unpacked=False), had_strays
 
 
 def _is_text(head: bytes) -> bool:
@@ -96,7 +96,7 @@ def _is_clean(name: str, path: Path, limited: bool) -> bool:
 
 
 def _whole_lines(
-    name: str, path: Path, encoding: str, limited: bool, scratch: Scratch
+    name: str, path: Path, encoding: str, limited: bool, bench: Workbench
 ) -> Iterator[str]:
     """Yields the text in pieces that end with a line."""
     errors = "surrogateescape" if encoding == "utf-8" else "replace"
@@ -105,7 +105,7 @@ def _whole_lines(
     total = path.stat().st_size
     with path.open("rb") as stream:
         while chunk := stream.read(CHUNK_BYTES):
-            scratch.progress(f"Converting {name}", min(stream.tell() / total, 1))
+            bench.progress(f"Converting {name}", min(stream.tell() / total, 1))
             text = decoder.decode(chunk)
             # A CR at the very end may be half of a CRLF.
             if end := (text.rfind("\n") + 1 or text.rstrip("\r").rfind("\r") + 1):

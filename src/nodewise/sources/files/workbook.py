@@ -12,12 +12,12 @@ from typing import Any
 import openpyxl
 
 from nodewise.domain.errors import InputError, NodewiseError
-from nodewise.sources.files.limits import CHUNK_BYTES, Scratch
+from nodewise.sources.files.limits import CHUNK_BYTES, Workbench
 
 _MAX_ROWS = 2**20
 
 
-def sheets(name: str, path: Path, scratch: Scratch) -> list[tuple[str, Path]]:
+def sheets(name: str, path: Path, bench: Workbench) -> list[tuple[str, Path]]:
     """Returns the title and the CSV file of each visible sheet. Formulas give their last value.
 
     Raises:
@@ -33,7 +33,7 @@ def sheets(name: str, path: Path, scratch: Scratch) -> list[tuple[str, Path]]:
                 # Some programs write a wrong size for the sheet.
                 sheet.reset_dimensions()
                 rows = sheet.iter_rows(values_only=True)
-                found.append((sheet.title, scratch.write(_as_csv(name, rows, scratch))))
+                found.append((sheet.title, bench.write(_as_csv(name, rows, bench))))
         except NodewiseError:
             raise
         # The library has no error of its own: a broken part fails in whatever way it fails.
@@ -46,7 +46,7 @@ def sheets(name: str, path: Path, scratch: Scratch) -> list[tuple[str, Path]]:
     return found
 
 
-def _as_csv(name: str, rows: Iterable[tuple[Any, ...]], scratch: Scratch) -> Iterator[bytes]:
+def _as_csv(name: str, rows: Iterable[tuple[Any, ...]], bench: Workbench) -> Iterator[bytes]:
     text, width = io.StringIO(), 0
     writer = csv.writer(text, lineterminator="\n")
     for number, row in enumerate(rows, 1):
@@ -58,7 +58,7 @@ def _as_csv(name: str, rows: Iterable[tuple[Any, ...]], scratch: Scratch) -> Ite
         width = max(width, len(cells))
         writer.writerow(cells and cells + [""] * (width - len(cells)))
         if text.tell() > CHUNK_BYTES:
-            scratch.progress(f"Reading {name}, row {number:,}")
+            bench.progress(f"Reading {name}, row {number:,}")
             yield text.getvalue().encode(errors="replace")
             text.seek(0)
             text.truncate()

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import re
-import string
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from nodewise.domain.errors import ArgumentError, InputError, require_choice
 from nodewise.domain.progress import Progress, silent
+from nodewise.sources.files.pieces import SUFFIXES
 from nodewise.sources.pai.layout import MACHINE_METRIC, PAI_TABLES
 
 PUBLISHED_AT = "https://aliopentrace.oss-cn-beijing.aliyuncs.com/v2020GPUTraces"
@@ -145,8 +145,7 @@ class _Archive:
         return right
 
     def _join_pieces(self, whole: Path) -> None:
-        suffixes = map("".join, itertools.product(string.ascii_lowercase, repeat=2))
-        pieces = list(itertools.takewhile(self._get, (f"{self.name}.part{s}" for s in suffixes)))
+        pieces = list(itertools.takewhile(self._get, (f"{self.name}.part{s}" for s in SUFFIXES)))
         if not pieces:
             raise InputError(
                 f"{self.base.host} does not give {self.name}, whole or in pieces. "

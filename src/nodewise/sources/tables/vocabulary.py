@@ -7,13 +7,13 @@ from difflib import get_close_matches
 from functools import cached_property
 
 from nodewise.domain.errors import ArgumentError, InputError
+from nodewise.domain.jobs import SHARE_COLUMNS
 from nodewise.domain.tables import FLAG, INTEGER, NUMBER, TEXTS, TIME, TableSchema
 from nodewise.sources.base import InputFile, ReadOptions
 from nodewise.sources.tables.layout import Layout, find_layout, name_key
 from nodewise.sources.tables.quantities import UNITS
 
 _KIND_BY_TYPE = {FLAG: "flag", INTEGER: "whole", NUMBER: "number", TEXTS: "list", TIME: "time"}
-_SHARES = ("gpu_util", "gpu_util_peak", "gpu_coverage")
 _OWN_UNIT = re.compile(r"_(s|bytes)$")
 _EMPTY_ENDINGS = {"time": ("utc", "local"), "whole": ("count",), "number": ("count",)}
 
@@ -48,7 +48,7 @@ class Vocabulary:
 
     def kind(self, column: str) -> str:
         """Returns how the values of one of our columns are read."""
-        if column in _SHARES:
+        if column in SHARE_COLUMNS:
             return "share"
         if own := _OWN_UNIT.search(column):
             return "duration" if own[1] == "s" else "size"

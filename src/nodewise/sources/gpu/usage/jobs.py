@@ -1,5 +1,6 @@
 """What GPU samples say about jobs: use over time, and each attempt's totals."""
 
+from nodewise.domain.jobs import SHARE_COLUMNS
 from nodewise.domain.sql import seconds
 from nodewise.domain.telemetry import JOB_USAGE
 from nodewise.sources.gpu.usage.batch import INTERVAL_MS, Batch, as_time
@@ -23,7 +24,6 @@ _FIGURES = {
     "gpu_coverage": """sum(covered_s) FILTER (gpu_util >= 0)
         / (greatest(max(end_ms), epoch_ms(max(sampled_until))) - max(origin_ms)) * 1000""",
 }
-_SHARES = ("gpu_util", "gpu_util_peak", "gpu_coverage")
 _INTERVAL_COLUMNS = [
     column.name
     for column in JOB_USAGE.values
@@ -76,7 +76,7 @@ def _totals(batch: Batch) -> str:
     own = ", ".join(f"usage.{name}" for name in _INTERVAL_COLUMNS)
     best = ", ".join(f"arg_max({name}, rank) AS {name}" for name in _INTERVAL_COLUMNS)
     figures = ", ".join(f"round({sql}, 9) AS {name}" for name, sql in _FIGURES.items())
-    capped = ", ".join(f"CASE WHEN {n} > 1 THEN 1 ELSE {n} END AS {n}" for n in _SHARES)
+    capped = ", ".join(f"CASE WHEN {n} > 1 THEN 1 ELSE {n} END AS {n}" for n in SHARE_COLUMNS)
     present = ", ".join(f"CASE WHEN {name} IS NOT NULL THEN '{name}' END" for name in _FIGURES)
     # Of two such records the one observed later wins. Counting `observed_at` in covered seconds
     # makes that the one that rests on more samples, in whichever order they were loaded.
