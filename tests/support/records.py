@@ -11,6 +11,7 @@ from nodewise.loading.load import staging_for, store_staged
 from nodewise.sources.base import InputFile, ReadOptions
 from nodewise.store.storage import Store
 
+GIB = 2**30
 T0 = datetime(2025, 3, 3, tzinfo=UTC)
 
 
