@@ -8,10 +8,11 @@ from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.failures.rates import failure_rate
 from nodewise.analyses.ledger import USES
 from nodewise.analyses.waste import leading_resource, waste_ledger
+from nodewise.analyses.waste.report import at_gpu_price
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import Scope
-from nodewise.domain.units import count, percent
+from nodewise.domain.units import count, money, percent
 from nodewise.risk.nodes.health import HEALTHY, UNPROVEN
 from nodewise.risk.nodes.ranking import nodes
 
@@ -22,14 +23,25 @@ _SUGGESTIONS = 3
 _EVIDENCE = ("roc_auc", "baseline_roc_auc", "baseline_name", "test_jobs")
 
 
-def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progress) -> Result:
+def overview(
+    scope: Scope,
+    job_evidence: Callable[[], Result],
+    progress: Progress,
+    gpu_price: float | None = None,
+) -> Result:
     """Returns the waste, the failure rate and how well it is predicted, and notable nodes.
 
     Args:
         scope: The selection.
         job_evidence: Gives the job model's backtest.
         progress: Where long work reports its step.
+        gpu_price: The price of an hour on every GPU model, in place of the settings.
     """
+    priced, asked = scope, []
+    if gpu_price is not None:
+        priced = at_gpu_price(scope, gpu_price)
+        price = money(gpu_price, scope.settings.prices.currency)
+        asked = [f"Costs assume {price} a GPU-hour on every model, as asked."]
     failures = failure_rate(scope)
     # A viewer's part of the jobs cannot judge nodes.
     fleet = nodes(scope, progress) if scope.engine.sees_all_jobs else Result("")
@@ -38,7 +50,7 @@ def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progres
         if not (tables := _node_tables(fleet)):
             return alone
         return replace(fleet, title=TITLE, tables=tables, charts=(), notes=alone.summary)
-    ledger = waste_ledger(scope)
+    ledger = waste_ledger(priced)
     evidence = job_evidence()
     holders = _holders(ledger)
     lacking = coverage.missing(coverage.coverage(scope))
@@ -67,7 +79,7 @@ def overview(scope: Scope, job_evidence: Callable[[], Result], progress: Progres
             ),
         },
         charts=[chart for chart in ledger.charts if chart.table == "ledger"],
-        notes=[*ledger.notes, *_what_more_would_add(lacking)],
+        notes=[*ledger.notes, *asked, *_what_more_would_add(lacking)],
         labels={**fleet.labels, **ledger.labels, **{f"{u}_{hours}": u.capitalize() for u in USES}},
         units={**fleet.units, **ledger.units},
     )

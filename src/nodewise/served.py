@@ -134,9 +134,11 @@ class ServedWorkspace(Workspace):
 
         return self._answer(None, choices)
 
-    def overview(self, selection: Selection | None = None) -> Result:
+    def overview(
+        self, selection: Selection | None = None, *, gpu_price: float | None = None
+    ) -> Result:
         """Returns the overview. Someone without jobs is told so, and nothing about nodes."""
-        whole = super().overview(selection)
+        whole = super().overview(selection, gpu_price=gpu_price)
         if self._store.visible_jobs and "ledger" not in whole.tables:
             return replace(self.jobs(selection, limit=1), title=whole.title, tables={})
         return whole

@@ -88,3 +88,10 @@ def test_a_live_source_that_hides_jobs_or_fails_is_named(workspace, run, command
     (workspace.path / "manifest.json").write_text(json.dumps(manifest))
     notes = json.loads(run(workspace, command, "-o", "json").stdout)["notes"]
     assert {"Jobs are hidden.", "slurm is failing: It is down."} <= set(notes)
+
+
+def test_a_gpu_price_for_one_overview(workspace):
+    load(workspace, jobs=[job(1, hours=3, state="FAILED")])
+    priced = workspace.overview(gpu_price=2)
+    assert priced.figures["wasted_cost"] == 6
+    assert any("$2.00 a GPU-hour" in note for note in priced.notes)

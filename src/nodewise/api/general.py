@@ -13,18 +13,26 @@ from nodewise.domain.selection import Selection
 class GeneralMethods(JobRiskMethods):
     """Overview, status and SQL."""
 
-    def overview(self, selection: Selection | None = None) -> Result:
+    def overview(
+        self, selection: Selection | None = None, *, gpu_price: float | None = None
+    ) -> Result:
         """Returns the waste and its cost, the failure rate, and the nodes that stand out.
 
         It backtests the job model to say how well failures can be predicted here, and keeps
         that answer until the data changes.
+
+        Args:
+            selection: The jobs and nodes to sum up.
+            gpu_price: The price of an hour on every GPU model, for this call only.
         """
         from nodewise.analyses.coverage import live_troubles
         from nodewise.overview import overview
         from nodewise.store.manifest import LIVE_MARK
 
         with self._reading(selection) as (scope, snapshot):
-            found = overview(scope, lambda: self._job_evidence(scope, snapshot), self._progress)
+            found = overview(
+                scope, lambda: self._job_evidence(scope, snapshot), self._progress, gpu_price
+            )
             troubles = live_troubles(snapshot.manifest.marks.get(LIVE_MARK, {}))
             return scope.stamp(replace(found, notes=[*troubles, *found.notes]))
 

@@ -15,7 +15,11 @@ def order_by(key: Array) -> Array:
     if not len(key):
         return np.empty(0, np.int64)
     offset, bits = (key - key.min()).astype(np.int64, copy=False), len(key).bit_length()
-    if int(offset.max()).bit_length() + bits > 63:
+    width = int(offset.max()).bit_length()
+    if width <= 16:
+        # NumPy has a radix sort for short integers.
+        return np.argsort(offset.astype(np.uint16), kind="stable")
+    if width + bits > 63:
         return np.argsort(offset, kind="stable")
     return np.asarray(np.sort(offset << bits | np.arange(len(key))) & (1 << bits) - 1)
 
@@ -24,12 +28,16 @@ def grouped(*keys: Array) -> Array:
     """Returns a number from 0 for each combination of `keys`, in their order."""
     group, groups = np.zeros(len(keys[0]), np.int64), 1
     for key in keys if len(group) else ():
-        offset = key - key.min()
-        values = int(offset.max()) + 1
+        least = key.min()
+        if (values := int(key.max()) - int(least) + 1) == 1:
+            continue
+        offset = key - least
         if groups * values >= 2**63:
             group, offset = _ranks(group, groups), _ranks(offset, values)
             groups, values = int(group.max()) + 1, int(offset.max()) + 1
-        group, groups = group * values + offset, groups * values
+        group *= values
+        group += offset
+        groups *= values
     return _ranks(group, groups)
 
 

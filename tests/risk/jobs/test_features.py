@@ -97,7 +97,7 @@ def test_serving_computes_the_features_of_training(source, request):
             np.testing.assert_array_equal(served[0], [row[name] for name in FEATURES])
 
 
-@pytest.mark.parametrize("span", [5, 10**6, 2**61])
+@pytest.mark.parametrize("span", [1, 5, 2**16, 10**6, 2**61])
 def test_grouping_agrees_with_numpy(span):
     keys = np.random.default_rng(0).integers(-span // 2, span // 2, (2, 40)).repeat(2, axis=1)
     assert (order_by(keys[0]) == np.argsort(keys[0], kind="stable")).all()

@@ -39,7 +39,8 @@ def _not_on_offer(scope: Scope, request: Request) -> Iterator[str]:
     cluster = f"cluster = {literal(request.cluster)}" if request.cluster else "TRUE"
     if (partition := request.partition_name) is not None:
         usual = held.usual_requests(scope)
-        listed = f"SELECT DISTINCT unnest(partitions) AS name FROM nodes WHERE {cluster}"
+        listed = f"""SELECT DISTINCT name
+            FROM (SELECT unnest(partitions) AS name FROM nodes WHERE {cluster}) p"""
         known = {row["name"] for row in facts.rows_of_site(scope.engine, listed)}
         known |= {name for names in usual.distinct("partition_name") for name in names.split(",")}
         if known and partition not in known:

@@ -1,8 +1,8 @@
 """The facts of `history`, counted in memory for a bounded number of jobs.
 
 The engine's window functions cost tenths of a second on the fewest rows, and sort them many times.
-Here `jobs` are the `TIMES` of jobs in the order of their submission, a key numbers their groups,
-with -1 for none, and `wanted` lists the places of the jobs to answer for.
+Here `jobs` are the `TIMES` of jobs in the order of their submission, a key numbers their groups
+from 0, with -1 for none, and `wanted` lists the places of the jobs to answer for.
 """
 
 from collections.abc import Mapping
@@ -118,14 +118,15 @@ class _Outcomes:
         self._jobs, width = ends.jobs, len(ends.rows) + 1
         theirs, asked = key[ends.rows], key[ends.wanted]
         members = np.flatnonzero(theirs >= 0)
-        packed = np.sort(theirs[members] * width + members)
-        self._rows = ends.rows[packed % width]
+        members = members[order_by(theirs[members])]
+        self._rows = ends.rows[members]
         self._labels = self._jobs["label"][self._rows].astype(np.int64)
         self._failed = _running(self._labels)
+        theirs = theirs[members]
+        sizes = np.bincount(theirs + 1, minlength=asked.max(initial=0) + 1)
+        self._first, self._last = np.cumsum(sizes)[np.maximum(asked, 0)], np.empty_like(asked)
         # Searching in order spares the processor's cache.
-        order = order_by(asked)
-        self._first, self._last = np.empty((2, len(asked)), np.int64)
-        self._first[order] = packed.searchsorted(asked[order] * width)
+        order, packed = order_by(asked), theirs * width + members
         self._last[order] = packed.searchsorted((asked * width + ends.known)[order])
         self._or_unknown = np.where(self._last > self._first, 0, np.nan)
 

@@ -21,4 +21,4 @@ def ints(data: pa.Table, column: str) -> Ints:
 
 def totals(group: Ints, values: Floats | Flags, size: int = 0) -> Floats:
     """Returns the sum of `values` in each group, for at least `size` groups."""
-    return np.bincount(group, values, size).astype(np.float64)
+    return np.bincount(group, values, size).astype(np.float64, copy=False)

@@ -133,22 +133,23 @@ def _job_days(fleet: Fleet) -> str:
     The job model would be sharper, but this needs no refit for each week of the history.
     """
     scope = fleet.scope
-    # Whole numbers group twice as fast as names.
+    # Whole numbers group faster than names, and the mean of doubles is quicker than of integers.
     users = scope.engine.keep(f"""
         SELECT user_name AS who, row_number() OVER (ORDER BY user_name) AS user_number
         FROM (SELECT DISTINCT user_name FROM jobs WHERE {scope.in_cluster}) u""")
     rates = scope.engine.keep(f"""
-        SELECT number, day, user_number, avg(failed) AS rate, 1.0 / nullif(min(size), 0) AS share
+        SELECT number, day, user_number, avg(failed) AS rate, min(size) AS size
         FROM (SELECT unnest(nodes) AS node, CAST(user_number AS INTEGER) AS user_number,
-                  CAST(len(nodes) AS INTEGER) AS size, {states.LABEL_SQL} AS failed,
+                  CAST(len(nodes) AS INTEGER) AS size,
+                  CAST(CAST(state <> 'COMPLETED' AS INTEGER) AS DOUBLE) AS failed,
                   CAST(floor({seconds("ended_at")} / {DAY_S}) AS INTEGER) AS day
               FROM jobs JOIN {users} u ON user_name IS NOT DISTINCT FROM who
               WHERE {scope.in_cluster} AND {is_in("state", _OWN_OUTCOMES)}
                   AND ended_at IS NOT NULL AND {before(scope, "ended_at")}) j
         JOIN {fleet.numbers} n ON j.node = n.node GROUP BY number, day, user_number""")
     return f"""(
-        SELECT number, day, sum(share * (rate - mean_rate)) AS excess,
-            sum(share * share * variance) AS variance
+        SELECT number, day, sum((rate - mean_rate) / nullif(size, 0)) AS excess,
+            sum(variance / nullif(size, 0) / nullif(size, 0)) AS variance
         FROM {rates} r JOIN (
             SELECT day, user_number, avg(rate) AS mean_rate,
                 avg(rate * rate) - avg(rate) * avg(rate) AS variance

@@ -105,11 +105,10 @@ def _trials(fleet: Fleet, from_s: float, rows: pa.Table, cut: Cut | None) -> Tri
     columns = {name: coded(rows[name]) for name in (*expected.CODED, "job_name")}
     known, chosen = (np.flatnonzero(rows[flag].to_numpy()) for flag in ("is_known", "is_trial"))
     chance = np.full(len(rows), np.nan)
-    submitted = rows.select(expected.PLAIN)
-    chance[known] = expected.expected_failures(
-        submitted if len(known) == len(rows) else submitted.take(known),
-        {name: codes[known] for name, (codes, _) in columns.items()},
-    )
+    submitted, codes = rows.select(expected.PLAIN), {c: columns[c][0] for c in expected.CODED}
+    if len(known) < len(rows):
+        submitted, codes = submitted.take(known), {c: codes[c][known] for c in codes}
+    chance[known] = expected.expected_failures(submitted, codes)
     family_id, user, name = (
         ranked(*columns[column])[chosen] for column in ("family_id", "user_name", "job_name")
     )
