@@ -3,16 +3,26 @@
 import json
 import runpy
 import tarfile
+from datetime import datetime, timedelta
 from pathlib import Path
 
+import duckdb
 import pytest
 from deltalake import DeltaTable
 
 import nodewise
 from nodewise import NodewiseError
+from nodewise.api.alert_keeper import AlertKeeper
+from nodewise.domain.progress import silent
+from nodewise.domain.schemas import SCHEMAS
+from nodewise.loading.sync.slurm import sync_slurm
+from nodewise.loading.sync.visit import Visit
 from nodewise.risk.jobs.predictor import NAMES
 from nodewise.risk.jobs.saved import MODEL_FORMAT
+from nodewise.store.duck import no_rows
 from nodewise.store.manifest import FORMAT_VERSION, read_manifest
+from nodewise.store.merge import stored_types
+from nodewise.store.storage import Store
 from support.alerts import found
 
 FORMATS = Path(__file__).with_name("formats")
@@ -38,6 +48,9 @@ def test_it_opens_whole(unpacked):
     for table, (columns, digest) in expected["tables"].items():
         assert digest[0] > 0, table
         assert MAKER["digest"](workspace, table, columns) == digest, table
+    state = AlertKeeper(Store(workspace.path)).read()
+    assert state.mailed["idle"]["gpu_zero_use"].about == "0a1b"
+    assert state.outbox["mail:bob"].tries == 2
     waste = workspace.waste()
     assert (waste.currency, waste.timezone) == ("NOK", "Europe/Oslo")
     assert (waste.figures["gpu_hours"], waste.figures["cost"]) == (GPU_HOURS, 20 * GPU_HOURS)
@@ -68,3 +81,45 @@ def test_it_takes_more_records(unpacked, tmp_path):
     assert workspace.waste().figures["gpu_hours"] == GPU_HOURS + 2 * (2 + 1)
     logged = DeltaTable(workspace.path / "tables" / "jobs").file_uris()
     assert len(logged) == len(read_manifest(workspace.path).files("jobs"))
+
+
+def test_it_spares_the_user_whose_name_holds_the_erased_one(unpacked, tmp_path):
+    workspace = unpacked[0]
+    (tmp_path / "more.csv").write_text("job_id,state,job_name\n900,FAILED,gone and gone_fishing\n")
+    workspace.ingest(tmp_path / "more.csv")
+    named = workspace.sql("SELECT job_name FROM jobs WHERE job_id = '900'").rows
+    assert named == [{"job_name": "erased-1 and gone_fishing"}]
+
+
+def test_its_pseudonyms_and_its_syncs_go_on(unpacked, tmp_path):
+    folder, expected = tmp_path / "synced", unpacked[1]["synced"]
+    workspace = nodewise.open(folder)
+    for table, (columns, digest) in expected["tables"].items():
+        assert MAKER["digest"](workspace, table, columns) == digest, table
+    (tmp_path / "more.csv").write_text("job_id,state,user_name,job_name\n2,FAILED,ada,fit-7\n")
+    assert workspace.ingest(tmp_path / "more.csv").figures["jobs_new"] == 1
+    assert len(workspace.sql("SELECT DISTINCT user_name, job_name FROM jobs")) == 1
+
+    (folder / "nodewise.toml").write_text(MAKER["slurm_settings"](tmp_path))
+    store, read_to = Store(folder), datetime.fromisoformat(expected["read_to"]["slurm"])
+    later = read_to + timedelta(hours=5)
+    sync_slurm(Visit(store, "slurm", later, silent), None, None)
+    calls = map(json.loads, (tmp_path / "calls.jsonl").read_text().splitlines())
+    asked = next(words[words.index("-S") + 1] for words in calls if "-E" in words)
+    assert asked == f"{read_to - timedelta(seconds=store.settings.slurm.overlap_s):%FT%T}"
+    assert (
+        Visit(store, "prometheus", later, silent).place["next"]
+        == (expected["read_to"]["prometheus"])
+    )
+
+
+def test_a_change_to_the_stored_columns_needs_a_new_format(tmp_path):
+    with tarfile.open(FORMATS / f"{FORMAT_VERSION}.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    manifest = read_manifest(tmp_path / "workspace")
+    assert manifest.tables.keys() == SCHEMAS.keys()
+    for name, schema in SCHEMAS.items():
+        file = tmp_path / "workspace" / "tables" / name / min(manifest.files(name))
+        stored = duckdb.read_parquet(str(file), hive_partitioning=False)
+        wanted = duckdb.sql(no_rows(stored_types(schema)))
+        assert (stored.columns, stored.types) == (wanted.columns, wanted.types), name

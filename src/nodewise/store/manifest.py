@@ -12,6 +12,8 @@ from typing import Any
 from nodewise.domain.errors import WorkspaceError
 from nodewise.store.folder import MANIFEST_FILE
 
+# Raise it for any change to what is stored, even a new column, table or mark: an older release
+# would drop that when it rewrites a file, or miss it when it erases a user.
 FORMAT_VERSION = 1
 # The marks that hold when each source last changed the data, and each live source's health.
 LOADED_MARK = "loaded"
