@@ -2,13 +2,11 @@
 
 import json
 import os
-import shutil
 import stat
 from dataclasses import replace
 
 import pytest
 
-import nodewise
 from nodewise import Selection
 from nodewise.alerts.rules import RULES
 from nodewise.api.alert_keeper import AlertKeeper
@@ -17,6 +15,7 @@ from nodewise.served import ServedWorkspace
 from nodewise.store.storage import Store
 from support.alerts import DAY, QUICK, configured, found, idler, log_of, running, status, tick
 from support.records import job, load
+from support.workspaces import copy_of, files_of
 
 
 @pytest.fixture(scope="module")
@@ -28,16 +27,12 @@ def loaded(new_workspace):
 
 @pytest.fixture
 def two(loaded, tmp_path):
-    return nodewise.open(shutil.copytree(loaded.path, tmp_path / "two"))
+    return copy_of(loaded, tmp_path)
 
 
 def at_hour(workspace, hour, *jobs):
     load(workspace, jobs=[tick(hour), *jobs])
     return workspace.warnings()
-
-
-def files_of(workspace):
-    return {path: path.read_bytes() for path in workspace.path.rglob("*") if path.is_file()}
 
 
 def test_two_scans_of_unchanged_data_open_each_warning_once(two):

@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 import sys
 import time
 from datetime import UTC, datetime, timedelta
@@ -10,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-import nodewise
 from nodewise.store.storage import Store
 from support.alerts import DAY, QUICK, Mailbox, configured, found, running, status, tick
 from support.records import at, job, load
+from support.workspaces import copy_of
 
 SETTINGS = QUICK + "[job_risk]\ntrials = 0\nrefit_growth_share = 1.0\n"
 
@@ -46,7 +45,7 @@ def trained(new_workspace):
 @pytest.fixture
 def later(trained, tmp_path):
     def add(jobs):
-        workspace = nodewise.open(shutil.copytree(trained.path, tmp_path / "later"))
+        workspace = copy_of(trained, tmp_path)
         load(workspace, jobs=jobs)
         return workspace
 
@@ -93,7 +92,7 @@ def test_a_stale_model_is_refitted_when_due(later, trained):
 
 
 def test_newer_node_events_make_no_refit_due(trained, tmp_path):
-    workspace = nodewise.open(shutil.copytree(trained.path, tmp_path / "events"))
+    workspace = copy_of(trained, tmp_path)
     load(workspace, node_events=[{"node": "n1", "started_at": at(60 * DAY), "category": "DOWN"}])
     assert workspace._refit_if_due() is None
 

@@ -1,13 +1,11 @@
 """Each rule about nodes fires on a planted node, and not on its healthy twins."""
 
-import shutil
-
 import pytest
 
-import nodewise
 from nodewise import Selection
 from support.alerts import DAY, configured, found, status
 from support.records import at, job, load
+from support.workspaces import copy_of
 
 END = 80 * DAY
 NAMES = [f"n{number:02}" for number in range(40)]
@@ -51,10 +49,6 @@ def fleet(new_workspace):
 @pytest.fixture(scope="module")
 def result(fleet):
     return fleet.warnings()
-
-
-def copy_of(workspace, folder):
-    return nodewise.open(shutil.copytree(workspace.path, folder / "copy"))
 
 
 def test_critical_leads_with_its_stake_and_a_drain_line(result):

@@ -6,7 +6,8 @@ import httpx
 import pytest
 import yaml
 
-from support.deployed import BIN, DEPLOY, ROOT, free_port, running
+from support.deployed import BIN, DEPLOY, ROOT, running
+from support.prometheus import free_port
 from support.records import job, load
 
 

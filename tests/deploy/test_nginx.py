@@ -12,8 +12,9 @@ import pytest
 import trustme
 
 import nodewise
-from support.deployed import free_port, moved, running, service
+from support.deployed import moved, running, service
 from support.needs import program
+from support.prometheus import free_port
 from support.records import job, load
 
 pytestmark = pytest.mark.integration

@@ -2,13 +2,11 @@ import csv
 import fcntl
 import itertools
 import json
-import shutil
 from types import SimpleNamespace
 
 import duckdb
 import pytest
 
-import nodewise
 from nodewise import NodewiseError
 from nodewise.loading import ingest as ingesting
 from nodewise.loading.erasure import erase as erasing
@@ -19,6 +17,7 @@ from nodewise.store.storage import Store
 from support.alerts import QUICK, found, idler, tick
 from support.records import at, job, load
 from support.searching import files_holding
+from support.workspaces import copy_of
 
 NAME = "wilhelmina"
 ODD_NAME = 'Zoë "Z" O\'Hara; %s\\ --'
@@ -69,7 +68,7 @@ def original(new_workspace, tmp_path_factory):
 
 @pytest.fixture
 def named(original, tmp_path):
-    return nodewise.open(shutil.copytree(original.path, tmp_path / "workspace"))
+    return copy_of(original, tmp_path)
 
 
 def test_the_name_is_in_no_file_and_a_new_load_does_not_bring_it_back(named, tmp_path):
@@ -78,7 +77,7 @@ def test_the_name_is_in_no_file_and_a_new_load_does_not_bring_it_back(named, tmp
     assert places >= {"documents/warnings.json", "documents/warnings.jsonl"}
     assert any(place.startswith("rejects/") for place in places)
     erased = named.erase(NAME)
-    assert erased.figures | {"model_files": 1} == {
+    assert erased.figures == {
         "jobs": 1,
         "telemetry_intervals": 1,
         "reworded_rows": 3,

@@ -10,10 +10,7 @@ from nodewise.store.delta import commit_files
 from nodewise.store.manifest import DataFile
 from nodewise.store.storage import Store
 from support.records import at, job, load
-
-
-def ids(workspace):
-    return [row["job_id"] for row in workspace.sql("SELECT job_id FROM jobs ORDER BY 1").rows]
+from support.workspaces import job_ids
 
 
 def test_compact_leaves_one_file_a_month_and_disturbs_no_reader(workspace, run, monkeypatch):
@@ -24,7 +21,7 @@ def test_compact_leaves_one_file_a_month_and_disturbs_no_reader(workspace, run, 
         figures = json.loads(run(workspace, "compact", "-o", "json").stdout)["figures"]
         assert earlier.engine.value("SELECT sum(gpus) FROM jobs") == 4
     assert (figures["checked_files"], figures["data_files"]) == (4, 2)
-    assert ids(workspace) == ["1", "2", "3", "4"]
+    assert job_ids(workspace) == ["1", "2", "3", "4"]
 
 
 def test_compact_creates_no_workspace(workspace):
@@ -37,9 +34,9 @@ def test_retention_counts_back_from_the_end_of_the_data(new_workspace):
     still_open = {"node": "g1", "started_at": at(0), "category": "DOWN"}
     closed = still_open | {"node": "g2", "ended_at": at(1)}
     load(workspace, jobs=[job(1), job(2, hours=24 * 20)], node_events=[still_open, closed])
-    assert ids(workspace) == ["1", "2"]
+    assert job_ids(workspace) == ["1", "2"]
     loaded = load(workspace, jobs=[job(3, start=24 * 40)])
-    assert ids(workspace) == ["2", "3"]
+    assert job_ids(workspace) == ["2", "3"]
     assert workspace.sql("SELECT node FROM node_events").rows == [{"node": "g1"}]
     assert "Deleted 2 rows older than storage.keep_days (30)." in loaded.notes
 
@@ -47,7 +44,7 @@ def test_retention_counts_back_from_the_end_of_the_data(new_workspace):
 def test_a_date_in_the_future_expires_nothing(new_workspace):
     workspace = new_workspace("[storage]\nkeep_days = 18000")
     load(workspace, jobs=[job(1), job(2, start=24 * 365 * 70)])
-    assert ids(workspace) == ["1", "2"]
+    assert job_ids(workspace) == ["1", "2"]
 
 
 def age(paths, hours):
@@ -66,7 +63,7 @@ def test_a_files_grace_runs_from_when_it_was_replaced(workspace):
     (draft := workspace.path / ".writing-killed").touch()
     age([first, draft], hours=1.1)
     workspace.compact()
-    assert (first.exists(), draft.exists(), ids(workspace)) == (False, False, ["1", "2"])
+    assert (first.exists(), draft.exists(), job_ids(workspace)) == (False, False, ["1", "2"])
 
 
 def test_the_delta_log_keeps_a_day(tmp_path):

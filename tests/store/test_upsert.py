@@ -7,14 +7,11 @@ from hypothesis import strategies as st
 from nodewise import NodewiseError
 from nodewise.loading import staging
 from support.records import at, job, load
+from support.workspaces import files_of
 
 
 def stored(workspace, columns="*", table="jobs"):
     return workspace.sql(f"SELECT {columns} FROM {table} ORDER BY ALL").rows
-
-
-def files_of(workspace):
-    return {path: path.read_bytes() for path in workspace.path.rglob("*") if path.is_file()}
 
 
 @pytest.fixture

@@ -12,10 +12,7 @@ from nodewise.store import transaction
 from nodewise.store.folder import Folder
 from nodewise.store.storage import Store
 from support.records import job, load
-
-
-def ids(workspace):
-    return [row["job_id"] for row in workspace.sql("SELECT job_id FROM jobs ORDER BY 1").rows]
+from support.workspaces import job_ids
 
 
 def ids_by_delta(workspace):
@@ -31,7 +28,7 @@ def modes(workspace):
 
 def test_reading_creates_nothing(workspace):
     assert "No jobs are loaded" in workspace.waste().summary[0]
-    assert ids(workspace) == []
+    assert job_ids(workspace) == []
     assert not workspace.path.exists()
 
 
@@ -53,10 +50,10 @@ def test_a_load_that_dies_before_the_manifest_leaves_no_trace(workspace, monkeyp
         patch.setattr(Folder, "write", full_disk)
         with pytest.raises(NodewiseError, match=r"No space left.*Free some space"):
             load(workspace, jobs=[job(2)], nodes=[{"node": "g1"}])
-    assert ids(workspace) == ["1"]
+    assert job_ids(workspace) == ["1"]
     assert len(workspace.sql("FROM nodes")) == 0
     load(workspace, jobs=[job(3)])
-    assert ids(workspace) == ids_by_delta(workspace) == ["1", "3"]
+    assert job_ids(workspace) == ids_by_delta(workspace) == ["1", "3"]
 
 
 def test_a_reader_keeps_its_snapshot_while_a_load_replaces_the_files(workspace):
@@ -71,7 +68,7 @@ def test_replaced_files_go_once_no_reader_can_need_them(workspace, monkeypatch):
     for number in range(3):
         load(workspace, jobs=[job(number)])
     assert len(list(workspace.path.glob("tables/jobs/month=*/*.parquet"))) == 1
-    assert ids(workspace) == ["0", "1", "2"]
+    assert job_ids(workspace) == ["0", "1", "2"]
 
 
 def test_a_newer_format_is_refused_untouched(workspace, run):
@@ -127,7 +124,7 @@ def test_any_folder_name_works(tmp_path):
     workspace = nodewise.open(tmp_path / "it's [a] %41 * {b}? é" / "month=x")
     load(workspace, jobs=[job(1, state="RUNNING", ended_at=None)])
     load(workspace, jobs=[job(1), job(2)])
-    assert ids(workspace) == ["1", "2"]
+    assert job_ids(workspace) == ["1", "2"]
 
 
 @pytest.mark.parametrize("name", ["~no-such-user/x", "a\\b", "caf\udce9"])

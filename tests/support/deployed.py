@@ -53,8 +53,3 @@ def running(port_or_path, **command):
         finally:
             process.terminate()
     assert process.returncode == 0
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]

@@ -64,7 +64,7 @@ def test_the_saved_evidence_can_be_drawn(site):
     result = site.model()
     assert {chart.table for chart in result.charts} >= {"roc", "calibration", "folds", "importance"}
     assert "backtest_drift" in result.tables
-    assert all(chart_spec(result, chart) for chart in result.charts)
+    assert all(chart_spec(result, chart)["data"]["values"] for chart in result.charts)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,16 @@
 import json
 import math
-import shutil
 
 import pytest
 
-import nodewise
 from nodewise import NodewiseError, Selection
 from support.records import at, job, load
+from support.workspaces import copy_of
 
 
 @pytest.fixture
 def copy(site, tmp_path):
-    return nodewise.open(shutil.copytree(site.path, tmp_path / "copy"))
+    return copy_of(site, tmp_path)
 
 
 def test_a_risky_job_is_explained_by_values_that_sum_to_its_score(site):

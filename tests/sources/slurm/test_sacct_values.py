@@ -123,6 +123,7 @@ CASES = {
     "per core": ({**OLD, "ReqMem": "2Gc"}, [], {"mem_bytes": 16 * GIB, "assumed": ["mem_bytes"]}),
     "per node": ({**OLD, "ReqMem": "2Gn"}, [], {"mem_bytes": 4 * GIB}),
     "in all": ({**OLD, "ReqMem": "2G"}, [], {"mem_bytes": 2 * GIB}),
+    "without a unit": ({**OLD, "ReqMem": "2000"}, [], {"mem_bytes": 2000 * MIB}),
     "per core, as a flag": ({**OLD, "ReqMem": "2147486648Mn"}, [], {"mem_bytes": 24000 * MIB}),
     "allocation wins": ({"ReqMem": "2G"}, [], {"mem_bytes": 16 * GIB, "assumed": None}),
     **{zero: ({**OLD, "ReqMem": zero}, [], {"mem_bytes": None}) for zero in ("0c", "0n", "0?")},
