@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nodewise.cli.session import shows_result
+from nodewise.cli.startup import keep_freed_memory
 from nodewise.cli.values import ANY_PATH, comma_separated
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ def ingest(
     nodewise ingest old.txt --columns JobID,User,State,Start,End,AllocTRES
     nodewise ingest runs.xlsx --map Ticket=job_id --map Took=elapsed_minutes
     """
+    keep_freed_memory()
     names = [name.strip() for name in columns.split(",")] if columns else []
     return workspace.ingest(*paths, columns=names, **options)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nodewise.cli.options import output_option, workspace_option
+from nodewise.cli.options import output_option, price_option, workspace_option
 from nodewise.cli.session import opened_workspace, shows_result, stdout_console
 
 if TYPE_CHECKING:
@@ -13,14 +13,15 @@ if TYPE_CHECKING:
 
 
 @click.command()
+@price_option
 @shows_result()
-def overview(workspace: "Workspace", selection: "Selection") -> "Result":
+def overview(workspace: "Workspace", selection: "Selection", gpu_price: float | None) -> "Result":
     """Waste, failures and nodes on one screen.
 
     \b
     nodewise overview --since 30d
     """
-    return workspace.overview(selection)
+    return workspace.overview(selection, gpu_price=gpu_price)
 
 
 @click.command()

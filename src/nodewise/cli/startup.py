@@ -1,15 +1,19 @@
 """Makes the command's own process start quickly. The Python API is not affected."""
 
+import atexit
 import gc
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 # Arrow, DuckDB and LightGBM import these merely because they are installed, which takes a
 # second. No command uses them.
 _UNUSED = ("pandas", "sklearn")
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, each with its size.
+_MALLOC_OPTIONS = {-1: 2**28, -2: 2**26, -3: 2**25}
 
 
 class _WithoutUnused(PathFinder):
@@ -32,3 +36,15 @@ def start_lightly() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000)
+    # A last collection would only delay the exit.
+    atexit.register(gc.freeze)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing memory back after each piece of a file, only to ask for it again."""
+    import ctypes
+
+    with suppress(OSError, AttributeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, size in _MALLOC_OPTIONS.items():
+            mallopt(option, size)

@@ -83,7 +83,7 @@ OVERVIEW = Question(
     "overview",
     "The waste and its cost, the failure rate, and the nodes that stand out",
     takes.Overview,
-    lambda w, given: _judged(_priced(w, given), given).overview(given.selection()),
+    lambda w, given: _judged(w, given).overview(given.selection(), gpu_price=given.gpu_price),
     "own",
     as_theirs,
 )

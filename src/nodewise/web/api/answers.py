@@ -88,7 +88,9 @@ def _csv_chunks(parts: Iterator[Table]) -> Iterator[str]:
 def _add_routes(question: Question[Any]) -> None:
     model = question.parameters
     bases = (View,) if model is Parameters else (model, View)
-    combined: Any = create_model(f"{model.__name__}View", __base__=bases)
+    # It has no source of its own, and pydantic's search for docstrings there is slow.
+    config: Any = {"use_attribute_docstrings": False}
+    combined: Any = create_model(f"{model.__name__}View", __base__=bases, __cls_kwargs__=config)
 
     def own_part(visit: Visit, asked: View) -> Parameters:
         visit.refuse_repeats(asked)
