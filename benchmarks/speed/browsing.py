@@ -19,6 +19,7 @@ from benchmarks.speed.measuring import GIB, script
 _DEFERRED = re.compile(r'<\w+ [^>]*?\bid="([^"]+)"[^>]*\bdata-deferred')
 _ASSET = re.compile(r'(?:href|src|data-chart-runtime)="(/static/[^"]+)"')
 _IMPORT = re.compile(r'"\./([\w.]+)"')
+_USER_HEADER = "X-Forwarded-User"
 _IDLE_CPU_S = 0.05
 
 
@@ -53,11 +54,13 @@ class Server:
 
 @contextmanager
 def serving(workspace: Path) -> Iterator[Server]:
-    """Yields a server once it listens."""
+    """Yields a server once it listens. Its token is also the secret of a proxy."""
     token = secrets.token_hex(24)
+    with (workspace / "nodewise.toml").open("a") as settings:
+        settings.write(f'\n[web]\nuser_header = "{_USER_HEADER}"\n')
     with subprocess.Popen(
         [script("nodewise"), "--workspace", workspace, "serve", "--port", "0"],
-        env=os.environ | {"NODEWISE_TOKEN": token},
+        env=os.environ | {"NODEWISE_TOKEN": token, "NODEWISE_PROXY_SECRET": token},
         stdout=subprocess.PIPE,
         text=True,
     ) as process:
@@ -93,10 +96,14 @@ class Load:
 class Browser:
     """Fetches a page, the files that it has not kept, and then all deferred panels at once."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, user: str | None = None) -> None:
+        """Signs in as an operator, or through the proxy as an ordinary `user`."""
+        headers = {"Authorization": f"Bearer {server.token}"}
+        if user:
+            headers = {_USER_HEADER: user, "X-Nodewise-Proxy-Secret": server.token}
         self._http = httpx.Client(
             base_url=server.url,
-            headers={"Authorization": f"Bearer {server.token}"},
+            headers=headers,
             timeout=600,
             trust_env=False,
         )

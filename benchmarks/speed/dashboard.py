@@ -1,8 +1,9 @@
-"""The dashboard on 2 million jobs, for operators, with no job model trained.
+"""The dashboard on 2 million jobs, with no job model trained.
 
 A page is cold the first time that anyone asks the server for it with that selection, and warm
 after that. It is loaded once every panel has its figures. Cold pages are opened one at a time,
 after the server's own warming at start-up. Then ten clients open the same pages at random.
+Ten ordinary users, whose answers are each their own, then do the same.
 """
 
 import json
@@ -29,6 +30,7 @@ _STUDIES = (
     "/efficiency/advice", "/failures", "/jobs", "/fleet",
 )  # fmt: skip
 _UNFILTERED = (*_STUDIES, "/warnings", "/compare", "/placement", "/evidence", "/reports", "/data")
+_OF_A_USER = ("/", "/jobs", "/cost", "/efficiency", "/efficiency/advice", "/failures")
 _BACKTESTS = ("/evidence/nodes", "/evidence/placement", "/evidence/advice")
 
 
@@ -58,12 +60,13 @@ def measure(data: Data) -> Iterator[Line]:
                 yield _cold(kind, found)
             pages = [path for paths in cold.values() for path in paths]
             loads += (warm := _walk(server, pages, _WALK_S, reading_s=0))
-            yield Line(
-                f"Warm pages, {_CLIENTS} clients of one operator that never pause",
-                _spread(warm),
-                f"95% within {_WARM_S * 1000:.0f} ms",
-                _percentile(warm, 0.95) <= _WARM_S,
-            )
+            yield _warm("clients of one operator", warm)
+            users = _by_activity(workspace, "user_name", _CLIENTS)
+            own = [Browser(server, user) for user in users]
+            loads += (found := [each.load(path) for each in own for path in _OF_A_USER])
+            yield _cold(f"of {len(users)} ordinary users", found)
+            loads += (warm := _walk(server, _OF_A_USER, _WALK_S, reading_s=0, users=users))
+            yield _warm("ordinary users", warm)
             _add_five_minutes(workspace)
             loads += (after := _walk(server, pages, _WALK_AFTER_LOAD_S, reading_s=_READING_S))
             current_s = max(load.seconds + load.refresh_s for load in after)
@@ -96,6 +99,15 @@ def _cold(kind: str, loads: list[Load]) -> Line:
     )
 
 
+def _warm(who: str, loads: list[Load]) -> Line:
+    return Line(
+        f"Warm pages, {_CLIENTS} {who} that never pause",
+        _spread(loads),
+        f"95% within {_WARM_S * 1000:.0f} ms",
+        _percentile(loads, 0.95) <= _WARM_S,
+    )
+
+
 def _spread(loads: list[Load]) -> str:
     median, most, slowest = (1000 * _percentile(loads, share) for share in (0.5, 0.95, 1))
     return (
@@ -108,11 +120,18 @@ def _percentile(loads: list[Load], share: float) -> float:
     return sorted(load.seconds for load in loads)[min(int(share * len(loads)), len(loads) - 1)]
 
 
-def _walk(server: Server, pages: Sequence[str], seconds: float, reading_s: float) -> list[Load]:
+def _walk(
+    server: Server,
+    pages: Sequence[str],
+    seconds: float,
+    reading_s: float,
+    users: Sequence[str] = (),
+) -> list[Load]:
     end = time.perf_counter() + seconds
 
     def client(seed: int) -> list[Load]:
-        browser, chance, loads = Browser(server), random.Random(seed), []
+        user = users[seed % len(users)] if users else None
+        browser, chance, loads = Browser(server, user), random.Random(seed), []
         while time.perf_counter() < end:
             loads.append(load := browser.load(chance.choice(pages)))
             if load.is_outdated:

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.speed.data import MILLION, Data
 from benchmarks.speed.measuring import Line, Run, about, median_of, nodewise, python
-from benchmarks.speed.roll_ups import MEANS, SUMS, query
+from benchmarks.speed.roll_ups import JOB_COLUMNS, MEANS, SUMS, query
 
 _REPEATS = 3
 _TIMES_AS_FAST = 5
@@ -39,6 +39,11 @@ def measure(data: Data) -> Iterator[Line]:
     yield Line(
         f"{work}, after imports",
         f"{ours_s:.2f} s; pandas {peer_s:.2f} s; {peer_s / ours_s:.1f} times as fast",
+    )
+    floor = median_of(_REPEATS, lambda: python("bare_scan", workspace, *JOB_COLUMNS))
+    yield Line(
+        "DuckDB alone, only decoding the columns that pandas reads",
+        f"{floor}; {peer.wall_s / floor.wall_s:.1f} times as fast as pandas",
     )
     for command in ("vram", "hoarding"):
         whole = nodewise(workspace, command, "--output", "json")

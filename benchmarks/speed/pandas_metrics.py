@@ -13,13 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.speed.roll_ups import GROUPS, MEANS, SUMS
+from benchmarks.speed.roll_ups import GROUPS, JOB_COLUMNS, MEANS, NUMBERS, SUMS
 
 _GIB = 2**30
-_NUMBERS = [
-    "elapsed_s", "time_limit_s", "gpus", "cpus", "mem_bytes", "cpu_used_s", "mem_peak_bytes",
-    "gpu_mem_peak_bytes", "gpu_mem_total_bytes",
-]  # fmt: skip
 _NODE_TOTALS = ["gpus", "cpus", "mem_bytes"]
 
 
@@ -28,9 +24,9 @@ def roll_ups(workspace: Path) -> list[dict[str, Any]]:
     jobs = _read(
         workspace,
         "jobs",
-        ["cluster", "partition_name", "nodes", "constraints", *GROUPS, *_NUMBERS],
+        JOB_COLUMNS,
         [("gpus", ">", 0), ("elapsed_s", ">", 0)],
-    ).astype(dict.fromkeys(_NUMBERS, "float64"))
+    ).astype(dict.fromkeys(NUMBERS, "float64"))
     sizes = [*_NODE_TOTALS, "gpu_mem_bytes"]
     nodes = _read(workspace, "nodes", ["cluster", "node", "partitions", *sizes])
     metrics = _metrics(jobs, nodes.astype(dict.fromkeys(sizes, "float64")))

@@ -5,6 +5,11 @@ import sys
 import time
 
 GROUPS = ("user_name", "account")
+NUMBERS = [
+    "elapsed_s", "time_limit_s", "gpus", "cpus", "mem_bytes", "cpu_used_s", "mem_peak_bytes",
+    "gpu_mem_peak_bytes", "gpu_mem_total_bytes",
+]  # fmt: skip
+JOB_COLUMNS = ["cluster", "partition_name", "nodes", "constraints", *GROUPS, *NUMBERS]
 SUMS = (
     "gpu_hours", "vram_gib_hours", "allocated_vram_score", "requested_vram_score",
     "stranded_gpu_hours",

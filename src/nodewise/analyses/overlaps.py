@@ -3,8 +3,10 @@
 Time is cut into cells. A job meets only the stretches in its cell, unless it crosses into another.
 """
 
+from nodewise.domain.times import WEEK_S
+
 # Few jobs cross the edge of a week, and few stretches on one node share one.
-_CELL_S = 7 * 86400
+_CELL_S = WEEK_S
 _CROSSING = -(10**9)
 
 

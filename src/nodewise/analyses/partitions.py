@@ -2,9 +2,28 @@
 
 from nodewise.domain.facts import rows_of_site
 from nodewise.domain.scope import Scope
+from nodewise.domain.units import duration
 
 
-def longest_limit_s(scope: Scope, cluster: str, partition: str | None) -> float | None:
+def unseen_limit(
+    scope: Scope, cluster: str, partition: str | None, limit_s: float | None
+) -> list[str]:
+    """Returns a warning if no job has started in the partition with so long a limit.
+
+    Slurm can accept a limit above the partition's maximum, and then never start the job.
+    """
+    if partition is None or limit_s is None:
+        return []
+    longest_s = _longest_limit_s(scope, cluster, partition)
+    if longest_s is None or limit_s <= longest_s:
+        return []
+    return [
+        f"No job has started in {partition} with a time limit over {duration(longest_s)}. If its "
+        f"MaxTime is under {duration(limit_s)}, a job that asks for that never will."
+    ]
+
+
+def _longest_limit_s(scope: Scope, cluster: str, partition: str | None) -> float | None:
     """Returns the longest time limit with which any job has started in a partition."""
     rows = rows_of_site(
         scope.engine,

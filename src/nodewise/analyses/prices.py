@@ -1,6 +1,6 @@
 """Which prices an answer used, and which of them are assumptions."""
 
-from nodewise.analyses.caveats import has_any
+from nodewise.domain.facts import remembered
 from nodewise.domain.gpus import is_model
 from nodewise.domain.result import Table
 from nodewise.domain.scope import Scope
@@ -8,16 +8,19 @@ from nodewise.domain.sql import is_in
 from nodewise.domain.units import money
 
 
-def price_notes(scope: Scope, *, cores: bool = True, nodes: bool = False) -> list[str]:
+def price_notes(
+    scope: Scope, *, cores: bool = True, nodes: bool = False, jobs: str | None = None
+) -> list[str]:
     """Returns notes on the prices that are assumed or match no GPU. Show them with all money.
 
     Args:
         scope: The selection that was priced.
         cores: Whether any of the money is for core-hours.
         nodes: Whether the selected nodes were priced as well as the jobs.
+        jobs: The rows of `scope.jobs` that were priced, if not all.
     """
     prices = scope.settings.prices
-    priced = f"SELECT gpu_key, gpus, cpus FROM {scope.jobs} j"
+    priced = f"SELECT gpu_key, gpus, cpus FROM {jobs or scope.jobs} j"
     if nodes:
         priced = f"SELECT gpu_model AS gpu_key, gpus, cpus FROM {scope.nodes} n UNION ALL {priced}"
     stated = [
@@ -27,10 +30,15 @@ def price_notes(scope: Scope, *, cores: bool = True, nodes: bool = False) -> lis
     ]
     unstated = f"gpus > 0 AND NOT coalesce({is_in('gpu_key', stated)}, FALSE)"
     assumed = []
-    if prices.stated_for(None) is None and has_any(scope, f"({priced})", unstated):
+
+    def is_priced(condition: str) -> bool:
+        query = f"SELECT 1 AS found FROM ({priced}) j WHERE {condition} LIMIT 1"
+        return bool(scope.engine.rows(query) if jobs else remembered(scope.engine, query))
+
+    if prices.stated_for(None) is None and is_priced(unstated):
         assumed.append(f"{money(prices.for_gpu(None), prices.currency)} a GPU-hour")
     on_cores = "coalesce(gpus, 0) = 0 AND cpus > 0"
-    if cores and prices.core_hour is None and has_any(scope, f"({priced})", on_cores):
+    if cores and prices.core_hour is None and is_priced(on_cores):
         assumed.append(f"{money(prices.for_core(), prices.currency)} a core-hour without GPUs")
     label = f"Costs assume {' and '.join(assumed)}; set your own [prices] in nodewise.toml."
     return [label] * bool(assumed) + _unmatched_notes(scope)

@@ -16,7 +16,7 @@ class WorkspaceBase:
     """Holds the store, and runs each question on a snapshot of its own."""
 
     def __init__(self, path: Path, progress: Progress = silent, engine: str | None = None) -> None:
-        self._store = Store(path, engine)
+        self._store = Store(Path(path), engine)
         self._progress = progress
 
     @property

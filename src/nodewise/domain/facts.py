@@ -46,6 +46,17 @@ def holdings(engine: Engine) -> list[dict[str, Any]]:
     )
 
 
+def ends(engine: Engine) -> list[dict[str, Any]]:
+    """Returns the last `moment` in each `cluster`'s jobs, and that in its events."""
+    return rows_of_site(
+        engine,
+        f"""
+        SELECT cluster, max(observed_at) AS moment FROM {engine.every_job} GROUP BY cluster
+        UNION ALL SELECT cluster, max(coalesce(ended_at, started_at)) FROM node_events
+        WHERE node IS NOT NULL GROUP BY cluster""",
+    )
+
+
 def described_clusters(engine: Engine) -> set[str]:
     """Returns the clusters whose inventory names a GPU model."""
     held = holdings(engine)

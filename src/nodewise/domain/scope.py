@@ -1,9 +1,9 @@
 """The selected part of the data, as relations for an analysis to query."""
 
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -11,13 +11,14 @@ from nodewise.domain import facts, states
 from nodewise.domain.engine import Engine
 from nodewise.domain.errors import ArgumentError, require_choice
 from nodewise.domain.gpus import is_model
+from nodewise.domain.in_periods import in_periods
 from nodewise.domain.jobs import JOBS, parse_gpu_mix
 from nodewise.domain.result import Result
 from nodewise.domain.schemas import SIMULATED_CLUSTER
 from nodewise.domain.selection import BREAKDOWNS, Selection
 from nodewise.domain.settings import Settings
 from nodewise.domain.sql import is_in, literal, lookup, seconds
-from nodewise.domain.times import Period, parse_time, periods, time_zone
+from nodewise.domain.times import Period, is_relative, parse_time, time_zone
 
 # The column that holds each breakdown's groups in a result.
 GROUP_COLUMNS = {
@@ -76,10 +77,9 @@ class Scope:
         """Returns this scope with some fields of its selection replaced."""
         return self.select(Selection(**(vars(self.selection) | changes)))
 
-    def time(self, value: datetime | str) -> datetime:
+    def time(self, value: date | str) -> datetime:
         """Returns the instant that a user's time names, in UTC."""
-        is_span = isinstance(value, str) and value.strip()[-1:] in "hdw"
-        return parse_time(value, self.zone, self.data_end if is_span else None)
+        return parse_time(value, self.zone, self.data_end if is_relative(value) else None)
 
     @cached_property
     def window(self) -> tuple[datetime | None, datetime | None]:
@@ -93,13 +93,8 @@ class Scope:
     @cached_property
     def data_end(self) -> datetime | None:
         """The latest moment in the selected clusters' jobs and events."""
-        ends = facts.rows_of_site(
-            self.engine,
-            f"""
-            SELECT max(observed_at) AS moment FROM {self.engine.every_job} WHERE {self.in_cluster}
-            UNION ALL SELECT max(coalesce(ended_at, started_at)) FROM node_events
-            WHERE {self.in_cluster} AND node IS NOT NULL""",
-        )
+        wanted = self.selection.cluster
+        ends = [row for row in facts.ends(self.engine) if not wanted or row["cluster"] in wanted]
         return max((end["moment"] for end in ends if end["moment"]), default=None)
 
     @property
@@ -177,7 +172,8 @@ class Scope:
             split = f"(SELECT * FROM {timed} j LEFT JOIN {parts} p ON j.gpu_key = p.part_of)"
             return self._costed(split, "grp", [*nodes, "coalesce(part, 1)"], "grp")
         if by in ("month", "week", "day"):
-            split = self._by_period(by)  # type: ignore[arg-type]
+            period, span_s = cast("Period", by), self.span_s or (0, 0)
+            split = in_periods(self.engine, timed, _PASSED_ON, period, self.zone, span_s)
             return self._costed(split, "gpu_key", [*nodes, *models], "grp", is_cut=True)
         return f"(SELECT *, {GROUP_COLUMNS[by]} AS grp FROM {self.jobs} j)"
 
@@ -194,11 +190,13 @@ class Scope:
         return f"(SELECT * FROM nodes WHERE {' AND '.join(conditions)})"
 
     def stamp(self, result: Result) -> Result:
-        """Returns `result` with the site's currency and time zone, and labelled if simulated."""
+        """Returns `result` with its currency, zone and window, and labelled if simulated."""
         return replace(
             result,
             currency=self.settings.prices.currency,
             timezone=self.zone.key,
+            since=self.window[0],
+            until=self.window[1],
             simulated=any(name.startswith(SIMULATED_CLUSTER) for name in self.clusters),
         )
 
@@ -287,34 +285,6 @@ class Scope:
             FROM {self._table} j
             LEFT JOIN nodes a ON a.cluster = j.cluster AND a.node = {first}
             LEFT JOIN nodes z ON z.cluster = j.cluster AND z.node = {last})"""
-
-    def _by_period(self, period: Period) -> str:
-        """Returns a row for each period that an attempt touches, through an equality join."""
-        timed = self._timed
-        lo, hi = (datetime.fromtimestamp(side, self.zone) for side in self.span_s or (0, 0))
-        width = {"day": 86400, "week": 7 * 86400, "month": 30 * 86400}[period]
-        # Time is cut into equal cells, and each cell lists the calendar periods that it overlaps.
-        cells = [
-            {"cell_of": cell, "grp": name, "lo_s": max(start, cell * width),
-             "hi_s": min(end, (cell + 1) * width), "period_lo_s": start, "period_hi_s": end}
-            for name, first, last in periods(lo, max(lo, hi), period, self.zone)
-            for start, end in [(int(first.timestamp()), int(last.timestamp()))]
-            for cell in range(start // width, (end - 1) // width + 1)
-        ]  # fmt: skip
-        calendar = self.engine.provide(pa.Table.from_pylist(cells))
-        first, last = (
-            f"CAST(floor(coalesce({side}, 0) / {width}) AS BIGINT)"
-            for side in ("from_s", "greatest(to_s, from_s)")
-        )
-        # Of the cells in one period, only the one where the attempt enters that period is kept.
-        return f"""(
-            SELECT {_PASSED_ON}, CASE WHEN begin_s IS NOT NULL THEN grp END AS grp,
-                greatest(from_s, period_lo_s) AS from_s, least(to_s, period_hi_s) AS to_s
-            FROM (SELECT *, unnest(generate_series({first}, {last})) AS cell FROM {timed} j) j
-            LEFT JOIN {calendar} c ON cell = cell_of AND begin_s IS NOT NULL
-            WHERE begin_s IS NULL OR (
-                greatest(from_s, period_lo_s) >= lo_s AND greatest(from_s, period_lo_s) < hi_s
-                AND (to_s > period_lo_s OR from_s >= period_lo_s)))"""
 
     def _costed(
         self, timed: str, priced_by: str, shares: list[str], *extra: str, is_cut: bool = False

@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -29,6 +31,16 @@ class DuckEngine(Engine):
     def table(self, sql: str) -> pa.Table:
         """Returns all the rows of a query."""
         return without_decimals(self.db.sql(sql).to_arrow_table())
+
+    def rows(self, sql: str) -> list[dict[str, Any]]:
+        """Returns the rows of a small query. Unlike `table`, it plans the query only once."""
+        found = self.db.execute(sql)
+        names = [column[0] for column in found.description]
+        return [dict(zip(names, map(_plain, row), strict=True)) for row in found.fetchall()]
+
+    def column(self, sql: str) -> list[Any]:
+        """Returns the first column of a query."""
+        return [_plain(row[0]) for row in self.db.execute(sql).fetchall()]
 
     def provide(self, data: pa.Table) -> str:
         """Makes `data` available to queries, and returns its name."""
@@ -155,3 +167,10 @@ def without_decimals(data: pa.Table) -> pa.Table:
                 plain = data.column(index).cast(pa.float64())
             data = data.set_column(index, field.name, plain)
     return data
+
+
+def _plain(value: Any) -> Any:
+    """Does for one value what `without_decimals` does for a table."""
+    if isinstance(value, Decimal):
+        return float(value) if value.as_tuple().exponent else int(value)
+    return value

@@ -141,5 +141,5 @@ def test_it_says_who_cancelled(site):
 
 
 def test_a_limit_that_the_partition_has_never_allowed_comes_with_a_warning(site):
-    assert not any("maximum" in sentence for sentence in site.job(24).summary)
-    assert "short with a limit over 1 h" in site.job(25).summary[-1]
+    assert not any("MaxTime" in sentence for sentence in site.job(24).summary)
+    assert "short with a time limit over 1 h" in site.job(25).summary[-1]

@@ -1,9 +1,11 @@
 """What a large site skips or remembers must not change an answer."""
 
 import pytest
+from scipy.stats import binom
 
 import nodewise
 from nodewise import Selection
+from nodewise.analyses.failures.rates import binomial_tail
 from support.records import job, load
 
 
@@ -68,3 +70,10 @@ def test_a_damaged_cache_is_made_again(workspace, damage):
     saved.write_bytes(damage)
     assert _margin(workspace) == 1.25
     assert saved.read_bytes() == whole
+
+
+def test_the_binomial_tail_is_scipys():
+    cases = [(0, 5, 0.3), (5, 5, 0.3), (3, 9, 0), (9, 9, 1), (60, 900, 0.01), (2, 900, 0.5)]
+    expected = [binom.sf(hits - 1, trials, chance) for hits, trials, chance in cases]
+    found = binomial_tail(*zip(*cases, strict=True))
+    assert found.tolist() == pytest.approx(expected, rel=1e-9, abs=1e-200)

@@ -8,7 +8,7 @@ from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.current import Current, current
 from nodewise.analyses.advice.history import AMOUNTS
 from nodewise.analyses.efficiency.rule import nodes_needed, rated_jobs
-from nodewise.analyses.job.request import _from_its_own_use as from_its_own_use
+from nodewise.analyses.job.request import from_its_own_use
 from nodewise.analyses.recurring import SCRIPT
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection

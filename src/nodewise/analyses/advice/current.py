@@ -6,6 +6,7 @@ from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.history import latest
 from nodewise.analyses.advice.margins import todays_levels
 from nodewise.analyses.advice.rules import CALIBRATED, STARTING_LEVEL, Rules
+from nodewise.analyses.caveats import has_any
 from nodewise.analyses.recurring import SCRIPT
 from nodewise.domain.memo import Memo
 from nodewise.domain.result import Row
@@ -15,7 +16,7 @@ from nodewise.domain.sql import is_in, literal
 
 # One timeout may be a hang. This many among the latest runs mean that the request is too small.
 _STOPS_TO_RAISE = 2
-_FEW_USERS = 5
+_FEW = 5
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def current(scope: Scope, jobs: str) -> Current:
     rules = Rules(site)
     records = _records(site, jobs)
     levels: dict[str, int | None] = dict.fromkeys(CALIBRATED, STARTING_LEVEL)
-    if scope.engine.value(f"SELECT count(*) FROM {records} k WHERE {rules.settled}"):
+    may_be_cut = f"{rules.settled} AND measured_time >= {rules.settings.min_runs}"
+    if has_any(scope, records, may_be_cut):
         levels = todays_levels(site, rules)
     chosen = {resource: f"CAST({literal(level)} AS INTEGER)" for resource, level in levels.items()}
     raised = ", ".join(
@@ -106,12 +108,17 @@ def _records(site: Scope, jobs: str) -> str:
     if jobs == site.jobs:
         return of_every_kind()
     own = engine.keep(f"""
-        SELECT DISTINCT cluster AS own_cluster, user_name AS own_user, {SCRIPT} AS own_script
+        SELECT DISTINCT cluster AS own_cluster, user_name AS own_user, {SCRIPT} AS own_script,
+            coalesce(job_name, '') AS own_name
         FROM {jobs} j WHERE user_name IS NOT NULL""")
     joined = f"JOIN {own} o ON cluster = own_cluster AND user_name = own_user AND own_script ="
     users = engine.column(f"SELECT DISTINCT own_user FROM {own} o ORDER BY 1")
-    if len(users) > _FEW_USERS or key in latest_few:
+    if len(users) > _FEW or key in latest_few:
         return engine.keep(f"SELECT k.* FROM {of_every_kind()} k {joined} script")
     # The engine tests a list of names as it reads, and so reads little else.
-    theirs = f"(SELECT j.* FROM {site.jobs} j {joined} {SCRIPT} WHERE {is_in('user_name', users)})"
+    wanted = is_in("user_name", users)
+    names = engine.column(f"SELECT DISTINCT own_name FROM {own} o ORDER BY 1 LIMIT {_FEW + 1}")
+    if len(names) <= _FEW and all(names):
+        wanted += f" AND {is_in('job_name', names)}"
+    theirs = f"(SELECT j.* FROM {site.jobs} j {joined} {SCRIPT} WHERE {wanted})"
     return latest(site, theirs, until)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from nodewise.analyses.failures.causes import CAUSE, with_commonest_cause
-from nodewise.analyses.failures.rates import FAILED
+from nodewise.analyses.failures.rates import FAILED, binomial_tail
 from nodewise.analyses.timeline import in_window
 from nodewise.domain import states
 from nodewise.domain.result import Row
@@ -156,14 +156,12 @@ def _unusual_hours(scope: Scope, user_hours: str) -> list[Row]:
         HAVING count(*) >= {settings.burst_users} ORDER BY cluster, first_step""")
     if not hours.num_rows:
         return []
-    from scipy.special import bdtrc
-
     users, failing, usual = (hours[name].to_numpy() for name in ("users", "failing", "usual"))
+    many = np.flatnonzero((failing >= settings.burst_users) & (failing > users * usual))
     # One rate for all users widens the tail (Hoeffding 1956), which errs towards silence.
-    chance = bdtrc(failing - 1, users, usual)
+    chance = binomial_tail(failing[many], users[many], usual[many])
     threshold = settings.burst_false_alarm_probability / hours.num_rows
-    stands_out = (failing >= settings.burst_users) & (chance < threshold)
-    rows: list[Row] = hours.take(np.flatnonzero(stands_out)).to_pylist()
+    rows: list[Row] = hours.take(many[chance < threshold]).to_pylist()
     for before, row in zip([None, *rows], rows, strict=False):
         if before is None:
             row["burst"] = 0

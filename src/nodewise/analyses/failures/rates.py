@@ -6,6 +6,9 @@ Every rate here is a share of the jobs that have ended, whatever their state.
 import math
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from nodewise.analyses.compose import ratio
 from nodewise.analyses.failures.tally import total
 from nodewise.domain import states
@@ -74,3 +77,17 @@ def rate_ratio(
     times = hits / trials / (other_hits / other_trials)
     spread = math.exp(Z_95 * math.sqrt(1 / hits - 1 / trials + 1 / other_hits - 1 / other_trials))
     return times, times / spread, times * spread
+
+
+def binomial_tail(hits: ArrayLike, trials: ArrayLike, chance: ArrayLike) -> NDArray[np.float64]:
+    """Returns the probability of `hits` or more. Importing SciPy's would slow `job` by a fifth."""
+    least, size = np.asarray(hits, np.int64), np.asarray(trials, np.int64)
+    each = np.clip(np.asarray(chance, float), 1e-300, 1 - 1e-16)
+    log_hit, log_miss = np.log(each), np.log1p(-each)
+    log_factorials = np.concatenate([[0], np.log(np.arange(1, size.max(initial=0) + 1)).cumsum()])
+    tail = np.zeros(size.shape)
+    for more in range(int((size - least).max(initial=0)) + 1):
+        some = np.minimum(least + more, size)
+        ways = log_factorials[size] - log_factorials[some] - log_factorials[size - some]
+        tail += np.exp(ways + some * log_hit + (size - some) * log_miss) * (least + more <= size)
+    return tail

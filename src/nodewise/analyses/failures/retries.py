@@ -8,6 +8,7 @@ from nodewise.analyses.failures.rates import FAILED
 from nodewise.analyses.recurring import SCRIPT
 from nodewise.domain.scope import Scope
 from nodewise.domain.sql import is_in, literal, seconds
+from nodewise.domain.times import DAY_S
 
 _SAME_JOB = "cluster, user_name, script"
 _SAME_FAILURE = f"{_SAME_JOB}, state, exit_code, exit_signal"
@@ -72,9 +73,12 @@ def retry_loops(scope: Scope) -> list[RetryLoop]:
     if not users:
         return []
     theirs = f"(SELECT * FROM {runs} r WHERE {is_in('user_name', users)})"
+    # A run then meets only its own day's spans, and not all those of its kind.
+    days = f"generate_series({_day('from_s')}, {_day('to_s')})"
     rows = scope.engine.rows(f"""
         WITH runs AS (
-            SELECT r.*, span FROM {theirs} r JOIN {spans} s USING ({_SAME_JOB})
+            SELECT r.*, span FROM (SELECT *, {_day("submit_s")} AS day FROM {theirs} r) r
+            JOIN (SELECT *, unnest({days}) AS day FROM {spans} s) s USING ({_SAME_JOB}, day)
             WHERE submit_s BETWEEN from_s AND to_s AND (r.state = 'COMPLETED' OR (
                 r.state = s.state AND r.exit_code IS NOT DISTINCT FROM s.exit_code
                 AND r.exit_signal IS NOT DISTINCT FROM s.exit_signal))
@@ -107,6 +111,10 @@ def retry_loops(scope: Scope) -> list[RetryLoop]:
         FROM loops LEFT JOIN successes USING ({_SAME_JOB}) WHERE tries >= {settings.retry_tries}
         ORDER BY tries DESC, first_submitted_at, cluster, user_name, first_job_id""")
     return [RetryLoop(**{each.name: row[each.name] for each in fields(RetryLoop)}) for row in rows]
+
+
+def _day(moment_s: str) -> str:
+    return f"CAST(floor({moment_s} / {DAY_S}) AS BIGINT)"
 
 
 def _spans(runs: str, gap: str, tries: int) -> str:

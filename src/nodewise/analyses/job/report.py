@@ -116,7 +116,7 @@ def job(scope: Scope, job_id: str) -> Result:
                       reference=1.0)] if len(tables["efficiency"]) else [],
         commands={title: text for title, text in commands.items() if text},
         notes=[*story.notes(scope, found, figures), request.basis, *lines_notes(request.lines),
-               *(price_notes(scope) if figures["cost"] else [])],
+               *(price_notes(scope, jobs=found.attempts) if figures["cost"] else [])],
         headline=[*(key for key in _HEADLINE if figures[key] is not None), *lost],
         labels=_LABELS,
     )  # fmt: skip

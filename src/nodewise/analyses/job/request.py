@@ -1,7 +1,6 @@
 """What a job should request next time."""
 
 import math
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,14 +8,15 @@ from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.current import current
 from nodewise.analyses.advice.history import AMOUNTS
 from nodewise.analyses.advice.rules import TIME_STEP_S
-from nodewise.analyses.partitions import longest_limit_s
+from nodewise.analyses.partitions import unseen_limit
 from nodewise.domain.gpus import GIB
 from nodewise.domain.result import Row
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
-from nodewise.domain.units import count, duration
+from nodewise.domain.units import count
 
 _SINGLE_RUN_MARGIN = 2
+_AT_THE_MAXIMUM = "Then use another partition, or write checkpoints."
 _WHOLE_RUN = "state = 'COMPLETED' AND coalesce(greatest(step_exit_code, step_exit_signal), 0) = 0"
 
 
@@ -50,7 +50,9 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> Request:
         if not lines:
             return Request("No advice on its request: that needs its time limit or memory.")
         basis = "It ran into a limit, so its need is unknown. Try half as much again."
-        return Request(basis, lines, _beyond_partition(scope, latest, stopped["time"]))
+        limit_s = stopped["time"] and stopped["time"] * sbatch.RAISE_BY
+        doubts = unseen_limit(scope, latest["cluster"], latest["partition_name"], limit_s)
+        return Request(basis, lines, *(f"{doubt} {_AT_THE_MAXIMUM}" for doubt in doubts))
     if latest["interactive"]:
         return Request("An interactive session gets no advice.")
     if latest["state"] == "COMPLETED" and (latest["step_exit_code"] or latest["step_exit_signal"]):
@@ -60,7 +62,7 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> Request:
     found = current(scope, attempts)
     kinds = scope.engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY runs DESC, kind_id LIMIT 1")
     if not kinds:
-        return _from_its_own_use(scope, attempts)
+        return from_its_own_use(scope, attempts)
     if lines := found.lines(kinds[0]):
         runs = count(kinds[0]["runs"], "run")
         basis = f"The lines rest on the latest {runs} of this kind of job, not on this one."
@@ -68,22 +70,7 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> Request:
     return Request(f"No advice on its request: {found.reason(kinds[0])}.")
 
 
-def _beyond_partition(scope: Scope, latest: Row, limit_s: float | None) -> str | None:
-    """Slurm accepts a limit above the partition's maximum, and then never starts the job."""
-    partition = latest["partition_name"]
-    if not limit_s or not partition:
-        return None
-    longest = longest_limit_s(scope, latest["cluster"], partition)
-    if longest is None or limit_s * sbatch.RAISE_BY <= longest:
-        return None
-    return (
-        f"No loaded job has started in the partition {partition} with a limit over "
-        f"{duration(longest)}. If `sinfo -p {shlex.quote(partition)} -o %l` shows that as its "
-        "maximum, a longer request will wait for ever: use another partition, or write checkpoints."
-    )
-
-
-def _from_its_own_use(scope: Scope, attempts: str) -> Request:
+def from_its_own_use(scope: Scope, attempts: str) -> Request:
     """For a job that has seldom run, suggests twice what its completed runs needed."""
     site = scope.select(Selection(cluster=scope.selection.cluster, until=scope.window[1]))
     amounts = ", ".join(

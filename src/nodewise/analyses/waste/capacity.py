@@ -4,14 +4,13 @@ from typing import Any
 
 from nodewise.analyses.compose import group_noun, ratio
 from nodewise.analyses.ledger import CORES, GPUS, Resource
-from nodewise.analyses.overlaps import by_cell, overlap
 from nodewise.analyses.waste.node_hours import node_hours
-from nodewise.analyses.whole_nodes import is_about_people, node_price, on_whole_nodes
+from nodewise.analyses.waste.node_time import down_stretches, held_while, watched_nodes
+from nodewise.analyses.whole_nodes import is_about_people, node_price
 from nodewise.domain.chart import Chart
-from nodewise.domain.facts import remembered_table
 from nodewise.domain.result import Result, Row, Table
-from nodewise.domain.scope import EACH_NODE, GROUP_COLUMNS, Scope
-from nodewise.domain.sql import literal, seconds
+from nodewise.domain.scope import GROUP_COLUMNS, Scope
+from nodewise.domain.sql import literal
 from nodewise.domain.units import count, number, percent
 
 PARTS = ("capacity", "allocated", "down", "unallocated", "overallocated")
@@ -22,8 +21,6 @@ _AMOUNTS = [
     "unallocated_cost",
 ]
 _SUMS = ", ".join(["count(*) AS nodes", *(f"sum({name}) AS {name}" for name in _AMOUNTS)])
-# Further than this outside a cluster's job records, an empty node is unrecorded and not unused.
-_GRACE_S = 86400
 # With more of the hours than this on unnamed nodes, no node can be called unallocated.
 _MOST_UNPLACED = 0.05
 # Hardly a cluster is as empty as this; its records are more likely to be partial.
@@ -87,26 +84,9 @@ def capacity(scope: Scope, lead: Resource | None, by: str | None) -> Result:
     )
 
 
-def _held_while(scope: Scope, down: str) -> str:
-    """Returns the hours that jobs held on each node while it was down."""
-    rates = ", ".join(
-        f"{unit} * elapsed_s / nullif(end_s - begin_s, 0) / parts AS {unit}"
-        for unit in _UNITS.values()
-    )
-    jobs = f"""(
-        SELECT cluster, grp AS node, begin_s AS from_s, end_s AS to_s, {rates}
-        FROM {on_whole_nodes(scope).slices("node")} j WHERE hours > 0)"""
-    shared = "(least(j.to_s, d.to_s) - greatest(j.from_s, d.from_s)) / 3600"
-    return f"""
-        SELECT j.cluster, j.node, sum(gpus * {shared}) AS gpu_hours,
-            sum(cpus * {shared}) AS core_hours
-        FROM {jobs} j JOIN {by_cell(down, down)} d ON {overlap("j", "d")}
-        GROUP BY j.cluster, j.node"""
-
-
 def _per_node(scope: Scope, placed: str) -> str:
-    watched = scope.engine.keep(_watched(scope))
-    down = scope.engine.keep(_down(watched))
+    watched = scope.engine.keep(watched_nodes(scope))
+    down = scope.engine.keep(down_stretches(watched))
     columns = []
     for hours, unit in _UNITS.items():
         offered = f"{unit} * (to_s - from_s) / 3600"
@@ -138,73 +118,11 @@ def _per_node(scope: Scope, placed: str) -> str:
             LEFT JOIN {placed} a ON a.cluster = w.cluster AND a.node = w.node
             LEFT JOIN (SELECT cluster, node, sum(to_s - from_s) AS down_s FROM {down} d
                        GROUP BY cluster, node) d ON d.cluster = w.cluster AND d.node = w.node
-            LEFT JOIN ({_held_while(scope, down)}) m ON m.cluster = w.cluster AND m.node = w.node
+            LEFT JOIN ({held_while(scope, down)}) m ON m.cluster = w.cluster AND m.node = w.node
             CROSS JOIN (SELECT count(*) > 0 AS has_events FROM node_events
                         WHERE {scope.in_cluster} AND node IS NOT NULL) e
             LEFT JOIN (SELECT cluster, {named} AS named FROM {placed} j GROUP BY cluster) u
                 ON u.cluster = w.cluster) n"""
-
-
-def _watched(scope: Scope) -> str:
-    """Returns each selected node with the part of the window, in seconds, that it is counted for.
-
-    That starts at its first job, event or inventory record, or with the cluster's records if it
-    has none.
-    """
-    since, until = scope.window
-    start, end = seconds("started_at"), seconds("coalesce(ended_at, started_at)")
-    events = f"node_events WHERE {scope.in_cluster} AND node IS NOT NULL"
-    seen = f"coalesce(least({seconds('first_seen_at')}, s.seen_s), jobs_from_s, events_from_s)"
-    from_s = f"CASE WHEN {seen} < jobs_from_s - {_GRACE_S} THEN jobs_from_s ELSE {seen} END"
-    to_s = f"""CASE WHEN events_to_s > jobs_to_s + {_GRACE_S} THEN jobs_to_s
-        ELSE greatest(jobs_to_s, events_to_s) END"""
-    recorded = scope.engine.provide(
-        remembered_table(
-            scope.engine,
-            f"""
-            SELECT cluster, node, {seconds("min(started_at)")} AS seen_s,
-                {seconds("max(last_at)")} AS last_s
-            FROM (SELECT cluster, {EACH_NODE} AS node, started_at,
-                      coalesce(observed_at, ended_at) AS last_at
-                  FROM jobs WHERE {scope.in_cluster}) j
-            GROUP BY cluster, node""",
-        )
-    )
-    return f"""
-        SELECT * FROM (
-            SELECT n.cluster, n.node, gpu_model, gpus, cpus, jobs_from_s IS NOT NULL AS has_jobs,
-                greatest({from_s}, {literal(since and since.timestamp())}) AS from_s,
-                least({to_s}, {literal(until and until.timestamp())}) AS to_s
-            FROM {scope.nodes} n
-            LEFT JOIN (
-                SELECT cluster, node, min(seen_s) AS seen_s FROM (
-                    SELECT cluster, node, seen_s FROM {recorded} r
-                    UNION ALL SELECT cluster, node, {start} FROM {events}) s
-                GROUP BY cluster, node) s ON s.cluster = n.cluster AND s.node = n.node
-            LEFT JOIN (
-                SELECT cluster, min(seen_s) AS jobs_from_s, max(last_s) AS jobs_to_s
-                FROM {recorded} r GROUP BY cluster) j ON j.cluster = n.cluster
-            LEFT JOIN (
-                SELECT cluster, min({start}) AS events_from_s, max({end}) AS events_to_s
-                FROM {events} GROUP BY cluster) e ON e.cluster = n.cluster
-            WHERE coalesce(jobs_from_s, events_from_s) IS NOT NULL) n
-        WHERE to_s > from_s"""
-
-
-def _down(watched: str) -> str:
-    """Returns the union of each node's events, as stretches that do not overlap."""
-    cut = f"""
-        SELECT w.cluster, w.node, greatest({seconds("started_at")}, from_s) AS from_s,
-            least(coalesce({seconds("ended_at")}, to_s), to_s) AS to_s
-        FROM node_events e JOIN {watched} w ON e.cluster = w.cluster AND e.node = w.node
-        WHERE xid IS NULL OR ended_at IS NOT NULL"""
-    return f"""
-        SELECT * FROM (
-            SELECT cluster, node, to_s, greatest(from_s, max(to_s) OVER (
-                PARTITION BY cluster, node ORDER BY from_s, to_s
-                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)) AS from_s
-            FROM ({cut}) e WHERE to_s > from_s) e
-        WHERE to_s > from_s"""
 
 
 def _at_least_0(amount: str) -> str:

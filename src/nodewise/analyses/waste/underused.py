@@ -120,10 +120,15 @@ def _faults(scope: Scope) -> str:
         GROUP BY cluster, node"""
 
 
-def _doubts(node: Row) -> list[str]:
-    """Returns the reasons to think that low use is the node's fault, or is not the whole story."""
+def _fails_beyond_chance(node: Row) -> bool:
     from scipy.special import bdtrc
 
+    usual = node.get("usual_rate")
+    return usual is not None and bool(bdtrc(node["failed"] - 1, node["ended"], usual) < _CHANCE)
+
+
+def _doubts(node: Row) -> list[str]:
+    """Returns the reasons to think that low use is the node's fault, or is not the whole story."""
     doubts = []
     if _OUT_OF_SERVICE.search((node["state"] or "").upper().replace("POWERED_DOWN", "")):
         doubts.append(f"state {node['state']}")
@@ -131,11 +136,7 @@ def _doubts(node: Row) -> list[str]:
         doubts.append(count(node["fault_events"], "unplanned event"))
     if node["node_failures"]:
         doubts.append(f"{count(node['node_failures'], 'job')} lost with the node")
-    failed, usual = node["failed"], node.get("usual_rate")
-    if failed > 1 and (
-        node["failure_rate"] >= 0.5
-        or (usual is not None and bdtrc(failed - 1, node["ended"], usual) < _CHANCE)
-    ):
+    if node["failed"] > 1 and (node["failure_rate"] >= 0.5 or _fails_beyond_chance(node)):
         doubts.append(f"{percent(node['failure_rate'])} of jobs failed")
     if node["measured_gpu_hours"] < node["gpu_hours"] / 2:
         doubts.append(UNMEASURED)

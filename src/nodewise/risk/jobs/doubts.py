@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nodewise.analyses.partitions import unseen_limit
 from nodewise.domain import facts
 from nodewise.domain.errors import suggest
 from nodewise.domain.gpus import is_model
@@ -13,7 +14,6 @@ from nodewise.domain.units import count, duration, size
 from nodewise.risk.jobs import held
 from nodewise.risk.jobs.sbatch import Request
 from nodewise.risk.jobs.serving import Candidate
-from nodewise.risk.time_limits import unseen_limit
 
 # For each end at a limit: the part of the request that sets it, and its words.
 _LIMITS = {

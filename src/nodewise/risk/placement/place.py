@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 
+from nodewise.analyses.partitions import unseen_limit
 from nodewise.domain.chart import Chart
 from nodewise.domain.errors import ArgumentError, NodewiseError
 from nodewise.domain.progress import Progress, silent
@@ -18,7 +19,6 @@ from nodewise.risk.nodes.rows import LABELS, Judged, judged
 from nodewise.risk.placement import avoid
 from nodewise.risk.placement.fit import Candidate, Fit, candidates, fit
 from nodewise.risk.placement.request import Request
-from nodewise.risk.time_limits import unseen_limit
 
 _TITLE = "Placement"
 _COLUMNS = (
