@@ -9,8 +9,10 @@ INSTALLED := $(VENV)/.installed
 demo: $(INSTALLED)
 	$(BIN)/nodewise demo $(ARGS)
 
-# Leave out the real servers and the browser with: make test ARGS='-m "not integration"'
+# Leave out the tests that start other programs with: make test ARGS='-m "not integration"'
+# Many tests start nodewise anew, and would compile it each time where Python writes no bytecode.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadscope $(ARGS)
 
 lint: $(INSTALLED)

@@ -12,6 +12,7 @@ from support.needs import program
 from support.slurm import slurm_cluster
 
 
+@pytest.mark.integration
 def test_systemd_accepts_the_units(tmp_path):
     for unit in (DEPLOY / "systemd").iterdir():
         (tmp_path / unit.name).write_text(moved(f"systemd/{unit.name}", tmp_path))

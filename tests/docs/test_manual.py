@@ -55,6 +55,7 @@ def test_the_readmes_sacct_line_gives_an_overview_of_a_real_slurm(workspace, run
     assert wasted > 0
 
 
+@pytest.mark.integration
 def test_the_built_manual_loads_nothing_from_outside(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     subprocess.run(command, cwd=ROOT, check=True)

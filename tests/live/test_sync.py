@@ -92,6 +92,7 @@ def hanging(slurm):
     return int(mark.read_text())
 
 
+@pytest.mark.integration
 def test_it_reads_a_day_at_a_time_and_resumes_after_a_kill(slurm):
     jobs = [record(1, 60), record(2, 2)]
     slurm.set(*jobs, faults={"^squeue": "hang"})
@@ -163,6 +164,7 @@ def test_a_source_that_is_down_fails_alone(slurm, run):
     assert health(workspace)["slurm"]["error"] is None
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_every_outlasts_failures_and_stops_cleanly(slurm, stop):
     slurm.set(faults={"": "down"})

@@ -55,6 +55,7 @@ def capped():
         resource.setrlimit(kind, (most, most))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("limit", INPUTS)
 def test_input_past_a_limit_is_refused_within_a_gib_of_memory(tmp_path, new_workspace, limit):
     (tmp_path / "input").write_bytes(INPUTS[limit]())

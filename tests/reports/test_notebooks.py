@@ -108,6 +108,7 @@ def kernel(simulated, tmp_path_factory):
     manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_displays_charts(path, kernel):
     notebook = nbformat.read(path, 4)

@@ -1,13 +1,6 @@
 import pytest
 from simulator.slurm_text import read_jobs, read_nodes, rows
 
-from nodewise.simulator import simulate
-
-
-@pytest.fixture(scope="session")
-def simulation(tmp_path_factory):
-    return simulate(tmp_path_factory.mktemp("simulation"))
-
 
 @pytest.fixture(scope="session")
 def truth(simulation):

@@ -37,6 +37,7 @@ def ingest(workspace, tmp_path):
     return [*NODEWISE, "--workspace", workspace.path, "ingest", *files]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("moment", ["tables/jobs/month=*/*", "tables/jobs/_delta_log/*.json"])
 def test_a_killed_ingest_is_completed_by_a_rerun(workspace, ingest, moment):
     _, status = signalled_when(ingest, workspace.path, moment, signal.SIGKILL)
@@ -46,12 +47,14 @@ def test_a_killed_ingest_is_completed_by_a_rerun(workspace, ingest, moment):
     assert state(workspace.path) == NEW
 
 
+@pytest.mark.integration
 def test_ctrl_c_says_so_and_leaves_the_data_whole(workspace, ingest):
     said, status = signalled_when(ingest, workspace.path, "tables/jobs/month=*/*", signal.SIGINT)
     assert (status, said.splitlines()[-1]) == (130, "Interrupted. The stored data is whole.")
     assert state(workspace.path) == OLD
 
 
+@pytest.mark.integration
 def test_writers_at_once_lose_nothing_and_readers_never_fail(workspace, tmp_path):
     files = [job_table(tmp_path / f"{n}.csv", range(n * 100, n * 100 + 150)) for n in range(3)]
     writers = [
@@ -67,6 +70,7 @@ def test_writers_at_once_lose_nothing_and_readers_never_fail(workspace, tmp_path
     assert state(workspace.path) == (350, 0)
 
 
+@pytest.mark.integration
 def test_a_full_disk_is_explained_and_given_back(workspace, ingest, tmp_path):
     shutil.copytree(workspace.path, tmp_path / "before")
     script = """
@@ -80,6 +84,7 @@ def test_a_full_disk_is_explained_and_given_back(workspace, ingest, tmp_path):
     assert len(list((tmp_path / "after").glob("tables/*/month=*/*"))) == 1
 
 
+@pytest.mark.integration
 def test_a_read_only_workspace_answers_but_refuses_a_load(workspace, ingest):
     script = """
         mount --bind "$1" "$1" && mount -o remount,ro,bind "$1"

@@ -78,6 +78,7 @@ def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "workspace")
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_kill_leaves_a_whole_state_and_a_rerun_completes_it(folder, writer, run, monkeypatch):
     moment = "documents/*" if writer == "train" else NEW_JOB_FILE
@@ -102,6 +103,7 @@ def is_fitting(process):
     return "lib_lightgbm" in Path(f"/proc/{process.pid}/maps").read_text()
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("writer", WRITERS)
 def test_ctrl_c(folder, writer):
     moment = is_fitting if writer == "train" else NEW_JOB_FILE
@@ -112,6 +114,7 @@ def test_ctrl_c(folder, writer):
     assert list(scratch_of(folder).iterdir()) == []
 
 
+@pytest.mark.integration
 def test_unlike_writers_at_once_lose_nothing_and_readers_never_fail(folder, tmp_path):
     (tmp_path / "more.csv").write_text("job_id,state,submitted_at\n8888,FAILED,2025-03-04\n")
     calls = [["ingest", tmp_path / "more.csv"], ["sync"], ["compact"], ["train"]]
@@ -145,6 +148,7 @@ MOUNTS = {
 }
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("fault", MOUNTS)
 def test_a_disk_that_cannot_be_written(original, folder, fault):
     script = f"""{MOUNTS[fault]}

@@ -3,12 +3,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.server import TOKEN, serving
 from support.site import SETTINGS, load_site
 
 QUICK = "--phases fuzzing --max-examples 3 --seed 1"
 
 
+@pytest.mark.integration
 def test_schemathesis_finds_nothing(new_workspace, tmp_path):
     """Set NODEWISE_SCHEMATHESIS to other options, such as `--max-examples 50`, for a long run."""
     with serving(load_site(new_workspace(SETTINGS))) as running:

@@ -54,6 +54,7 @@ def started(workspace, *arguments):
             process.kill()
 
 
+@pytest.mark.integration
 def test_by_default_it_is_on_loopback_and_needs_the_printed_token(workspace):
     with (
         started(workspace, "--port", "0") as line,
@@ -80,6 +81,7 @@ def test_what_a_killed_server_leaves_is_swept_away(workspace, tmp_path, monkeypa
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.integration
 def test_over_a_socket_the_header_names_the_user(small_site, socket_path):
     transport = httpx.HTTPTransport(uds=str(socket_path))
     with (
