@@ -62,7 +62,8 @@ def serving(workspace, *, public=False, warm=False):
             while not server.started:
                 assert thread.is_alive(), "The server did not start."
                 time.sleep(0.01)
-            options = {"base_url": url, "timeout": 300, "trust_env": False}
+            # There is no TLS here, and each client would load every root certificate.
+            options = {"base_url": url, "timeout": 300, "trust_env": False, "verify": False}
             with (
                 httpx.Client(headers=BEARER, **options) as operator,
                 httpx.Client(**options) as other,
