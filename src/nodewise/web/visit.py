@@ -29,10 +29,6 @@ class Visit:
         """Returns the viewer's answer to `question` with these parameters alone."""
         return self.gate.ask(self.viewer, question, validated(question.parameters, values))
 
-    def ask_as_in_url(self, question: Question[Any], **values: Any) -> Result:
-        """Returns the answer with the URL's parameters, which `values` override."""
-        return self.gate.ask(self.viewer, question, self.read(question.parameters, **values))
-
     def read(self, model: type[Parameters], **values: Any) -> Parameters:
         """Returns the parameters in the URL that `model` has. A blank one counts as absent."""
         in_url: dict[str, Any] = {}

@@ -281,7 +281,7 @@ def test_figures_from_before_a_load_give_way_without_a_poll(workspace, visit, mo
 def test_mistakes_get_a_page_that_says_what_is_wrong(tab, demo, visit):
     for path, status, words in (
         ("/nodes/nowhere", 404, "nowhere"),
-        ("/cost?since=yesterday", 400, "since"),
+        ("/cost?since=soon", 400, "since"),
         ("/cost?gpu_price=-1", 422, "gpu_price"),
         ("/fleet?nodes.page=0", 400, "nodes.page"),
     ):
