@@ -90,7 +90,7 @@ def test_a_read_only_workspace_answers_but_refuses_a_load(workspace, ingest):
         mount --bind "$1" "$1" && mount -o remount,ro,bind "$1"
         "${@:2:5}" overview && "${@:2}" """
     refusal = with_own_mounts(script, workspace.path, *ingest)
-    assert "1 job held 1 GPU-hour." in refusal.stdout
+    assert "1 job held 1 GPU-hour, and wasted 0 (0%)." in refusal.stdout
     assert refusal.returncode == 1
     assert "Cannot write to the workspace" in refusal.stderr.splitlines()[-1]
     assert state(workspace.path) == OLD

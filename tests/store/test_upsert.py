@@ -5,7 +5,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from nodewise import NodewiseError
-from nodewise.loading import staging
 from support.records import at, job, load
 from support.workspaces import files_of
 
@@ -91,17 +90,6 @@ def test_a_record_without_a_state_outlasts_a_running_one_in_any_order(workspace)
         load(workspace, jobs=rows)
     expected = {"state": "FAILED", "cpu_used_s": 50, "elapsed_s": 3000}
     assert stored(workspace, ", ".join(expected)) == [expected] * 6
-
-
-def test_a_large_file_gives_the_rows_that_a_small_one_does(new_workspace, tmp_path, monkeypatch):
-    (tmp_path / "a.csv").write_text("job_id,state,start\n1_2,RUNNING,2025-03-03 10:00\n2,?,\n")
-    (tmp_path / "b.csv").write_text("job_id,state,nodes,elapsed_s\n3,FAILED,g1,5\n")
-    small, large = new_workspace(), new_workspace()
-    small.ingest(tmp_path / "a.csv", tmp_path / "b.csv")
-    monkeypatch.setattr(staging, "LARGE_FILE_BYTES", 0)
-    large.ingest(tmp_path / "a.csv", tmp_path / "b.csv")
-    assert len(stored(small)) == 2
-    assert stored(large) == stored(small)
 
 
 def test_a_reused_id_is_another_job(workspace):

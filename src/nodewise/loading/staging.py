@@ -12,13 +12,11 @@ from nodewise.domain.settings import Settings
 from nodewise.domain.sql import literal
 from nodewise.domain.tables import TableSchema
 from nodewise.sources.base import InputFile, ReadOptions
-from nodewise.store.derived import AWAITS_LAST_SEEN, COMPLETED_COLUMNS, completed_record
+from nodewise.store.derived import AWAITS_LAST_SEEN, completed_record
 from nodewise.store.duck import DuckEngine, no_rows
 from nodewise.store.merge import stored_types
 
 _REJECT_TYPES = {"_line": "BIGINT", "_problem": "VARCHAR", "_text": "VARCHAR"}
-# Below this, adding a table's blank columns one by one takes longer than filling them.
-LARGE_FILE_BYTES = 2**26
 
 
 @dataclass
@@ -81,14 +79,13 @@ class Staging:
     def add(self, table: str, file: InputFile, query: str) -> None:
         """Takes the rows of `query` for the stored table `table`."""
         schema = SCHEMAS[table]
-        typed, absent = self._typed(query, {**schema.types, **_REJECT_TYPES})
+        typed = self._typed(query, {**schema.types, **_REJECT_TYPES})
         rows = f"(SELECT * REPLACE (coalesce(_problem, {schema.problem}) AS _problem) FROM {typed})"
         extra = [*_REJECT_TYPES, "_phase", "_seen"] if schema is JOBS else [*_REJECT_TYPES]
         if schema is JOBS:
             rows = f"({completed_record(_without_bad_times(rows), None)})"
         # The rows are copied once, and the few that need more are mended where they lie.
-        blank = _blank_columns(schema, absent) if _is_large(file) else {}
-        held = self._hold(_as_stored(schema, rows, extra), blank)
+        held = self.engine.keep(_as_stored(schema, rows, extra))
         if self._take_rejects(file, held):
             self.db.execute(f"DELETE FROM {held} WHERE _problem IS NOT NULL")
         if schema is JOBS:
@@ -98,11 +95,11 @@ class Staging:
         self.files[file].rows[table] += found["good"]
         self.files[file].lacks_cluster |= found["named"] < found["good"]
         if (first := self.incoming.setdefault(table, held)) != held:
-            self.db.execute(f"INSERT INTO {first} BY NAME FROM {held}; DROP TABLE {held}")
+            self.db.execute(f"INSERT INTO {first} FROM {held}; DROP TABLE {held}")
 
     def reject(self, file: InputFile, query: str) -> None:
         """Takes bad rows."""
-        self._take_rejects(file, self._typed(query, _REJECT_TYPES)[0])
+        self._take_rejects(file, self._typed(query, _REJECT_TYPES))
 
     def count(self, file: InputFile, rows: int) -> None:
         """Counts rows that added to another file's records."""
@@ -120,8 +117,8 @@ class Staging:
         columns = ", ".join(SCHEMAS[table].types)
         return f"(FROM {table} UNION ALL SELECT {columns} FROM {self.incoming[table]})"
 
-    def _typed(self, query: str, types: dict[str, str]) -> tuple[str, set[str]]:
-        """Returns a relation with all of those columns, and the ones that `query` lacks."""
+    def _typed(self, query: str, types: dict[str, str]) -> str:
+        """Returns a relation with all of those columns, null where `query` lacks them."""
         given = self.db.sql(f"FROM ({query})").columns
         if unknown := set(given) - types.keys():
             raise TypeError(f"A reader gave columns that the table lacks: {sorted(unknown)}")
@@ -129,15 +126,7 @@ class Staging:
             f"CAST({name if name in given else 'NULL'} AS {kind}) AS {name}"
             for name, kind in types.items()
         )
-        return f"(SELECT {', '.join(columns)} FROM ({query}))", types.keys() - given
-
-    def _hold(self, query: str, blank: dict[str, str]) -> str:
-        """Returns a table of the rows. Its `blank` columns are added last, which stores nothing."""
-        if not blank:
-            return self.engine.keep(query)
-        held = self.engine.keep(f"SELECT * EXCLUDE ({', '.join(blank)}) FROM ({query})")
-        self.db.execute("; ".join(f"ALTER TABLE {held} ADD {n} {t}" for n, t in blank.items()))
-        return held
+        return f"(SELECT {', '.join(columns)} FROM ({query}))"
 
     def _complete_unfinished(self, jobs: str) -> None:
         found = self.engine.row(
@@ -163,16 +152,6 @@ class Staging:
     def _insert(self, table: str, query: str) -> int:
         ((inserted,),) = self.db.execute(f"INSERT INTO {table} {query}").fetchall()
         return int(inserted)
-
-
-def _is_large(file: InputFile) -> bool:
-    return file.path.is_file() and file.path.stat().st_size >= LARGE_FILE_BYTES
-
-
-def _blank_columns(schema: TableSchema, absent: set[str]) -> dict[str, str]:
-    """Returns the stored columns that are null in every row, with their types."""
-    blank = absent - COMPLETED_COLUMNS | {"_inherited"}
-    return {name: kind for name, kind in stored_types(schema).items() if name in blank}
 
 
 def _without_bad_times(jobs: str) -> str:

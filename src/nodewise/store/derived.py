@@ -8,10 +8,6 @@ _FINISHED, _ACTIVE, _WAITING = (
     f"_phase = {phase}" for phase in (FINISHED_PHASE, ACTIVE_PHASE, WAITING_PHASE)
 )
 _TIMES = ("started_at", "ended_at", "elapsed_s")
-# Those that `completed_record` may fill.
-COMPLETED_COLUMNS = frozenset((
-    "job_id", "state", "family_id", "node_count", "observed_at", "assumed", "measured", *_TIMES,
-))  # fmt: skip
 # What an unfinished job shows in these is a forecast, a placeholder or a count so far.
 _PROVISIONAL = (
     "ended_at", "exit_code", "exit_signal", "cpu_used_s", "energy_j",
