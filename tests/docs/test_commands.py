@@ -67,7 +67,9 @@ def site(tmp_path_factory):
     workspace.ingest(*simulate(folder, jobs=3000).files, strict=True)
     workspace.train()
     write_files(folder)
-    return folder, stand_ins(workspace)
+    # So few jobs fill only one month, which has none before it.
+    month = f"{workspace.status().figures['data_end_at']:%Y-%m}"
+    return folder, stand_ins(workspace) | {"last": month}
 
 
 @pytest.mark.integration
