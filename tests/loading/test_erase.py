@@ -4,13 +4,16 @@ import itertools
 import json
 from types import SimpleNamespace
 
-import duckdb
+import pyarrow as pa
 import pytest
 
 from nodewise import NodewiseError
+from nodewise.domain.settings.general import EngineSettings
 from nodewise.loading import ingest as ingesting
 from nodewise.loading.erasure import erase as erasing
+from nodewise.loading.erasure.mentions import rewordings
 from nodewise.risk.jobs import saved
+from nodewise.store.duck import connect
 from nodewise.store.erased import Erased
 from nodewise.store.folder import LOCK_FILE, Folder
 from nodewise.store.storage import Store
@@ -203,16 +206,16 @@ def test_only_whole_words_are_replaced_and_only_once():
     assert once == "erased-1 adam /home/erased-1_2 nevada erased-3 erased-2" == erased.scrub(once)
 
 
-def test_the_engine_finds_each_text_that_names_them_and_few_others():
-    erased = Erased({}).plus(["li"]).plus(["o'né.b"]).plus(["7"])
-    parts = ["", "li", "o'né.b", "7", "x", "Z", "é", "_", " ", "\n", "@", "["]
+def test_searching_many_texts_at_once_misses_none():
+    erased = Erased({}).plus(["li"]).plus(["o'né b"]).plus(["7"])
+    parts = ["", "li", "o'né b", "7", "x", "é", "_", " ", "\n"]
     texts = sorted({"".join(three) for three in itertools.product(parts, repeat=3)})
-    query = f"SELECT t FROM unnest(?) given(t) WHERE {erased.may_be_named_in('t')}"
-    found = {text for (text,) in duckdb.execute(query, [texts]).fetchall()}
-    naming = set(filter(erased.is_named_in, texts))
-    assert len(naming) > 300
-    assert naming <= found
-    assert not [text for text in found - naming if text.isascii()]
+    with connect(EngineSettings()) as engine:
+        rows = engine.provide(pa.table({"reason": [*texts, None]}))
+        found = engine.rows(f"FROM {rewordings(engine, erased, 'nodes', rows)}")
+    expected = {text: erased.scrub(text) for text in texts if erased.is_named_in(text)}
+    assert expected["li_7"] == "erased-1_erased-3"
+    assert {row["given"]: row["made"] for row in found} == expected
 
 
 def test_a_word_that_is_no_user_is_refused(workspace):

@@ -7,12 +7,9 @@ import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from nodewise.domain.sql import is_in, literal
-
 ERASED_MARK = "erased"
 # Changes when an erasure has also reached the warnings, which follow the tables.
 PURGED_MARK = "purged"
-_HASH_DIGITS = 32
 _STAND_IN = re.compile("erased-[0-9]+")
 _LETTER = r"[^\W_]"
 
@@ -81,25 +78,10 @@ class Erased:
         """Returns whether `scrub` would change the text."""
         return self.scrub(text) != text
 
-    def may_be_named_in(self, text: str) -> str:
-        """Returns a SQL condition on a column that holds for every text that `scrub` would change.
-
-        It holds for hardly any other, so that Python need look at only a few.
-        """
-
-        def is_gap(place: str) -> str:
-            # Only ASCII counts as part of a word here, which can only add to the texts found.
-            code = f"ascii(substr(' ' || {text} || ' ', {place}, 1))"
-            return f"NOT ({code} BETWEEN 48 AND 57 OR ({code} | 32) BETWEEN 97 AND 122)"
-
-        def holds_one(length: int) -> str:
-            digest = f"sha256({literal(f'{self._salt}:')} || substr({text}, place, {length}))"
-            return f"""len(list_filter(range(1, length({text}) - {length} + 2), lambda place:
-                CASE WHEN {is_gap("place")} THEN CASE WHEN {is_gap(f"place + {length} + 1")}
-                    THEN {is_in(f"left({digest}, {_HASH_DIGITS})", self._numbers)} END END)) > 0"""
-
-        lengths = sorted({name["length"] for name in self._names})
-        return " OR ".join(["FALSE", *map(holds_one, lengths)])
+    def names_in(self, text: str) -> set[str]:
+        """Returns their names that stand in a text, spared or not. It suits a very long one."""
+        stretches = {found for stretch in self._stretches for found in stretch.findall(text)}
+        return {found for found in stretches if found in self}
 
     def _is_spared(self, text: str, start: int, end: int) -> bool:
         return any(
@@ -112,8 +94,7 @@ class Erased:
         return Erased({ERASED_MARK: self.mark | changes})
 
     def _hash(self, name: str) -> str:
-        salted = f"{self._salt}:{name}".encode(errors="replace")
-        return hashlib.sha256(salted).hexdigest()[:_HASH_DIGITS]
+        return hashlib.sha256(f"{self._salt}:{name}".encode(errors="replace")).hexdigest()[:32]
 
 
 def was_anyone_erased(before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from nodewise.domain.engine import Engine
+from nodewise.domain.sql import literal
 from nodewise.store.erased import Erased
 
 # The columns that people write. Clusters, nodes and partitions name equipment, and stay.
@@ -11,6 +12,7 @@ FREE_TEXT = {
     "nodes": ("reason",),
     "node_events": ("reason",),
 }
+_TEXTS_AT_ONCE = 100_000
 
 
 def users_in(engine: Engine, jobs: str) -> list[str]:
@@ -37,9 +39,13 @@ def rewordings(engine: Engine, erased: Erased, table: str, rows: str) -> str | N
         table: One of `FREE_TEXT`.
         rows: A relation with that table's columns.
     """
-    # Kept apart, or the engine would test each row before it drops the repeats.
     every = engine.keep(f"SELECT DISTINCT unnest([{', '.join(FREE_TEXT[table])}]) AS t FROM {rows}")
-    texts = engine.column(f"SELECT t FROM {every} WHERE {erased.may_be_named_in('t')}")
+    # Only hashes of the names are known. Searched as a few long texts, each word is hashed once.
+    joined = engine.column(f"""SELECT string_agg(t, ' ') FROM {every} WHERE t IS NOT NULL
+        GROUP BY rowid // {_TEXTS_AT_ONCE}""")
+    names = sorted({name for text in joined for name in erased.names_in(text)})
+    holds_one = " OR ".join(["FALSE", *(f"contains(t, {literal(name)})" for name in names)])
+    texts = engine.column(f"SELECT t FROM {every} WHERE {holds_one}")
     changed = {text: made for text in texts if (made := erased.scrub(text)) != text}
     if not changed:
         return None
