@@ -178,6 +178,10 @@ class ServedWorkspace(Workspace):
     def _cache_evidence(self, scope: Scope, snapshot: Snapshot, gist: Result) -> None:
         """Stores nothing: reading must not change the revision, which open pages watch."""
 
+    def _name_hints(self, scope: Scope) -> list[str]:
+        # Some answers for a user come from all the jobs, and a hint would name someone else.
+        return []
+
     def _copy(self) -> Self:
         twin = copy.copy(self)
         twin._store = copy.copy(self._store)

@@ -112,15 +112,24 @@ def test_a_failed_delivery_is_retried_and_the_others_are_not_repeated(site, run)
 
 
 class Strict(Mailbox):
-    """Knows no mailbox of ada's, and counts the tries."""
+    """Knows no mailbox of one address, and counts the tries."""
 
     tries = 0
+    unknown = ADA
 
     async def handle_RCPT(self, server, session, envelope, address, options):
-        if address != ADA:
+        if address != self.unknown:
             return await super().handle_RCPT(server, session, envelope, address, options)
         self.tries += 1
         return "550 No such user"
+
+
+def test_a_refused_digest_fails_on_every_run(site, run):
+    with Strict().serving() as mailbox:
+        mailbox.unknown = OPS
+        workspace = site(settings(mailbox))
+        assert [run(workspace, "warnings", "--send").exit_code for _ in range(2)] == [1, 1]
+        assert mailbox.tries == 2
 
 
 def test_a_final_refusal_is_not_retried_for_a_week_or_until_the_address_changes(site, run):

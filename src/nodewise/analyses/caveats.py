@@ -99,8 +99,8 @@ def has_any(scope: Scope, rows: str, condition: str) -> bool:
     return bool(scope.engine.rows(f"SELECT 1 AS found FROM {rows} j WHERE {condition} LIMIT 1"))
 
 
-def _why_none(scope: Scope) -> str:
-    """Names a misspelt name, or else the span of the data if the window misses it."""
+def misspelt_names(scope: Scope) -> list[str]:
+    """Returns a question if the selection has a name that no job has, and a job has one like it."""
     for field in ("cluster", "user", "account", "partition"):
         if not (wanted := getattr(scope.selection, field)):
             continue
@@ -109,7 +109,11 @@ def _why_none(scope: Scope) -> str:
             f"SELECT DISTINCT {column} FROM jobs WHERE {column} IS NOT NULL ORDER BY 1"
         )
         if not set(wanted) & set(known) and (near := get_close_matches(wanted[0], known, n=1)):
-            return f"Did you mean the {field} {near[0]!r}?"
+            return [f"Did you mean the {field} {near[0]!r}?"]
+    return []
+
+
+def _why_none(scope: Scope) -> str:
     everything = scope.select(Selection())
     if any(scope.window) and not scope.select(_window_alone(scope)).has_jobs and everything.span_s:
         first, last = (

@@ -39,8 +39,12 @@ _NEWEST_FIRST = (
 
 @dataclass(frozen=True)
 class _Order:
-    key: str = _TIME
+    column: str | None = None
     ascending: bool = False
+
+    @property
+    def key(self) -> str:
+        return identifier(self.column) if self.column else _TIME
 
     @property
     def first(self) -> str:
@@ -79,7 +83,7 @@ def jobs(
     shown = [
         *(("job_id", "cluster") if len(scope.clusters) > 1 else ("job_id",)),
         *("user_name", "state", "submitted_at", "elapsed_s"),
-        *([sort.partition(":")[0]] if sort else []),
+        *filter(None, [order.column]),
         *("gpus" if totals["gpu_hours"] else "cpus", "cost", "job_name"),
         *(["cause"] if state and page_rows["cause"].null_count < len(page_rows) else []),
     ]
@@ -138,8 +142,7 @@ def _order(sort: str | None, schema: pa.Schema) -> _Order:
     if not sort:
         return _Order()
     sortable = [field.name for field in schema if not pa.types.is_nested(field.type)]
-    column, ascending = parse_sort(sort, sortable)
-    return _Order(identifier(column), ascending)
+    return _Order(*parse_sort(sort, sortable))
 
 
 def _within_first(scope: Scope, matching: str, order: _Order, rows: int) -> str:

@@ -24,11 +24,15 @@ def unseen_limit(
 
 
 def _longest_limit_s(scope: Scope, cluster: str, partition: str | None) -> float | None:
-    """Returns the longest time limit with which any job has started in a partition."""
+    """Returns the longest time limit with which any job has started in a partition.
+
+    A job without a limit counts with its run time.
+    """
     rows = rows_of_site(
         scope.engine,
-        f"""SELECT cluster, partition_name, max(time_limit_s) AS limit_s
-        FROM {scope.engine.every_job} WHERE elapsed_s > 0 GROUP BY cluster, partition_name""",
+        f"""SELECT cluster, partition_name, max(coalesce(time_limit_s, elapsed_s)) AS limit_s
+        FROM {scope.engine.every_job} WHERE elapsed_s > 0 GROUP BY cluster, partition_name
+        HAVING count(time_limit_s) > 0""",
     )
     limits = {(row["cluster"], row["partition_name"]): row["limit_s"] for row in rows}
     return limits.get((cluster, partition))

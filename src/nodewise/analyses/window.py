@@ -25,6 +25,6 @@ def covered(scope: Scope) -> tuple[float | None, list[str]]:
         return inside / length, []
     return inside / length, [
         f"The data covers only {number(round(inside / _DAY, 1))} of these "
-        f"{number(round(length / _DAY, 1))} days: it runs from {day_text(first, scope.zone)} to "
-        f"{day_text(last, scope.zone)}."
+        f"{number(round(length / _DAY, 1))} days in full: its first job ended on "
+        f"{day_text(first, scope.zone)}, and it stops on {day_text(last, scope.zone)}."
     ]

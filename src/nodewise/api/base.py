@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from nodewise.domain.errors import ArgumentError
@@ -35,4 +36,12 @@ class WorkspaceBase:
 
     def _answer(self, selection: Selection | None, question: Callable[[Scope], Result]) -> Result:
         with self._reading(selection) as (scope, _):
-            return scope.stamp(question(scope))
+            found = question(scope)
+            if found.figures.get("jobs") == 0:
+                found = replace(found, summary=[*found.summary, *self._name_hints(scope)])
+            return scope.stamp(found)
+
+    def _name_hints(self, scope: Scope) -> list[str]:
+        from nodewise.analyses.caveats import misspelt_names
+
+        return misspelt_names(scope)

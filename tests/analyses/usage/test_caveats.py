@@ -4,6 +4,7 @@ import pytest
 
 import nodewise
 from nodewise import Selection
+from nodewise.served import ServedWorkspace
 from support.records import at, job, load
 
 DAY = 24
@@ -36,7 +37,7 @@ def test_headroom_is_unknown_where_no_use_is_measured(site):
 
 def test_an_empty_selection_keeps_the_keys_and_says_why_it_is_empty(site):
     whole, misspelt = site.waste(), site.waste(Selection(account="visoin"))
-    assert misspelt.summary == ["No jobs match the selection. Did you mean the account 'vision'?"]
+    assert misspelt.summary[-1] == "Did you mean the account 'vision'?"
     assert misspelt.figures["wasted_cost"] is None
     assert misspelt.table("breakdown").columns == whole.table("breakdown").columns
     assert "The jobs run from" in site.waste(Selection(since=at(99 * DAY))).summary[0]
@@ -57,3 +58,11 @@ def test_a_misspelt_price_is_pointed_out(workspace):
     assert result.table("prices").rows[0] == {
         "resource": "h100 GPU", "hour_cost": 1, "assumed": False
     }  # fmt: skip
+
+
+def test_neither_a_report_nor_the_dashboard_suggests_a_name(site):
+    misspelt = Selection(account="visoin")
+    assert "vision" not in repr(ServedWorkspace(site.path).waste(misspelt).summary)
+    report = site.report_bytes(misspelt)
+    assert b"No jobs match" in report
+    assert b"Did you mean the account" not in report

@@ -53,3 +53,10 @@ def test_filters_that_would_silently_mislead_are_refused(site):
     with pytest.raises(NodewiseError, match="The column is user_name"):
         site.sql("SELECT user, count(*) FROM jobs GROUP BY user")
     assert len(site.sql("SELECT user_name AS user FROM jobs GROUP BY user")) == 2
+
+
+@pytest.mark.parametrize("command", ["jobs", "failures"])
+def test_a_short_name_sorts_as_its_column_does(site, run, command):
+    table = ["--table", "breakdown"] * (command == "failures")
+    short, whole = (run(site, command, *table, "--sort", name) for name in ("user", "user_name"))
+    assert (short.exit_code, short.stdout) == (0, whole.stdout)

@@ -34,6 +34,7 @@ def site(new_workspace):
         *tasks,
         job(21, job_name="went on", step_exit_code=1, step_exit_signal=0, **ran),
         job(22, state="FAILED", exit_code=11, exit_signal=0),
+        job(26, state="FAILED", exit_code=9, job_name="small", **ran),
         job(23, state="CANCELLED", cancelled_by_root=True),
         job(24, state="TIMEOUT", hours=1, time_limit_s=3600.0),
         job(25, state="TIMEOUT", hours=1, time_limit_s=3600.0, partition_name="short"),
@@ -143,3 +144,7 @@ def test_it_says_who_cancelled(site):
 def test_a_limit_that_the_partition_has_never_allowed_comes_with_a_warning(site):
     assert not any("MaxTime" in sentence for sentence in site.job(24).summary)
     assert "short with a time limit over 1 h" in site.job(25).summary[-1]
+
+
+def test_a_kill_far_below_the_memory_asked_for_does_not_raise_it(site):
+    assert site.job(26).commands == {}

@@ -1,5 +1,7 @@
 """What a large site skips or remembers must not change an answer."""
 
+import json
+
 import pytest
 from scipy.stats import binom
 
@@ -77,3 +79,16 @@ def test_the_binomial_tail_is_scipys():
     expected = [binom.sf(hits - 1, trials, chance) for hits, trials, chance in cases]
     found = binomial_tail(*zip(*cases, strict=True))
     assert found.tolist() == pytest.approx(expected, rel=1e-9, abs=1e-200)
+
+
+def test_a_corrected_state_renews_the_saved_margins(workspace):
+    load(workspace, jobs=[*_fits(0, 305), job("x", state="FAILED")])
+    _margin(workspace)
+    load(workspace, jobs=[job("x", state="OUT_OF_MEMORY")])
+    _margin(workspace)
+    assert len(json.loads((workspace.path / "cache" / "advice-margins.json").read_text())) == 2
+
+
+def test_runs_whose_step_crashed_give_no_advice(workspace):
+    load(workspace, jobs=_fits(0, 30, step_exit_code=1, step_exit_signal=0))
+    assert workspace.advice().figures["advised_kinds"] == 0

@@ -24,7 +24,7 @@ def test_a_script_is_read_up_to_its_first_command():
         node_count=2,
         gpus_per_node=4,
         script_faults=(
-            "sbatch refuses --site-option=1, unless a plug-in of this site knows it.",
+            "nodewise does not know --site-option=1. If sbatch does not, it refuses the job.",
             "sbatch stops reading at the first command, so it ignores: #SBATCH --time=2.",
         ),
     )

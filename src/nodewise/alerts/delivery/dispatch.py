@@ -174,7 +174,8 @@ def _route(message: Message, settings: Delivery) -> str:
 
 
 def _is_refused(message: Message, state: State, settings: Delivery, clock: datetime) -> bool:
-    owed = state.outbox.get(message.key)
+    # The operators' digest must stay an error until it arrives.
+    owed = state.outbox.get(message.key) if message.user_name else None
     if not (owed and owed.refused_at and owed.route == _route(message, settings)):
         return False
     return clock - owed.refused_at < timedelta(days=_REFUSAL_DAYS)

@@ -21,6 +21,8 @@ AMOUNTS = f"""{SCRIPT} AS script, {_NODES} AS hosts,
     gpu_mem_peak_bytes / nullif(gpus, 0) AS used_vram,
     coalesce(gpu_util, gpu_util_peak) AS used_gpu,
     coalesce(state = 'TIMEOUT', FALSE) AS hit_time, coalesce({MEMORY_KILL}, FALSE) AS hit_mem"""
+# A script can go on after a step has crashed, and its use is then no guide.
+WHOLE_RUN = "state = 'COMPLETED' AND coalesce(greatest(step_exit_code, step_exit_signal), 0) = 0"
 _USES = ("time", "mem", "cores", "vram", "gpu")
 _REQUEST = ("asked_time", "asked_mem", "asked_cores", "gpus", "hosts", "gpu_key", "partition_name")
 _KEPT = ", ".join([*_REQUEST, *(f"used_{use}" for use in _USES), "hit_time", "hit_mem"])
@@ -183,7 +185,7 @@ def _batch(jobs: str, until: datetime | None) -> str:
             has_ended AND coalesce(started_at IS NOT NULL AND elapsed_s >= 0, FALSE) AS ran
         FROM (
             SELECT *, {AMOUNTS}, {ATTEMPT} AS attempt_id, {seconds("submitted_at")} AS submit_s,
-                {ended} AS has_ended, state = 'COMPLETED' AS completed
+                {ended} AS has_ended, {WHOLE_RUN} AS completed
             FROM {jobs} j
             WHERE user_name IS NOT NULL AND submitted_at IS NOT NULL
                 AND NOT coalesce(interactive, FALSE) AND state <> 'UNKNOWN'

@@ -10,14 +10,13 @@ from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal
 from nodewise.domain.times import DAY_S
 
-# A load that adds or corrects what a calibration reads changes one of these.
-_MARKS = (
-    "*", "user_name", "job_name", "submitted_at", "gpu_model", "coalesce(gpu_util, gpu_util_peak)",
-    "CASE WHEN state = 'COMPLETED' THEN 1 END", "CASE WHEN interactive THEN 1 END",
-)  # fmt: skip
-_AMOUNTS = (
-    "elapsed_s", "time_limit_s", "mem_bytes / 1e6", "mem_peak_bytes / 1e6",
-    "gpu_mem_peak_bytes / 1e6", "gpus", "cpus", "exit_code + exit_signal",
+# A load that adds or corrects what a calibration reads changes how many jobs have one of these,
+_COUNTED = ("user_name", "job_name", "submitted_at", "started_at", "gpu_model", "interactive")
+# or the sum of one of these, in some state.
+_SUMMED = (
+    "elapsed_s", "time_limit_s", "mem_bytes / 1e6", "mem_peak_bytes / 1e6", "node_count", "gpus",
+    "cpus", "gpu_mem_peak_bytes / 1e6", "coalesce(gpu_util, gpu_util_peak) * 1e3", "exit_code",
+    "exit_signal", "greatest(step_exit_code, step_exit_signal)",
 )  # fmt: skip
 
 
@@ -53,14 +52,16 @@ def todays_levels(site: Scope, rules: Rules) -> dict[str, int | None]:
 
 
 def _fingerprint(site: Scope, since: datetime, until: datetime) -> str:
-    """Returns counts and whole-number sums of the jobs that ended in a period."""
+    """Returns counts and sums of the jobs that ended in a period, by their state."""
     figures = [
-        *(f"count({value})" for value in _MARKS),
-        *(f"sum(CAST(floor(least({value}, 1e10)) AS BIGINT))" for value in _AMOUNTS),
+        *(f"count({value})" for value in ("*", *_COUNTED)),
+        # Whole numbers add up alike in any order.
+        *(f"sum(floor({value}) + 1)" for value in _SUMMED),
     ]
     columns = ", ".join(f"{sql} AS figure_{place}" for place, sql in enumerate(figures))
     return repr(
-        site.engine.row(f"""
-            SELECT {columns} FROM {site.engine.every_job} WHERE {site.in_cluster}
-                AND ended_at >= {literal(since)} AND ended_at < {literal(until)}""")
+        site.engine.rows(f"""
+            SELECT state, {columns} FROM {site.engine.every_job} WHERE {site.in_cluster}
+                AND ended_at >= {literal(since)} AND ended_at < {literal(until)}
+            GROUP BY state ORDER BY state""")
     )

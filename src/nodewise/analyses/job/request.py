@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.current import current
-from nodewise.analyses.advice.history import AMOUNTS
+from nodewise.analyses.advice.history import AMOUNTS, WHOLE_RUN
 from nodewise.analyses.advice.rules import TIME_STEP_S
 from nodewise.analyses.partitions import unseen_limit
 from nodewise.domain.gpus import GIB
@@ -16,8 +16,10 @@ from nodewise.domain.selection import Selection
 from nodewise.domain.units import count
 
 _SINGLE_RUN_MARGIN = 2
+# A kill only suggests a lack of memory, and a peak far below the request speaks against it.
+_LACKED_MEMORY = """(hit_mem
+    AND (state = 'OUT_OF_MEMORY' OR coalesce(used_mem >= asked_mem / 4, TRUE)))"""
 _AT_THE_MAXIMUM = "Then use another partition, or write checkpoints."
-_WHOLE_RUN = "state = 'COMPLETED' AND coalesce(greatest(step_exit_code, step_exit_signal), 0) = 0"
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> Request:
     """Returns the `#SBATCH` lines for the job's next run."""
     stopped = scope.engine.row(f"""
         SELECT max(CASE WHEN state = 'TIMEOUT' THEN coalesce(time_limit_s, elapsed_s) END) AS time,
-            max(CASE WHEN hit_mem THEN greatest(asked_mem, used_mem) END) AS mem,
-            count(CASE WHEN hit_time OR hit_mem THEN 1 END) AS stops FROM {attempts} j""")
+            max(CASE WHEN {_LACKED_MEMORY} THEN greatest(asked_mem, used_mem) END) AS mem,
+            count(CASE WHEN hit_time OR {_LACKED_MEMORY} THEN 1 END) AS stops FROM {attempts} j""")
     if stopped["stops"]:
         lines = [
             line(stopped[key] * sbatch.RAISE_BY)
@@ -74,7 +76,7 @@ def from_its_own_use(scope: Scope, attempts: str) -> Request:
     """For a job that has seldom run, suggests twice what its completed runs needed."""
     site = scope.select(Selection(cluster=scope.selection.cluster, until=scope.window[1]))
     amounts = ", ".join(
-        f"max(CASE WHEN {_WHOLE_RUN} THEN {side}_{key} END) AS {side}_{key}"
+        f"max(CASE WHEN {WHOLE_RUN} THEN {side}_{key} END) AS {side}_{key}"
         for side in ("asked", "used")
         for key in ("mem", "cores", "time")
     )

@@ -125,7 +125,7 @@ def _faults(script: str, unknown: Sequence[str]) -> Iterator[str]:
         yield "This is not a batch script: it has no #! line and no #SBATCH line."
     if unknown:
         yield (
-            f"sbatch refuses {' '.join(unknown)}, unless a plug-in of this site knows it. "
+            f"nodewise does not know {' '.join(unknown)}. If sbatch does not, it refuses the job. "
             + _nearest(unknown[0])
         ).strip()
     late = [line.strip() for line in dropwhile(_is_no_command, lines) if line.startswith("#SBATCH")]

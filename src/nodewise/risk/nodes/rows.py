@@ -168,7 +168,8 @@ def _failures(health: Health, number: int) -> str:
     failed, jobs = f"{excess.failed_jobs[number]:,.0f}", count(excess.jobs[number], "job")
     if health.bands[number] == UNPROVEN:
         return f"only {jobs}, of which {failed} failed"
-    words = f"{failed} of {jobs} failed, {excess.ratio[number]:.1f} times the expected rate"
+    ratio = f"an estimated {excess.ratio[number]:.1f} times the expected rate"
+    words = f"{failed} of {jobs} failed, {ratio}"
     if health.job_p_value[number] >= (0.05 if health.flagged[number] else SUSPICIOUS):
         return words
     if excess.subsided[number]:
