@@ -53,10 +53,13 @@ def test_the_worst_users_get_private_files_equal_to_their_own_reports(site, run,
 def test_users_share_the_work_on_their_peers_until_the_snapshot_is_renewed(
     site, tmp_path, monkeypatch
 ):
-    asked, table = Counter(), DuckEngine.table
-    monkeypatch.setattr(
-        DuckEngine, "table", lambda db, sql: asked.update([(db, sql)]) or table(db, sql)
-    )
+    asked = Counter()
+
+    def counted(method):
+        return lambda db, sql: asked.update([(db, (method, sql))]) or method(db, sql)
+
+    for name in ("table", "rows", "column"):
+        monkeypatch.setattr(DuckEngine, name, counted(getattr(DuckEngine, name)))
     monkeypatch.setattr(writing, "REPORTS_PER_SNAPSHOT", 3)
     listing = site.report(to=tmp_path, each="user").table()
     assert [row["name"] for row in listing.rows] == ["../Bert", "cleo", "dora", "anna"]

@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import threading
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -11,7 +13,7 @@ from nodewise.served import ServedWorkspace
 from nodewise.store.storage import Store
 from nodewise.web import questions, tables, warming
 from support.records import at
-from support.server import serving
+from support.server import BEARER, serving
 from support.site import HOSTILE_NAME, NODES, SETTINGS, load_site
 
 REQUIRED = {
@@ -220,3 +222,11 @@ def test_a_bug_is_logged_and_not_shown(server, monkeypatch, caplog):
     assert "internals" not in response.text
     assert "internals" in caplog.text
     assert "Content-Security-Policy" in response.headers
+
+
+def test_a_long_list_of_names_fits_in_an_address(server):
+    users = "".join(f"&user={n:0999}" for n in range(300))
+    # httpx itself refuses such an address.
+    with closing(HTTPConnection(server.url.removeprefix("http://"), timeout=300)) as connection:
+        connection.request("GET", f"/api/jobs?user=bob{users}", headers=BEARER)
+        assert json.load(connection.getresponse())["figures"]["jobs"] == 40

@@ -1,6 +1,8 @@
 """Lets many reports share the work that they have in common."""
 
+from copy import deepcopy
 from functools import cache, lru_cache
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,7 +15,7 @@ _ANSWERS_KEPT = 1024
 class RememberingEngine(Engine):
     """Answers a repeated query from memory, which is sound because a snapshot never changes.
 
-    Each user's analyses ask the same things about the whole cluster, such as the peers' VRAM and
+    Each user's analyses ask the same things about the whole cluster, such as the GPUs' sizes and
     the advice's margins. Equal relations get equal names, so queries built on them repeat too.
     """
 
@@ -22,12 +24,22 @@ class RememberingEngine(Engine):
         self.memo, self.every_job = engine.memo, engine.every_job
         self.site_memo, self.cache = engine.site_memo, engine.cache
         self._table = lru_cache(_ANSWERS_KEPT)(engine.table)
+        self._rows = lru_cache(_ANSWERS_KEPT)(engine.rows)
+        self._column = lru_cache(_ANSWERS_KEPT)(engine.column)
         self._keep = cache(engine.keep)
         self._provided: list[tuple[pa.Table, str]] = []
 
     def table(self, sql: str) -> pa.Table:
         """Returns all the rows of a query."""
         return self._table(sql)
+
+    def rows(self, sql: str) -> list[dict[str, Any]]:
+        """Returns the rows of a small query, as a copy that the caller may change."""
+        return deepcopy(self._rows(sql))
+
+    def column(self, sql: str) -> list[Any]:
+        """Returns the first column of a query, as a copy that the caller may change."""
+        return deepcopy(self._column(sql))
 
     def keep(self, sql: str) -> str:
         """Computes a query unless it is already kept, and returns its name."""

@@ -23,6 +23,7 @@ from nodewise.domain.settings.web import Web
 from nodewise.served import ServedWorkspace, one_scratch_folder
 from nodewise.web.access import Access
 from nodewise.web.app import create_app
+from nodewise.web.guard import LARGEST_BODY
 
 TOKEN_VARIABLE, SECRET_VARIABLE = "NODEWISE_TOKEN", "NODEWISE_PROXY_SECRET"
 _SHORT_SECRET = 16
@@ -121,6 +122,9 @@ def server_for(app: FastAPI) -> uvicorn.Server:
         proxy_headers=False,
         server_header=False,
         ws="none",
+        # An address may list hundreds of names, which the usual 64 KiB would not hold.
+        http="h11",
+        h11_max_incomplete_event_size=LARGEST_BODY,
         timeout_graceful_shutdown=_GRACE_S,
     )
     return uvicorn.Server(config)
