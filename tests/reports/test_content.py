@@ -202,3 +202,10 @@ def test_a_short_report_on_a_past_month_names_the_accounts_and_todays_nodes(simu
 def test_a_users_report_lists_the_jobs_that_failed(four_users):
     page = Page(four_users.report_bytes(Selection(user="cleo")))
     assert [row[0] for row in page.tables["The latest jobs that failed"][1:]] == ["cleo1", "cleo0"]
+
+
+def test_the_cover_says_how_little_of_a_month_is_loaded_and_the_prices_are_listed(four_users):
+    page = Page(four_users.report_bytes(Selection(month="2025-03"), short=True))
+    # Nine hours of 744: from the first end of a job to the last.
+    assert "The data covers only 1.2% of this period" in page.text.partition("1 Cost")[0]
+    assert ["€2.00", "no"] in [row[1:] for row in page.tables["Prices of an hour"]]
