@@ -2,16 +2,15 @@
 
 import json
 import random
-import sys
 import time
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
 from nodewise.store.storage import Store
 from support.alerts import DAY, QUICK, Mailbox, configured, found, running, status, tick
 from support.records import at, job, load
+from support.slurm import fake_slurm_settings
 from support.workspaces import copy_of
 
 SETTINGS = QUICK + "[job_risk]\ntrials = 0\nrefit_growth_share = 1.0\n"
@@ -138,9 +137,7 @@ def test_one_cron_line_syncs_scans_and_sends(new_workspace, run, tmp_path):
         for n in range(1, 10)
     ]  # fmt: skip
     (tmp_path / "state.json").write_text(json.dumps({"jobs": tries, "faults": {}}))
-    script = Path(__file__).parents[1] / "live" / "fake_slurm.py"
-    prefix = json.dumps([sys.executable, "-IS", str(script), str(tmp_path)])
-    slurm = f"{SETTINGS}[slurm]\nprefix = {prefix}\nhistory_days = 0.5\n"
+    slurm = SETTINGS + fake_slurm_settings(tmp_path)
     workspace, mailbox = new_workspace(slurm), Mailbox()
     assert "nobody to send to" in run(workspace, "sync", "--send").stderr
     configured(

@@ -25,7 +25,7 @@ from nodewise.store.manifest import read_manifest
 from support.prometheus import free_port
 from support.records import at, job, load
 from support.searching import files_holding
-from support.slurm import wait_until
+from support.slurm import FAKE_SLURM, fake_slurm_settings, wait_until
 
 HOUR = 3600
 
@@ -50,9 +50,7 @@ class FakeSlurm:
         (self.folder / "state.json").write_text(json.dumps({"jobs": jobs, "faults": faults or {}}))
 
     def workspace(self, days=0.5, more="retries = 0"):
-        script = Path(__file__).with_name("fake_slurm.py")
-        prefix = json.dumps([sys.executable, "-IS", str(script), str(self.folder)])
-        return self._new_workspace(f"[slurm]\nprefix = {prefix}\nhistory_days = {days}\n{more}")
+        return self._new_workspace(fake_slurm_settings(self.folder, days) + more)
 
     def periods(self):
         """The periods asked for since the last look."""
@@ -180,8 +178,7 @@ def test_every_outlasts_failures_and_stops_cleanly(slurm, stop):
 
 
 def commands(slurm, **settings):
-    script = Path(__file__).with_name("fake_slurm.py")
-    return Commands(Slurm(prefix=[sys.executable, str(script), str(slurm.folder)], **settings))
+    return Commands(Slurm(prefix=[sys.executable, str(FAKE_SLURM), str(slurm.folder)], **settings))
 
 
 def test_the_title_says_whether_it_failed(slurm):

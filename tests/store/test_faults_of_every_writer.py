@@ -21,8 +21,8 @@ from support.faults import NODEWISE, scratch_of, signalled_when, with_own_mounts
 from support.job_history import history
 from support.records import load
 from support.searching import files_holding
+from support.slurm import fake_slurm_settings
 
-FAKE_SLURM = Path(__file__).parents[1] / "live" / "fake_slurm.py"
 WRITERS = {
     "sync": ["sync"],
     "train": ["train"],
@@ -60,10 +60,8 @@ def original(new_workspace, tmp_path_factory):
     new_job = {"JobID": "9999", "JobIDRaw": "9999", "User": "ua", "State": "COMPLETED"} | times
     new_job |= {"Elapsed": "00:01:00", "AllocTRES": "cpu=1", "NodeList": "gpu01"}
     (slurm / "state.json").write_text(json.dumps({"jobs": [new_job], "faults": {}}))
-    prefix = json.dumps([sys.executable, "-IS", str(FAKE_SLURM), str(slurm)])
     workspace = new_workspace(
-        f"[slurm]\nprefix = {prefix}\nhistory_days = 0.5\n"
-        "[job_risk]\ntrials = 0\nrefit_growth_share = 1"
+        f"{fake_slurm_settings(slurm)}[job_risk]\ntrials = 0\nrefit_growth_share = 1"
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(transaction, "SMALL_FILE_ROWS", 0)

@@ -24,6 +24,10 @@ def as_user(name):
     return {PROXY_SECRET_HEADER: PROXY_SECRET, USER_HEADER: name}
 
 
+def get_as(running, viewer, path):
+    return running.stranger.get(path, headers=as_user(viewer))
+
+
 def every_route(app):
     """The method and path of each route: pages, API and files alike."""
     return sorted(

@@ -4,8 +4,10 @@ Nodes: gpu01 and gpu02 (4 a100 each) and gpu03 (2 v100) in partition `gpu`, cpu0
 Users: alice (account ml) and bob (account physics). The cluster's name is `testcl`.
 """
 
+import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from pathlib import Path
 from support import needs
 
 SCRIPT = Path(__file__).with_name("slurm") / "cluster.sh"
+FAKE_SLURM = Path(__file__).parents[1] / "live" / "fake_slurm.py"
 _PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "sacct", "munged", "mariadbd", "ip", "nsenter")
 
 
@@ -60,6 +63,12 @@ class Cluster:
             return shown and whole and all(line.startswith(state) for line in shown)
 
         wait_until(reached, f"job {job_id} to be {state}")
+
+
+def fake_slurm_settings(folder, days=0.5):
+    """Settings that sync from a stand-in for Slurm, which answers from `folder`."""
+    prefix = json.dumps([sys.executable, "-IS", str(FAKE_SLURM), str(folder)])
+    return f"[slurm]\nprefix = {prefix}\nhistory_days = {days}\n"
 
 
 def wait_until(condition, what, seconds=120):

@@ -2,12 +2,14 @@
 
 import random
 from dataclasses import dataclass
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from nodewise.domain.errors import NodewiseError
 from nodewise.domain.progress import silent
 from nodewise.loading.load import staging_for
 from nodewise.sources.base import InputFile, ReadOptions
+from nodewise.sources.files import open_inputs
 from nodewise.sources.registry import source_for
 from nodewise.store.storage import Store
 
@@ -28,6 +30,9 @@ class Staged:
     def by(self, key):
         return {row[key]: row for row in self.rows}
 
+    def column(self, name):
+        return [row[name] for row in self.rows]
+
     def values(self, *columns):
         rows = [tuple(row[column] for column in columns) for row in self.rows]
         return sorted(rows, key=repr)
@@ -38,13 +43,27 @@ def stage(workspace, path, *, format=None, zone="UTC", **options):
     options = ReadOptions(ZoneInfo(zone), **options)
     file = InputFile(path.name, path, is_text=path.suffix not in (".db", ".parquet"))
     with staging_for(Store(workspace.path), options, silent) as staging:
-        source = source_for(file, options, format)
-        staging.begin(file, source.name)
-        source.read([file], staging)
-        engine = staging.engine
-        rows = [row for name in staging.incoming.values() for row in engine.rows(f"FROM {name}")]
-        rejects = {row["_line"]: row["_problem"] for row in engine.rows(f"FROM {staging.rejects}")}
-        return Staged(source.name, rows, rejects, staging.files[file].notes)
+        return _staged(staging, file, format)
+
+
+def read(folder, content, name="table.csv", timezone="UTC", **options):
+    """The same for this text or these bytes, unpacked as by an ingest. Rows are by id or node."""
+    path = Path(folder, name)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    options = ReadOptions(ZoneInfo(timezone), **options)
+    with staging_for(Store(Path(folder, "unused")), options, silent) as staging:
+        (file,) = open_inputs([path], staging).files
+        return _staged(staging, file, None, order="ORDER BY 2, 3")
+
+
+def _staged(staging, file, format, order=""):
+    source, engine = source_for(file, staging.options, format), staging.engine
+    staging.begin(file, source.name)
+    source.read([file], staging)
+    tables = staging.incoming.values()
+    rows = [row for table in tables for row in engine.rows(f"FROM {table} {order}")]
+    rejects = {row["_line"]: row["_problem"] for row in engine.rows(f"FROM {staging.rejects}")}
+    return Staged(source.name, rows, rejects, staging.files[file].notes)
 
 
 def damaged(content, seed):

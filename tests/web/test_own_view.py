@@ -6,7 +6,7 @@ import pytest
 
 from nodewise import Selection
 from support.records import at, job, load
-from support.server import as_user, serving
+from support.server import get_as, serving
 from support.site import GIB, SETTINGS
 
 DAY = 24
@@ -47,12 +47,8 @@ def site(new_workspace):
         yield workspace, running
 
 
-def get(running, viewer, path):
-    return running.stranger.get(path, headers=as_user(viewer))
-
-
 def figures(running, viewer, path):
-    return get(running, viewer, f"/api/{path}").json()["figures"]
+    return get_as(running, viewer, f"/api/{path}").json()["figures"]
 
 
 def test_a_span_counts_back_from_the_end_of_everyones_data(site):
@@ -66,7 +62,7 @@ def test_a_span_counts_back_from_the_end_of_everyones_data(site):
 
 def test_advice_has_the_margins_that_the_whole_cluster_earned(site):
     workspace, running = site
-    given = get(running, "alice", "/api/advice")
+    given = get_as(running, "alice", "/api/advice")
     assert given.json()["figures"]["time_margin"] == 1.25
     assert "zelda" not in given.text
     for path, method in (("advice", "advice"), ("backtest/advice", "backtest_advice")):
@@ -78,17 +74,17 @@ def test_advice_has_the_margins_that_the_whole_cluster_earned(site):
 
 
 def test_a_job_that_failed_with_many_others_says_so_without_names(site):
-    told = get(site[1], "alice", "/api/job?job_id=10").text
+    told = get_as(site[1], "alice", "/api/job?job_id=10").text
     assert "The jobs of 7 users failed at that time" in told
     assert "zelda" not in told
 
 
 def test_someone_without_jobs_can_place_their_first(site):
     _, running = site
-    page = get(running, "newcomer", "/placement").text
+    page = get_as(running, "newcomer", "/placement").text
     assert "Find nodes" in page
     assert "Nothing is loaded" not in page
-    notes = get(running, "newcomer", "/api/waste").json()["notes"]
+    notes = get_as(running, "newcomer", "/api/waste").json()["notes"]
     assert notes == ["None of the loaded jobs is yours."]
 
 
@@ -102,7 +98,7 @@ def test_someone_without_jobs_can_place_their_first(site):
     ],
 )
 def test_a_second_filter_does_not_tell_where_someone_else_ran(site, viewer, query, nodes):
-    tables = get(site[1], viewer, f"/api/nodes?{query}").json()["tables"]
+    tables = get_as(site[1], viewer, f"/api/nodes?{query}").json()["tables"]
     assert [row["node"] for row in tables.get("nodes", [])] == nodes
 
 
@@ -122,12 +118,12 @@ def test_only_an_operator_is_told_of_paths_and_a_sources_error(new_workspace):
     with serving(workspace) as running:
         for path in ("/api/status", "/data"):
             for private in ("zelda", str(workspace.path)):
-                assert private in get(running, "root", path).text
-                assert private not in get(running, "alice", path).text
-        assert "slurm is failing" in get(running, "alice", "/api/status").text
+                assert private in get_as(running, "root", path).text
+                assert private not in get_as(running, "alice", path).text
+        assert "slurm is failing" in get_as(running, "alice", "/api/status").text
         for file in (workspace.path / "tables" / "jobs").rglob("*.parquet"):
             file.unlink()
-        hers, his = (get(running, viewer, "/api/jobs") for viewer in ("alice", "root"))
+        hers, his = (get_as(running, viewer, "/api/jobs") for viewer in ("alice", "root"))
         assert hers.status_code == his.status_code == 503
         assert str(workspace.path) in his.text
         assert str(workspace.path) not in hers.text

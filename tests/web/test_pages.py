@@ -7,17 +7,13 @@ import pytest
 from nodewise.cli import cli
 from nodewise.web.pages.aliases import PAGE_OF_COMMAND
 from support.records import job, load
-from support.server import as_user, every_route, serving
+from support.server import every_route, get_as, serving
 from support.site import SETTINGS
-
-
-def get(running, viewer, path):
-    return running.stranger.get(path, headers=as_user(viewer))
 
 
 @pytest.mark.parametrize("path", ["/evidence/nodes", "/evidence/placement", "/evidence?backtest=1"])
 def test_a_page_whose_panel_is_closed_to_a_user_is_refused_at_once(server, path):
-    assert get(server, "alice", path).status_code == 403
+    assert get_as(server, "alice", path).status_code == 403
 
 
 @pytest.mark.parametrize(
@@ -39,10 +35,10 @@ def test_a_bad_parameter_fails_a_page_that_does_not_wait_for_it(
 
 
 def test_a_part_of_the_jobs_is_labelled_as_one(server):
-    assert "Only your jobs</span>" in get(server, "alice", "/accounts/physics").text
-    assert "Only your jobs and your accounts" in get(server, "pat", "/jobs").text
-    assert "Only your jobs" not in get(server, "alice", "/fleet").text
-    assert "Only your jobs" not in get(server, "root", "/jobs").text
+    assert "Only your jobs</span>" in get_as(server, "alice", "/accounts/physics").text
+    assert "Only your jobs and your accounts" in get_as(server, "pat", "/jobs").text
+    assert "Only your jobs" not in get_as(server, "alice", "/fleet").text
+    assert "Only your jobs" not in get_as(server, "root", "/jobs").text
 
 
 def test_a_node_without_gpus_has_no_model_rather_than_an_unknown_one(new_workspace):
@@ -71,3 +67,13 @@ def test_a_month_shows_as_its_days_and_a_commands_name_leads_to_its_page(server)
             server.operator.get(f"/{command}?user=bob").headers["location"] == f"{route}?user=bob"
         )
         assert ("GET", route) in every_route(server.app)
+
+
+def test_last_month_is_named_as_of_the_selected_cluster(new_workspace):
+    workspace = new_workspace()
+    load(workspace, "old", jobs=[job(1)])
+    load(workspace, "new", jobs=[job(2, 95 * 24)])
+    with serving(workspace) as server:
+        page = server.operator.get("/cost?cluster=old&since=last-month&until=this-month").text
+    assert "1 February 2025 to 28 February 2025" in page
+    assert "1 May 2025" not in page

@@ -9,8 +9,8 @@ import pytest
 
 from nodewise.domain.errors import InputError
 from nodewise.sources.tables import delimited
-from support.reading import read
 from support.records import job, load
+from support.staged import read
 
 GIB = 2**30
 HEADER = "job_id,job_name,user_name,started_at,elapsed_s,state,gpus,mem_bytes,nodes\n"

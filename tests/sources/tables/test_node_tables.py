@@ -5,7 +5,7 @@ import pytest
 
 from nodewise.sources.base import InputFile, ReadOptions
 from nodewise.sources.tables import events, jobs, nodes
-from support.reading import read
+from support.staged import read
 
 
 def test_an_inventory_as_sinfo_lists_it(tmp_path):
