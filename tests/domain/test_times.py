@@ -63,3 +63,10 @@ def test_a_selection_that_would_mislead_is_refused(given, message):
 def test_a_window_is_named_by_the_days_that_it_holds(since, until, text):
     ends = (end and parse_time(end, BERLIN, None) for end in (since, until))
     assert window_text(*ends, BERLIN) == text
+
+
+@pytest.mark.parametrize("end", ["2025-03-31T23:59:59+00:00", "2025-04-01T00:00:00+00:00"])
+def test_data_that_ends_at_midnight_has_its_last_day_and_month(end):
+    now, zone = datetime.fromisoformat(end), ZoneInfo("UTC")
+    found = [parse_time(word, zone, now).date().isoformat() for word in ("today", "last-month")]
+    assert found == ["2025-03-31", "2025-03-01"]

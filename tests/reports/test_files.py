@@ -157,7 +157,7 @@ def test_a_wrong_destination_is_refused(workspace, run, tmp_path, to, options, s
     assert message in done.stderr
 
 
-def test_no_report_is_written_on_a_selection_that_misses_every_job(site, run, tmp_path):
+def test_a_report_on_a_selection_that_misses_every_job_says_so(site, run, tmp_path):
     done = run(site, "report", "--to", tmp_path / "r.html", "--user", "ana")
-    assert (done.exit_code, list(tmp_path.iterdir())) == (1, [])
-    assert "No report was written" in done.stderr
+    assert (done.exit_code, "It holds no jobs." in done.stdout) == (0, True)
+    assert "No jobs match" in (tmp_path / "r.html").read_text()

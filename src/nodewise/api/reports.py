@@ -39,7 +39,6 @@ class ReportMethods(WorkspaceBase):
             gpu_price: The price of an hour on every GPU model, for this call only.
 
         Raises:
-            NotFoundError: Jobs are loaded, and the selection holds none of them.
             NodewiseError: A file cannot be written, or what PDF needs is not installed.
         """
         from nodewise.reports.destination import Destination

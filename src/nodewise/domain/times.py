@@ -85,10 +85,15 @@ def parse_time(value: date | str, zone: ZoneInfo, now: datetime | None) -> datet
             if (span := parse_span(text)) is not None:
                 return (now or datetime.now(UTC)) - span
             if text in _NAMED_DAYS:
-                text = str(_NAMED_DAYS[text]((now or datetime.now(UTC)).astimezone(zone).date()))
+                # Data that ends within a second of midnight has that day, and that month, whole.
+                nudge = timedelta(seconds=1 if text.endswith("month") else -1)
+                day = ((now or datetime.now(UTC)) + nudge).astimezone(zone).date()
+                text = str(_NAMED_DAYS[text](day))
             value = datetime.fromisoformat(re.sub(r"^(\d{4}-\d\d)$", r"\1-01", text))
         moment = value if isinstance(value, datetime) else datetime.combine(value, time())
-        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+        # The round trip refuses a time that the site's calendar cannot hold.
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=zone)
+        return moment.astimezone(UTC).astimezone(zone).astimezone(UTC)
     except (ValueError, OverflowError, TypeError):
         raise ArgumentError(
             f"{value!r} is not a time. Write 2025-03-04, 2025-03-04T12:00, 2025-03, "
@@ -107,7 +112,7 @@ def window_text(since: datetime | None, until: datetime | None, zone: ZoneInfo) 
 
     def text(moment: datetime, at_midnight: timedelta) -> str:
         local = moment.astimezone(zone)
-        if local.time() == time():
+        if local.time() == time() and local.year > 1:
             return day_text(moment + at_midnight, zone)
         return f"{day_text(moment, zone)} {local:%H:%M}"
 

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import combined
 from nodewise.analyses.prices import price_notes
 from nodewise.analyses.waste import waste_ledger
-from nodewise.domain.errors import NotFoundError
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.scope import GROUP_COLUMNS, Scope
-from nodewise.domain.selection import Selection
 from nodewise.domain.units import count
 from nodewise.reports.compose import compose
 from nodewise.reports.destination import Destination
@@ -38,22 +37,19 @@ def report_bytes(reading: Reading, format: str, progress: Progress, *, short: bo
 
 
 def write_one(reading: Reading, to: Destination, progress: Progress, *, short: bool) -> Result:
-    """Writes the report on the selection, and returns a list with its file.
-
-    Raises:
-        NotFoundError: The selection misses all the jobs, which is most likely a slip.
-    """
+    """Writes the report on the selection, and returns a list with its file."""
     encode = encoder(to.format)
     progress("Writing the report")
     with _remembering(reading) as scope:
         subject = Subject(scope, progress)
-        if not subject.waste.figures["jobs"] and scope.select(Selection()).has_jobs:
-            raise NotFoundError(" ".join(["No report was written.", *subject.waste.summary]))
         name = ",".join(subject.names)
         path = to.write(subject.kind, name, encode(compose(subject, Peers(), short=short)))
         notes = price_notes(scope) if subject.waste.figures["jobs"] else subject.waste.summary
         row = _row(subject, subject.kind, name, path)
-        return scope.stamp(_listing([row], to, notes, detail=True))
+        written = _listing([row], to, notes, detail=True)
+        if not subject.waste.figures["jobs"]:
+            written = replace(written, summary=[*written.summary, "It holds no jobs."])
+        return scope.stamp(written)
 
 
 def write_each(

@@ -19,6 +19,7 @@ from nodewise.domain.sql import file_literal, identifier, literal
 from nodewise.store.duck import DuckEngine
 
 _READING_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
+_DEFINING = ("alias", "aliases", "column_name_alias")
 _TABLE_FUNCTIONS = ("range", "generate_series", "unnest", "json_each", "json_tree")
 # Arrow holds these as bytes that mean nothing outside DuckDB, or drops a part of them.
 _GIVEN_AS_TEXT = re.compile("BLOB|BIT|BIGNUM|VARIANT|GEOMETRY|TIME WITH TIME ZONE")
@@ -97,9 +98,7 @@ def _check(parsed: dict[str, Any]) -> None:
     if parsed["error"] or len(parsed["statements"]) != 1:
         raise NodewiseError(_ONLY_SELECT)
     nodes = list(_nodes(parsed["statements"]))
-    if any(node.get("column_names") == ["user"] for node in nodes) and not any(
-        node.get("alias") == "user" or "user" in node.get("column_name_alias", ()) for node in nodes
-    ):
+    if _means_user_name(nodes):
         raise NodewiseError("In SQL, `user` is the database's own user. The column is user_name.")
     for node in nodes:
         kind = node.get("type")
@@ -112,6 +111,18 @@ def _check(parsed: dict[str, Any]) -> None:
                     f"sql reads only the workspace's tables, so it cannot call {name}(). "
                     "SHOW TABLES lists them; load files with ingest."
                 )
+
+
+def _means_user_name(nodes: list[dict[str, Any]]) -> bool:
+    """Returns whether a query reads a column `user` that it does not define."""
+
+    def names(*keys: str) -> list[Any]:
+        held = (node.get(key) or [] for node in nodes for key in keys)
+        return [[each] if isinstance(each, str) else each for each in held]
+
+    defined = {name.lower() for each in names(*_DEFINING) for name in each}
+    read = {each[0].lower() for each in names("column_names") if len(each) == 1}
+    return "user" in read - defined
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:

@@ -51,8 +51,9 @@ def test_filters_that_would_silently_mislead_are_refused(site):
     with pytest.raises(NodewiseError, match="several conditions"):
         site.jobs(where="user=ua and state=FAILED")
     with pytest.raises(NodewiseError, match="The column is user_name"):
-        site.sql("SELECT user, count(*) FROM jobs GROUP BY user")
-    assert len(site.sql("SELECT user_name AS user FROM jobs GROUP BY user")) == 2
+        site.sql("SELECT USER, count(*) FROM jobs GROUP BY 1")
+    assert len(site.sql("SELECT user_name AS User FROM jobs GROUP BY user")) == 2
+    assert len(site.sql('WITH t("user") AS (SELECT user_name FROM jobs) SELECT "user" FROM t')) == 4
 
 
 @pytest.mark.parametrize("command", ["jobs", "failures"])
@@ -60,3 +61,7 @@ def test_a_short_name_sorts_as_its_column_does(site, run, command):
     table = ["--table", "breakdown"] * (command == "failures")
     short, whole = (run(site, command, *table, "--sort", name) for name in ("user", "user_name"))
     assert (short.exit_code, short.stdout) == (0, whole.stdout)
+
+
+def test_the_first_day_of_the_calendar_is_a_time(site, run):
+    assert run(site, "waste", "--until", "0001-01-01").exit_code in (0, 2)

@@ -35,6 +35,7 @@ def site(new_workspace):
         job(21, job_name="went on", step_exit_code=1, step_exit_signal=0, **ran),
         job(22, state="FAILED", exit_code=11, exit_signal=0),
         job(26, state="FAILED", exit_code=9, job_name="small", **ran),
+        job(27, step_exit_code=0, step_exit_signal=125),
         job(23, state="CANCELLED", cancelled_by_root=True),
         job(24, state="TIMEOUT", hours=1, time_limit_s=3600.0),
         job(25, state="TIMEOUT", hours=1, time_limit_s=3600.0, partition_name="short"),
@@ -128,6 +129,7 @@ def test_an_arrays_failed_tasks_are_named_and_come_first(site):
 def test_a_completed_job_with_a_failed_step_gets_no_advice(site):
     result = site.job(21)
     assert "steps ended with exit code 1" in " ".join(result.summary)
+    assert "steps ran out of memory" in " ".join(site.job(27).summary)
     assert result.commands == {}
 
 

@@ -93,13 +93,13 @@ CASES = {
         {"state": "OUT_OF_MEMORY", "exit_code": 0, "exit_signal": 125},
     ),
     "timeout": ({"State": "TIMEOUT", "ExitCode": "0:0"}, [], {"state": "TIMEOUT"}),
-    "the last failed step": (
+    "several failed steps": (
         {},
         [
             step(name, ExitCode=code)
             for name, code in {"batch": "7:0", "10": "0:9", "9": "3:0", "11": "0:0"}.items()
         ],
-        {"step_exit_code": 0, "step_exit_signal": 9},
+        {"step_exit_code": 3, "step_exit_signal": 9},
     ),
     "a failed part of a step": (
         {},
@@ -109,6 +109,11 @@ CASES = {
     "no failed step": (
         {"ExitCode": "1:0", "MaxRSS": "1M"},
         [step("batch", ExitCode="1:0"), step("0", ExitCode="0:0"), step("1", ExitCode="?")],
+        {"step_exit_code": 0, "step_exit_signal": 0},
+    ),
+    "no numbered step": (
+        {"ExitCode": "1:0", "MaxRSS": "1M"},
+        [step("batch", ExitCode="1:0")],
         {"step_exit_code": None, "step_exit_signal": None},
     ),
     **{

@@ -11,6 +11,8 @@ from nodewise.domain.units import count, display, duration, money
 
 _SLURM_ID = re.compile(r"\d+(?:_(?P<task>\d+))?", re.ASCII)
 _TASKS_NAMED = 5
+# Slurm gives this in place of a signal.
+_OUT_OF_MEMORY = 125
 
 
 def opening(latest: Row, attempts: int) -> str:
@@ -40,9 +42,10 @@ def circumstances(latest: Row) -> list[str]:
     state, sentences = latest["state"], []
     signal, code = latest["step_exit_signal"], latest["step_exit_code"]
     if state in ("COMPLETED", "FAILED") and (signal or code):
-        how = f"signal {signal}" if signal else f"exit code {code}"
+        how = f"ended with signal {signal}" if signal else f"ended with exit code {code}"
+        how = "ran out of memory" if signal == _OUT_OF_MEMORY else how
         went_on = " The script went on, so its work may be undone." * (state == "COMPLETED")
-        sentences.append(f"One of its srun steps ended with {how}.{went_on}")
+        sentences.append(f"One of its srun steps {how}.{went_on}")
     if state == "CANCELLED":
         by_root = latest["cancelled_by_root"]
         if by_root is not None:

@@ -12,7 +12,7 @@ from fastapi import Depends, HTTPException
 
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.settings import Settings
-from nodewise.domain.times import month_bounds, parse_time, window_text
+from nodewise.domain.times import is_relative, month_bounds, parse_time, window_text
 from nodewise.web import questions
 from nodewise.web.gate import Question
 from nodewise.web.pages.answer import Answer
@@ -76,7 +76,10 @@ class Page:
         Raises:
             ArgumentError: One of its ends is not a time.
         """
-        status = self.ask(questions.STATUS, filtered=False)
+        # The figures count back from the end of the selected clusters' data.
+        is_counted_back = any(is_relative(self.value(name)) for name in ("since", "until"))
+        clusters = self.values("cluster") if is_counted_back and self.value("cluster") else []
+        status = self.ask(questions.STATUS, filtered=False, cluster=clusters)
         since, until = (
             parse_time(text, status.zone, status.get("data_end_at")) if text else None
             for text in map(self.value, ("since", "until"))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from nodewise.sources.slurm.accounting.jobstats import FIGURES
-from nodewise.sources.slurm.accounting.usage import EXIT_VALUES
 
 # The default of JobAcctGatherFrequency. A shorter job may never have been sampled at work.
 SAMPLING_INTERVAL_S = 30
@@ -83,9 +82,7 @@ def attempts_query(parts: Parts) -> str:
     return f"""
         SELECT {_AS_PARSED}, hosts AS nodes, mix AS gpus_by_model, cpus_requested,
             {_whole("mem_requested_bytes")} AS mem_requested_bytes,
-            asked_model AS gpu_model_requested,
-            floor(step_failure / {EXIT_VALUES}) AS step_exit_code,
-            step_failure % {EXIT_VALUES} AS step_exit_signal,
+            asked_model AS gpu_model_requested, step_exit_code, step_exit_signal,
             CASE WHEN asked_gpus = 0 AND (is_untracked OR held_gpus > 0) THEN NULL
                 ELSE coalesce(asked_gpus, asked_shards * shard_size) END AS gpus_requested,
             {", ".join(f"{_whole(n) if _is_whole(n) else n} AS {n}" for n in values)},

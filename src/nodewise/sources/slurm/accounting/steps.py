@@ -21,7 +21,6 @@ from nodewise.sources.slurm.accounting.cells import Cells
 from nodewise.sources.slurm.accounting.clock import SECOND, Times
 from nodewise.sources.slurm.accounting.job_rows import cpu_s, elapsed_s, energy_j
 from nodewise.sources.slurm.accounting.texts import Texts
-from nodewise.sources.slurm.accounting.usage import EXIT_VALUES
 
 TIME_COLUMNS = ("Start", "End")
 COUNTER_COLUMNS = ("MaxRSS", "TRESUsageInTot", "TRESUsageInMax", "MaxDiskRead", "MaxDiskWrite")
@@ -63,7 +62,8 @@ def step_columns(cells: Cells, clock: Times) -> dict[str, pa.Array]:
         "read_bytes": all_tasks(total["fs/disk"], "DiskRead"),
         "write_bytes": all_tasks(written["fs/disk"], "DiskWrite"),
         "energy_j": energy_j(cells, Texts.blank(len(cells))),
-        "failure": _failure(cells),
+        "exit_code": cells.read("ExitCode", values.EXIT_CODE, checked=False),
+        "exit_signal": cells.read("ExitCode", values.EXIT_SIGNAL, checked=False),
     }
     is_bound = (tasks > 1) & (cells["AveRSS"].lengths == 0) & (mem.lengths == 0)
     return {
@@ -104,16 +104,6 @@ def owners_query(jobs: str, strays: str) -> str:
             FROM {jobs} job JOIN {strays} step
                 ON job.job = step.job AND coalesce(job.cluster = step.cluster, TRUE)
             GROUP BY step._row) USING (_row)"""
-
-
-def _failure(cells: Cells) -> Numbers:
-    """Returns each exit code other than 0:0 as one number, which `usage` describes."""
-    code, signal = (
-        cells.read("ExitCode", kind, checked=False)
-        for kind in (values.EXIT_CODE, values.EXIT_SIGNAL)
-    )
-    signal = np.nan_to_num(signal)
-    return nonzero(only((code < EXIT_VALUES) & (signal < EXIT_VALUES), code * EXIT_VALUES + signal))
 
 
 def _size(texts: Texts) -> Numbers:

@@ -1,7 +1,5 @@
 """Adds up each attempt's use from its steps."""
 
-import re
-
 import numpy as np
 import pyarrow as pa
 
@@ -20,9 +18,8 @@ from nodewise.sources.slurm.accounting.texts import Texts
 _SUMS = ("cpu_s", "read_bytes", "write_bytes")
 # Each with the steps to a unit in which it is added up exactly.
 _PEAKS = {"mem": 1, "gpu_mem": 1, "gpu_percent": 10**6}
-_FIGURES = (*_SUMS, *_PEAKS, "energy_j", "failure", "started_at", "ended_at")
-# A step's `failure` is its exit status times this, plus its signal.
-EXIT_VALUES = 256
+_EXITS = ("exit_code", "exit_signal")
+_FIGURES = (*_SUMS, *_PEAKS, "energy_j", *_EXITS, "started_at", "ended_at")
 STEP_COLUMNS = ["step", "mem_is_bound", *_FIGURES]
 
 
@@ -50,8 +47,6 @@ def usage(steps: pa.RecordBatch, owners: Rows, jobs: int) -> pa.RecordBatch:
     }
     figures = {name: to_numbers(steps[name]) for name in _FIGURES}
     is_numbered = names.flags(lambda name: name < "A")
-    # The step's number counts most, so the highest of these is the last step's failure.
-    figures["failure"] += names.numbers(_step_number) * EXIT_VALUES**2
     firsts, same = _repeats(owners, names.distinct[1], figures["started_at"])
     if len(firsts) < len(owners):
         figures = {name: _highest(column, same, len(firsts)) for name, column in figures.items()}
@@ -61,15 +56,11 @@ def usage(steps: pa.RecordBatch, owners: Rows, jobs: int) -> pa.RecordBatch:
     totals = {name: _sum(figures[name], owners, jobs) for name in _SUMS}
     totals |= {name: _highest(figures[name], owners, jobs) for name in _PEAKS}
     totals["steps_energy_j"] = _highest(figures["energy_j"], owners, jobs)
-    totals["step_failure"] = _highest(figures["failure"], owners, jobs) % EXIT_VALUES**2
+    for name in _EXITS:
+        totals[f"step_{name}"] = _highest(only(is_numbered, figures[name]), owners, jobs)
     for name, together in _peaks_together(figures, owners, is_numbered, jobs).items():
         totals[name] = np.where(together > totals[name], together, totals[name])
     return pa.record_batch(found | {name: to_arrow(column) for name, column in totals.items()})
-
-
-def _step_number(name: str) -> float | None:
-    """A part of a heterogeneous step is `0+1`."""
-    return float(found[0]) if (found := re.match("[0-9]{1,10}", name)) else None
 
 
 def _repeats(owners: Rows, names: Rows, starts: Numbers) -> tuple[Rows, Rows]:
