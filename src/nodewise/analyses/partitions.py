@@ -2,7 +2,10 @@
 
 from nodewise.domain.facts import rows_of_site
 from nodewise.domain.scope import Scope
+from nodewise.domain.sql import literal
 from nodewise.domain.units import duration
+
+_USERS_AT_A_MAXIMUM = 3
 
 
 def unseen_limit(
@@ -18,9 +21,20 @@ def unseen_limit(
     if longest_s is None or limit_s <= longest_s:
         return []
     return [
-        f"No job has started in {partition} with a time limit over {duration(longest_s)}. If its "
-        f"MaxTime is under {duration(limit_s)}, a job that asks for that never will."
+        f"No job has started in {partition} with a time limit over {duration(longest_s)}. If that "
+        "is its maximum, which `sinfo -o '%P %l'` shows, a longer request will wait for ever."
     ]
+
+
+def probable_maximum_s(scope: Scope, cluster: str, partition: str | None) -> float | None:
+    """Returns a partition's longest time limit, if several users chose that very one."""
+    if not partition or (longest_s := _longest_limit_s(scope, cluster, partition)) is None:
+        return None
+    users = scope.engine.value(f"""
+        SELECT count(DISTINCT user_name) FROM {scope.engine.every_job}
+        WHERE cluster = {literal(cluster)} AND partition_name = {literal(partition)}
+            AND time_limit_s = {literal(longest_s)} AND elapsed_s > 0""")
+    return longest_s if users >= _USERS_AT_A_MAXIMUM else None
 
 
 def _longest_limit_s(scope: Scope, cluster: str, partition: str | None) -> float | None:

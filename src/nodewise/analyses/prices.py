@@ -11,7 +11,7 @@ from nodewise.domain.units import money
 def price_notes(
     scope: Scope, *, cores: bool = True, nodes: bool = False, jobs: str | None = None
 ) -> list[str]:
-    """Returns notes on the prices that are assumed or match no GPU. Show them with all money.
+    """Returns a note that labels the assumed prices, if any is in use. Show it with all money.
 
     Args:
         scope: The selection that was priced.
@@ -41,7 +41,7 @@ def price_notes(
     if cores and prices.core_hour is None and is_priced(on_cores):
         assumed.append(f"{money(prices.for_core(), prices.currency)} a core-hour without GPUs")
     label = f"Costs assume {' and '.join(assumed)}; set your own [prices] in nodewise.toml."
-    return [label] * bool(assumed) + _unmatched_notes(scope)
+    return [label] if assumed else []
 
 
 def price_table(scope: Scope) -> Table:
@@ -57,12 +57,8 @@ def price_table(scope: Scope) -> Table:
     return Table.of("Prices of an hour", listed, detail=True)
 
 
-def _models(scope: Scope) -> list[str]:
-    return sorted({model for mix in scope.gpu_keys.values() for model in mix})
-
-
-def _unmatched_notes(scope: Scope) -> list[str]:
-    """A misspelt model would silently get the general price."""
+def unmatched_prices(scope: Scope) -> list[str]:
+    """Returns a sentence if a price may be misspelt, so that its model gets the general one."""
     named = scope.settings.prices.gpu_models
     if not named:
         return []
@@ -75,3 +71,7 @@ def _unmatched_notes(scope: Scope) -> list[str]:
         f"prices.gpu_models names {', '.join(unused)}, which no loaded GPU is. It lacks "
         f"{', '.join(unpriced)}, which gets the general price."
     ]
+
+
+def _models(scope: Scope) -> list[str]:
+    return sorted({model for mix in scope.gpu_keys.values() for model in mix})

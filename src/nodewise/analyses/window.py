@@ -5,7 +5,6 @@ from datetime import timedelta
 from nodewise.analyses.whole_nodes import first_full_record
 from nodewise.domain.scope import Scope
 from nodewise.domain.times import day_text
-from nodewise.domain.units import number
 
 _DAY = timedelta(days=1)
 
@@ -24,7 +23,7 @@ def covered(scope: Scope) -> tuple[float | None, list[str]]:
     if length - inside < _DAY:
         return inside / length, []
     return inside / length, [
-        f"The data covers only {number(round(inside / _DAY, 1))} of these "
-        f"{number(round(length / _DAY, 1))} days in full: its first job ended on "
+        f"The data covers only {round(inside / _DAY, 1):g} of these "
+        f"{round(length / _DAY, 1):g} days in full: its first job ended on "
         f"{day_text(first, scope.zone)}, and it stops on {day_text(last, scope.zone)}."
     ]

@@ -62,6 +62,7 @@ class Scope:
         self.settings = settings
         self.zone = time_zone(settings.site.timezone)
         self._table = "jobs"
+        self._conditions: tuple[str, ...] = ()
 
     def select(self, selection: Selection) -> "Scope":
         """Returns another selection of the same snapshot."""
@@ -72,6 +73,14 @@ class Scope:
         site = self.select(selection)
         site._table = self.engine.every_job
         return site
+
+    def without_later_endings(self) -> "Scope":
+        """Returns this scope less the jobs that ended after its window: they count in the next."""
+        if not (until := self.window[1]):
+            return self
+        narrower = self.select(self.selection)
+        narrower._conditions = (f"(ended_at <= {literal(until)} OR ended_at IS NULL)",)
+        return narrower
 
     def refine(self, **changes: Any) -> "Scope":
         """Returns this scope with some fields of its selection replaced."""
@@ -87,7 +96,10 @@ class Scope:
         bounds = (self.selection.since, self.selection.until)
         since, until = (None if bound is None else self.time(bound) for bound in bounds)
         if since and until and since >= until:
-            raise ArgumentError("The window is empty: --since must be earlier than --until.")
+            raise ArgumentError(
+                "The window is empty: --since must be earlier than --until, which is not included. "
+                "For one month, use --month."
+            )
         return since, until
 
     @cached_property
@@ -248,7 +260,7 @@ class Scope:
         """The selected attempts, with `from_s` and `to_s` for the part in the window."""
         chosen, (since, until) = self.selection, self.window
         bounds = facts.quick_bounds(self.engine, since, until)
-        conditions = [self.in_cluster, *bounds]
+        conditions = [self.in_cluster, *bounds, *self._conditions]
         for field in ("user", "account", "partition"):
             if names := getattr(chosen, field):
                 conditions.append(is_in(GROUP_COLUMNS[field], names))

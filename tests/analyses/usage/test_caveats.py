@@ -54,7 +54,7 @@ def test_a_misspelt_price_is_pointed_out(workspace):
     load(workspace, jobs=[job(1, state="FAILED", gpu_model="h100")])
     (workspace.path / "nodewise.toml").write_text("prices = {gpu_hour=1, gpu_models={h1000=4}}")
     result = nodewise.open(workspace.path).waste()
-    assert any("names h1000" in note and "lacks h100" in note for note in result.notes)
+    assert any("names h1000" in note and "lacks h100" in note for note in result.summary)
     assert result.table("prices").rows[0] == {
         "resource": "h100 GPU", "hour_cost": 1, "assumed": False
     }  # fmt: skip

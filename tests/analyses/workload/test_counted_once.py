@@ -23,6 +23,8 @@ def site(new_workspace):
 def test_a_job_counts_in_the_month_that_it_ended(site):
     rows = site.failures(by="month").table("breakdown").rows
     assert [(row["ended_jobs"], row["failed_jobs"]) for row in rows] == [(3, 0), (1, 1)]
+    months = [site.failures(Selection(month=row["month"])).figures for row in rows]
+    assert [(month["ended_jobs"], month["failed_jobs"]) for month in months] == [(3, 0), (1, 1)]
 
 
 def test_a_job_with_unknown_gpus_has_its_nodes_model(site):

@@ -37,7 +37,8 @@ def site(new_workspace):
         job(26, state="FAILED", exit_code=9, job_name="small", **ran),
         job(27, step_exit_code=0, step_exit_signal=125),
         job(23, state="CANCELLED", cancelled_by_root=True),
-        job(24, state="TIMEOUT", hours=1, time_limit_s=3600.0),
+        job(24, state="TIMEOUT", hours=1, time_limit_s=3600.0, partition_name="long"),
+        job(28, time_limit_s=36000.0, partition_name="long"),
         job(25, state="TIMEOUT", hours=1, time_limit_s=3600.0, partition_name="short"),
     ]
     load(workspace, "east", jobs=more)
@@ -144,9 +145,18 @@ def test_it_says_who_cancelled(site):
 
 
 def test_a_limit_that_the_partition_has_never_allowed_comes_with_a_warning(site):
-    assert not any("MaxTime" in sentence for sentence in site.job(24).summary)
+    assert not any("maximum" in sentence for sentence in site.job(24).summary)
     assert "short with a time limit over 1 h" in site.job(25).summary[-1]
 
 
 def test_a_kill_far_below_the_memory_asked_for_does_not_raise_it(site):
     assert site.job(26).commands == {}
+
+
+def test_advice_stops_at_a_limit_that_several_users_reach(workspace):
+    at_most = [job(n, user_name=f"u{n}", time_limit_s=7200.0) for n in range(3)]
+    late = [job(h, hours=h, state="TIMEOUT", time_limit_s=h * 3600.0) for h in (1.5, 2.0)]
+    load(workspace, jobs=[row | {"partition_name": "p"} for row in (*at_most, *late)])
+    assert workspace.job("1.5").commands == {"Request next time": "#SBATCH --time=02:00:00"}
+    assert workspace.job("2.0").commands == {}
+    assert "Use another partition" in workspace.job("2.0").summary[-1]

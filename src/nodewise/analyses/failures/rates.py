@@ -41,8 +41,9 @@ def failure_rate(scope: Scope, tallied: str | None = None) -> dict[str, Any]:
         scope: The jobs to count.
         tallied: Their `tally`, if it is at hand.
     """
+    jobs = scope.without_later_endings().jobs
     by_state = f"""(SELECT *, {states.OUTCOME_SQL} AS outcome
-        FROM (SELECT state, count(*) AS jobs FROM {scope.jobs} j GROUP BY state) s)"""
+        FROM (SELECT state, count(*) AS jobs FROM {jobs} j GROUP BY state) s)"""
     counts = scope.engine.row(f"""
         SELECT {total("jobs")} AS jobs, {total("jobs", ENDED)} AS ended_jobs, {OUTCOME_COUNTS}
         FROM {tallied or by_state} t""")

@@ -52,6 +52,7 @@ _LABELS = {
 def failures(scope: Scope, by: str | None = None) -> Result:
     """Returns the failure study, with a breakdown by user or by `by`."""
     checked_breakdown(by)
+    scope = scope.without_later_endings()
     jobs = with_kind(scope, scope.jobs)
     tallied = tally(
         scope,
@@ -191,7 +192,9 @@ def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> 
         "leave them out.": untimed,
         f"The end time of {count(facts['undated'], 'failed job')} is unknown, so the tables about "
         "time, loops and bursts leave them out, and give rates that are too low.": facts["undated"],
-        "A job counts if it ran in the window, even if it ended after it.": scope.window[1],
+        "Jobs that ended after the window are left out, though `waste` counts their hours.": (
+            scope.window[1]
+        ),
         "The failed jobs have no exit codes. A dump with ExitCode would tell their causes.": (
             figures["failed_jobs"] and not facts["coded"]
         ),

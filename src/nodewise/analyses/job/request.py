@@ -8,18 +8,17 @@ from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.current import current
 from nodewise.analyses.advice.history import AMOUNTS, WHOLE_RUN
 from nodewise.analyses.advice.rules import TIME_STEP_S
-from nodewise.analyses.partitions import unseen_limit
+from nodewise.analyses.partitions import probable_maximum_s, unseen_limit
 from nodewise.domain.gpus import GIB
 from nodewise.domain.result import Row
 from nodewise.domain.scope import Scope
 from nodewise.domain.selection import Selection
-from nodewise.domain.units import count
+from nodewise.domain.units import count, duration
 
 _SINGLE_RUN_MARGIN = 2
 # A kill only suggests a lack of memory, and a peak far below the request speaks against it.
 _LACKED_MEMORY = """(hit_mem
     AND (state = 'OUT_OF_MEMORY' OR coalesce(used_mem >= asked_mem / 4, TRUE)))"""
-_AT_THE_MAXIMUM = "Then use another partition, or write checkpoints."
 
 
 @dataclass(frozen=True)
@@ -44,17 +43,7 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> Request:
             max(CASE WHEN {_LACKED_MEMORY} THEN greatest(asked_mem, used_mem) END) AS mem,
             count(CASE WHEN hit_time OR {_LACKED_MEMORY} THEN 1 END) AS stops FROM {attempts} j""")
     if stopped["stops"]:
-        lines = [
-            line(stopped[key] * sbatch.RAISE_BY)
-            for key, line in (("mem", sbatch.memory_line), ("time", sbatch.time_line))
-            if stopped[key]
-        ]
-        if not lines:
-            return Request("No advice on its request: that needs its time limit or memory.")
-        basis = "It ran into a limit, so its need is unknown. Try half as much again."
-        limit_s = stopped["time"] and stopped["time"] * sbatch.RAISE_BY
-        doubts = unseen_limit(scope, latest["cluster"], latest["partition_name"], limit_s)
-        return Request(basis, lines, *(f"{doubt} {_AT_THE_MAXIMUM}" for doubt in doubts))
+        return _raised(scope, latest, stopped["mem"], stopped["time"])
     if latest["interactive"]:
         return Request("An interactive session gets no advice.")
     if latest["state"] == "COMPLETED" and (latest["step_exit_code"] or latest["step_exit_signal"]):
@@ -70,6 +59,29 @@ def next_request(scope: Scope, attempts: str, latest: Row) -> Request:
         basis = f"The lines rest on the latest {runs} of this kind of job, not on this one."
         return Request(basis, lines)
     return Request(f"No advice on its request: {found.reason(kinds[0])}.")
+
+
+def _raised(scope: Scope, latest: Row, mem_bytes: float | None, limit_s: float | None) -> Request:
+    """Raises the memory or the time limit at which a job was stopped."""
+    if not (mem_bytes or limit_s):
+        return Request("No advice on its request: that needs its time limit or memory.")
+    lines = [sbatch.memory_line(mem_bytes * sbatch.RAISE_BY)] if mem_bytes else []
+    basis = "Its need is unknown, as it was stopped. The lines are half as much again, rounded up."
+    if not limit_s:
+        return Request(basis, lines)
+    where = (scope, latest["cluster"], latest["partition_name"])
+    maximum_s = probable_maximum_s(*where) or math.inf
+    if limit_s >= maximum_s:
+        return Request(
+            basis if lines else "No advice on its time limit.",
+            lines,
+            f"Its limit of {duration(limit_s)} seems to be the most that {where[2]} allows, which "
+            "`sinfo -o '%P %l'` shows. Use another partition, or write checkpoints.",
+        )
+    wanted_s = min(limit_s * sbatch.RAISE_BY, maximum_s)
+    if wanted_s == maximum_s:
+        basis += f" The time stops at the most that {where[2]} seems to allow."
+    return Request(basis, [*lines, sbatch.time_line(wanted_s)], *unseen_limit(*where, wanted_s))
 
 
 def from_its_own_use(scope: Scope, attempts: str) -> Request:

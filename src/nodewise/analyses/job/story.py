@@ -11,6 +11,7 @@ from nodewise.domain.units import count, display, duration, money
 
 _SLURM_ID = re.compile(r"\d+(?:_(?P<task>\d+))?", re.ASCII)
 _TASKS_NAMED = 5
+_BY_A_USER = "A user cancelled it: its owner, or an operator other than root."
 # Slurm gives this in place of a signal.
 _OUT_OF_MEMORY = 125
 
@@ -49,7 +50,7 @@ def circumstances(latest: Row) -> list[str]:
     if state == "CANCELLED":
         by_root = latest["cancelled_by_root"]
         if by_root is not None:
-            sentences.append(f"{'Root' if by_root else 'A user, not root,'} cancelled it.")
+            sentences.append("Root cancelled it." if by_root else _BY_A_USER)
         if latest["submitted_at"] and not latest["started_at"] and not latest["elapsed_s"]:
             also = ", as happens when a dependency cannot be met" * (by_root is not False)
             sentences.append(f"It never started{also}.")

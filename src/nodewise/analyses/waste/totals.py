@@ -11,7 +11,7 @@ from nodewise.analyses.caveats import (
 )
 from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
 from nodewise.analyses.ledger import CORES, GPUS, LINES, USES, Resource, summed_ledger
-from nodewise.analyses.prices import price_notes
+from nodewise.analyses.prices import price_notes, unmatched_prices
 from nodewise.analyses.waste import wording
 from nodewise.analyses.window import covered
 from nodewise.domain.chart import Chart
@@ -102,7 +102,8 @@ def ledger_of(scope: Scope, summed: str, by: str | None, *, prices_nodes: bool) 
     tables = {"breakdown": breakdown, "ledger": ledger}
     return Result(
         TITLE,
-        summary=[*wording.summary(figures, lead, scope.settings.prices.currency), *partial],
+        summary=[*wording.summary(figures, lead, scope.settings.prices.currency), *partial,
+                 *unmatched_prices(scope)],
         figures=figures,
         tables=tables if by else dict(reversed(tables.items())),
         charts=[

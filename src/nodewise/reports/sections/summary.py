@@ -1,7 +1,7 @@
 """The opening page, for a reader who will read no other."""
 
 from nodewise.analyses.compose import ratio
-from nodewise.analyses.prices import price_notes
+from nodewise.analyses.prices import price_notes, unmatched_prices
 from nodewise.domain.units import UNKNOWN, count, number, percent
 from nodewise.reports.actions import OVERLAP_NOTE
 from nodewise.reports.document import Action, Section, Tile
@@ -39,6 +39,7 @@ def summary(subject: Subject, standings: list[Standing], steps: list[Action]) ->
         section.say(
             f"The data covers only {percent(covered)} of this period, and so do these figures."
         )
+    section.say(*unmatched_prices(subject.scope))
     section.say(*_spending(subject))
     section.say(*_context(subject, standings))
     if steps:
