@@ -113,9 +113,12 @@ def test_any_breakdown_of_the_ledger_sums_to_its_total(new_workspace, jobs, sele
     load(workspace, jobs=[*rows, job("sure", start=20, cluster="x", nodes=["a", "c"], **MIXED)])
     for by in BREAKDOWNS:
         result = workspace.waste(selection, by=by)
-        total = result.figures
+        total = dict(result.figures)
         for unit in ("gpu_hours", "core_hours", "cost"):
             assert total[unit] > 0
+            if not total[f"busy_{unit}"] and not total[f"idle_{unit}"]:
+                assert total[f"headroom_{unit}"] is None
+                total[f"headroom_{unit}"] = 0
             for part in ("", "busy_", "idle_", "wasted_", "possibly_lost_", "headroom_"):
                 for table in ("breakdown", "ledger", "trend"):
                     summed = sum(row[part + unit] or 0 for row in result.tables[table].rows)

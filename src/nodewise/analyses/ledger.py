@@ -94,6 +94,15 @@ def summed_ledger(
     )
 
 
+def sum_of(name: str, share: str = "1") -> str:
+    """Returns SQL that adds up a column of the ledger. Headroom is unknown with no use measured."""
+    summed, amount = f"sum({name} * {share})", name.removeprefix("headroom_")
+    if amount not in ("gpu_hours", "core_hours", "cost") or amount == name:
+        return summed
+    is_known = f"sum(busy_{amount} + idle_{amount}) > 0 OR sum({amount}) = 0"
+    return f"CASE WHEN {is_known} THEN {summed} END"
+
+
 def _with_parts(scope: Scope, jobs: str) -> str:
     """Divides each amount by use alone, in parts that can be summed before the outcome counts."""
     limit = literal(scope.settings.waste.low_use_share)

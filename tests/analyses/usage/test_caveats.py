@@ -32,7 +32,9 @@ def test_no_change_is_given_against_a_period_that_is_partly_loaded(site):
 
 
 def test_headroom_is_unknown_where_no_use_is_measured(site):
-    assert site.waste().figures["headroom_cost"] is None
+    result = site.waste()
+    rows = [result.figures, *result.table("breakdown").rows, *result.table("trend").rows]
+    assert {row["headroom_cost"] for row in rows} == {None}
 
 
 def test_an_empty_selection_keeps_the_keys_and_says_why_it_is_empty(site):

@@ -10,7 +10,7 @@ from nodewise.analyses.caveats import (
     unnamed_group_notes,
 )
 from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
-from nodewise.analyses.ledger import CORES, GPUS, LINES, USES, Resource, summed_ledger
+from nodewise.analyses.ledger import CORES, GPUS, LINES, USES, Resource, sum_of, summed_ledger
 from nodewise.analyses.prices import price_notes, unmatched_prices
 from nodewise.analyses.waste import wording
 from nodewise.analyses.window import covered
@@ -41,7 +41,7 @@ GAPS = {
     "assumed_gpus": "array_contains(assumed, 'gpus') AND hours > 0",
     **GPU_RECORDS,
 }
-_SUMS = ", ".join(f"sum({name}) AS {name}" for name in ("jobs", *AMOUNTS))
+_SUMS = ", ".join(f"{sum_of(name)} AS {name}" for name in ("jobs", *AMOUNTS))
 
 
 def waste_ledger(scope: Scope, by: str | None = None) -> Result:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
 from nodewise.analyses.compose import ratio
-from nodewise.analyses.ledger import LINES, Resource, summed_ledger
+from nodewise.analyses.ledger import LINES, Resource, sum_of, summed_ledger
 from nodewise.analyses.waste.calendar import Calendar
 from nodewise.analyses.waste.totals import AMOUNTS
 from nodewise.analyses.whole_nodes import first_full_record
@@ -27,7 +27,7 @@ def trend(scope: Scope, lead: Resource, calendar: Calendar, pools: str) -> Resul
     period, last = calendar.period, calendar.last
     if last is None:
         return Result("")
-    sums = ", ".join(f"sum({name} * share) AS {name}" for name in AMOUNTS)
+    sums = ", ".join(f"{sum_of(name, 'share')} AS {name}" for name in AMOUNTS)
     found = {
         row.pop("period"): row
         for row in scope.engine.rows(f"""
