@@ -154,11 +154,15 @@ def _drop_headers(name: str, file: InputFile, intake: Intake, layout: Layout) ->
         for c in named
     }
     first = next(iter(named))
+    may_be_header = f"""CASE WHEN ascii({first}) NOT BETWEEN 48 AND 57
+        THEN {is_in(keys[first], named.values())} END"""
+    # The full test compiles its pattern three times for each column, and is seldom needed.
+    if not intake.db.execute(f"SELECT 1 FROM {name} WHERE {may_be_header} LIMIT 1").fetchall():
+        return
     all_names = " AND ".join(is_in(key, named.values()) for key in keys.values())
     in_order = " AND ".join(f"{keys[column]} = {literal(key)}" for column, key in named.items())
     found = intake.db.execute(f"""DELETE FROM {name}
-        WHERE CASE WHEN ascii({first}) NOT BETWEEN 48 AND 57 THEN
-            CASE WHEN {is_in(keys[first], named.values())} THEN {all_names} END END
+        WHERE CASE WHEN {may_be_header} THEN {all_names} END
         RETURNING _line, {in_order}, len(list_distinct([{", ".join(keys.values())}]))""").fetchall()
     if moved := [line for line, same, distinct in found if not same and distinct > 1]:
         raise InputError(
