@@ -36,8 +36,9 @@ def merged(schema: TableSchema, records: str) -> str:
         schema: The table that the records belong to.
         records: A relation with the stored columns, `_group`, and `_stored`.
     """
+    # Not FILTER, for which DuckDB sets up a copy of every column beside each aggregate.
     best = ", ".join(
-        f"max({_ranked(schema, column)}) FILTER ({column.name} IS NOT NULL) AS {column.name}"
+        f"max({_ranked(schema, column)}) AS {column.name}"
         if not column.keeps_lowest
         else f"{{'trust': 1, 'progress': max(_progress), 'v': min({column.name})}} AS {column.name}"
         for column in schema.values
@@ -65,4 +66,5 @@ def _ranked(schema: TableSchema, column: Column) -> str:
         WHEN list_contains(measured, '{name}') THEN 2 ELSE 1 END"""
     load = ", 'load': NOT _stored" if schema.last_load_wins else ""
     progress = f"coalesce(_inherited['{name}'], _progress)"
-    return f"{{'trust': {trust}, 'progress': {progress}{load}, 'v': {name}}}"
+    ranked = f"{{'trust': {trust}, 'progress': {progress}{load}, 'v': {name}}}"
+    return f"CASE WHEN {name} IS NOT NULL THEN {ranked} END"
