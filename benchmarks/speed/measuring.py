@@ -1,16 +1,24 @@
 """Times a whole process, and states a measurement beside its target."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 GIB = 2**30
 _SCRIPTS = Path(sys.executable).parent
+# A process's peak memory starts at its parent's, so a small parent does the measuring.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as figures:
+    wall_s = time.perf_counter() - start
+    print(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=figures)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 @dataclass(frozen=True)
@@ -49,18 +57,13 @@ def run(*command: str | int | Path) -> Run:
     Raises:
         RuntimeError: It failed.
     """
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        wall_s = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            raise RuntimeError(f"{command} exited with {process.returncode}:\n{errors.read()}")
-        peak_gib = usage.ru_maxrss * 1024 / GIB
-        return Run(wall_s, usage.ru_utime + usage.ru_stime, peak_gib, output.read())
+    with tempfile.NamedTemporaryFile("r") as figures:
+        launch = [sys.executable, "-S", "-c", _LAUNCHER, figures.name, *map(str, command)]
+        done = subprocess.run(launch, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise RuntimeError(f"{command} exited with {done.returncode}:\n{done.stderr}")
+        wall_s, cpu_s, peak_kib = map(float, figures.read().split())
+    return Run(wall_s, cpu_s, peak_kib * 1024 / GIB, done.stdout)
 
 
 def script(name: str) -> Path:

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from nodewise.store.upsert import Changes, plan_upsert
 SMALL_FILE_ROWS = 50_000
 # How long a replaced file stays, for readers that began before it was replaced.
 READER_GRACE_S = 3600
+_FLUSHES_AT_ONCE = 8
 
 
 class Transaction:
@@ -132,9 +134,10 @@ class Transaction:
         )
         for file in replaced:
             del files[file]
+        # A disk takes several flushes at once.
+        with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as flushing:
+            list(flushing.map(flush, {*written, *(path.parent for path in written)}))
         for path, row_count in written.items():
-            flush(path)
-            flush(path.parent)
             files[path.relative_to(folder).as_posix()] = describe(path, row_count)
 
     def _sweep(self) -> None:

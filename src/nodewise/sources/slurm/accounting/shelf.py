@@ -49,9 +49,9 @@ class Shelf:
         return lambda: _mapped(path)
 
     def clear(self) -> None:
-        """Deletes the files."""
-        for path in self._files:
-            path.unlink(missing_ok=True)
+        """Starts to delete the files. That waits for the disk, which the load need not do."""
+        if self._files:
+            threading.Thread(target=_delete, args=[self._files]).start()
 
 
 class Stream:
@@ -67,6 +67,11 @@ class Stream:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         reader = pa.RecordBatchReader.from_batches(self._schema, self._batches())
         return reader.__arrow_c_stream__(requested_schema)
+
+
+def _delete(files: list[Path]) -> None:
+    for path in files:
+        path.unlink(missing_ok=True)
 
 
 def _mapped(path: Path) -> pa.RecordBatch:
