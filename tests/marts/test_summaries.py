@@ -32,8 +32,6 @@ PLAIN = (
     "nodes",
     "overview",
 )
-# Their summaries would slow a load too much.
-LEFT_TO_THE_FIRST_ASKING = {"failures", "advice", "efficiency", "vram", "hoarding"}
 
 
 @pytest.fixture(autouse=True)
@@ -185,10 +183,10 @@ def test_a_workspace_that_cannot_be_written_still_answers(workspace, monkeypatch
 
 @pytest.mark.slow
 def test_a_large_load_leaves_the_first_question_nothing_to_store(workspace, tmp_path, monkeypatch):
-    monkeypatch.setattr("nodewise.loading.upkeep._MOST_LEFT_TO_QUESTIONS", 0)
+    monkeypatch.setattr("nodewise.questions.base._MOST_LEFT_TO_QUESTIONS", 0)
     workspace.ingest(*simulate(tmp_path, jobs=1500, nodes=8, days=300).files)
     made = _stored(workspace)
-    for question in {*BROKEN_DOWN, *PLAIN} - LEFT_TO_THE_FIRST_ASKING:
+    for question in (*BROKEN_DOWN, *PLAIN):
         getattr(workspace, question)()
     assert made
     assert _stored(workspace) == made

@@ -14,7 +14,6 @@ from nodewise.loading.load import staging_for, store_staged
 from nodewise.loading.rejects import describe_rejects
 from nodewise.loading.staging import Staging
 from nodewise.loading.summary import some_of
-from nodewise.loading.upkeep import summarise_backlog
 from nodewise.sources.base import InputFile, ReadOptions
 from nodewise.sources.files.opening import Inputs, open_inputs
 from nodewise.sources.registry import SOURCES, source_for
@@ -37,7 +36,6 @@ def ingest(
     """Reads every file, then stores all of them in one transaction."""
     if format_name:
         require_choice("format", format_name, [source.name for source in SOURCES])
-    before = read_manifest(store.root)
     with staging_for(store, options, progress) as staging:
         inputs = open_inputs(paths, staging)
         formats = _formats(paths, inputs, options, format_name)
@@ -58,7 +56,6 @@ def ingest(
             subject=some_of([path.name or str(path) for path in paths])
             + f" --cluster {options.cluster}" * bool(options.cluster),
         )
-    summarise_backlog(store, before, progress)
     notes = [*inputs.notes, *result.notes]
     if inputs.skipped:
         skipped = count(len(inputs.skipped), "file")

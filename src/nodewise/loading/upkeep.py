@@ -1,24 +1,16 @@
 """Tidies the stored tables."""
 
-from contextlib import suppress
-
-from nodewise.domain.errors import NodewiseError
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result
 from nodewise.domain.schemas import SCHEMAS
-from nodewise.domain.selection import Selection
 from nodewise.domain.units import count, size
 from nodewise.loading.anonymise import ANONYMISED_MARK, hide_mentions
 from nodewise.loading.node_records import reconcile_node_records
-from nodewise.query.scope import Scope
 from nodewise.store.integrity import verify
-from nodewise.store.manifest import MIGRATED_MARK, Manifest, read_manifest
+from nodewise.store.manifest import MIGRATED_MARK, read_manifest
 from nodewise.store.retention import expire
 from nodewise.store.storage import Store
 from nodewise.store.transaction import Transaction
-
-# A question sums up this many jobs in a few seconds, and stores that for the next.
-_MOST_LEFT_TO_QUESTIONS = 1_500_000
 
 
 def finish_migration(store: Store, change: Transaction) -> None:
@@ -27,31 +19,6 @@ def finish_migration(store: Store, change: Transaction) -> None:
         reconcile_node_records(change.engine, change, {})
         if ANONYMISED_MARK in change.marks:
             hide_mentions(store, change, {})
-
-
-def summarise_backlog(store: Store, before: Manifest, progress: Progress) -> None:
-    """Makes the summaries now, if so many jobs are new that the first question would be slow."""
-    after = read_manifest(store.root)
-    jobs, earlier = after.files("jobs"), before.files("jobs")
-    new = sum(file.rows for name, file in jobs.items() if name not in earlier)
-    # The summaries read the inventory too.
-    if after.files("nodes") != before.files("nodes"):
-        new = sum(file.rows for file in jobs.values())
-    if new > _MOST_LEFT_TO_QUESTIONS:
-        summarise(store, progress)
-
-
-def summarise(store: Store, progress: Progress) -> None:
-    """Brings the summaries of the commonest questions up to date."""
-    if store.settings.engine.name == "duckdb":
-        from nodewise.marts.prepared import prepare
-        from nodewise.risk.prepared import prepare_risk
-
-        # The jobs are stored whatever becomes of this, and a question can make what is missing.
-        with suppress(NodewiseError), store.reading() as snapshot:
-            scope = Scope(snapshot.engine, Selection(), store.settings)
-            prepare(scope, progress)
-            prepare_risk(scope, progress)
 
 
 def compact(store: Store, progress: Progress) -> Result:

@@ -3,12 +3,20 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+import pyarrow as pa
+
 from nodewise.domain.selection import Selection
 from nodewise.domain.settings.general import Prices
 from nodewise.domain.sql import is_in
 from nodewise.query import facts
 from nodewise.query.scope import Scope
-from nodewise.query.summaries import is_worth_summarising, store_missing, stored_rows, summary_key
+from nodewise.query.summaries import (
+    are_many,
+    is_worth_summarising,
+    store_missing,
+    stored_rows,
+    summary_key,
+)
 
 
 @dataclass(frozen=True)
@@ -76,13 +84,12 @@ class Summary:
         """Returns a text that stands for all but the jobs that the stored rows draw on."""
         return summary_key(self.name, self._of_everyone(scope))
 
-    def update(self, scope: Scope) -> None:
-        """Stores the rows that are missing, if they are of many jobs."""
-        if store := scope.engine.summaries:
-            files = self._salted(scope, store.files)
-            stored_rows(
-                scope.engine, self.name, self._of_everyone(scope), files, columns=["file_id"]
-            )
+    def lacking(self, scope: Scope) -> int:
+        """Returns how many jobs have no stored rows."""
+        if not (store := scope.engine.summaries):
+            return 0
+        held = store.covered(self.name, self.key(scope))
+        return sum(jobs for file, jobs in store.files.items() if file not in held)
 
     def _of_everyone(self, scope: Scope) -> Callable[[str], str]:
         settings = scope.settings.model_copy(update={"prices": Prices()})
@@ -108,6 +115,23 @@ def update_together(scope: Scope, summaries: Collection[Summary]) -> None:
     queries = {it.name: it._of_everyone(scope) for it in summaries if it.can_serve(scope)}
     if queries and _may_make(scope):
         store_missing(scope.engine, queries, dict.fromkeys(_files(scope)[1], ""))
+
+
+def stored_table(
+    scope: Scope, name: str, query: str, compute: Callable[[], pa.Table] | None = None
+) -> pa.Table:
+    """Returns the rows of a query that cannot be summed file by file, such as a percentile.
+
+    Those of a large selection are stored until one of its files changes. If `compute` gives them,
+    `query` must still stand for all that they depend on.
+    """
+    engine = scope.engine
+    compute = compute or (lambda: engine.table(query))
+    if is_worth_summarising(engine) and _may_make(scope) and not scope.source:
+        files = _files(scope)[0]
+        if are_many(engine, files):
+            return engine.table_across_runs(name, query, compute, files)
+    return compute()
 
 
 def _files(scope: Scope) -> tuple[set[int], set[int]]:

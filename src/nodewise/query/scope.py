@@ -36,8 +36,6 @@ GROUP_COLUMNS = {
     "month": "month",
     "cluster": "cluster",
 }
-# The breakdowns in which one job may have several groups.
-SPLITS_JOBS = ("node", "gpu-model", "month")
 # A row for each of a job's nodes, or one with a null if it names none.
 EACH_NODE = "unnest(CASE WHEN len(nodes) > 0 THEN nodes ELSE [CAST(NULL AS VARCHAR)] END)"
 # A job that never ran has no hours, where another without an elapsed time has unknown ones.

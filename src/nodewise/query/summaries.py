@@ -6,7 +6,7 @@ hold all else that they depend on, so they cannot be stale.
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from itertools import accumulate
 
@@ -25,7 +25,13 @@ Query = Callable[[str], str]
 
 def is_worth_summarising(engine: Engine) -> bool:
     """Returns whether the engine can use summaries, and has enough jobs to gain from them."""
-    return bool(engine.summaries and sum(engine.summaries.files.values()) > MOST_UNSUMMARISED)
+    return bool(engine.summaries and are_many(engine, engine.summaries.files))
+
+
+def are_many(engine: Engine, files: Iterable[int]) -> bool:
+    """Returns whether some data files hold enough jobs to gain from a summary."""
+    store = engine.summaries
+    return bool(store and sum(store.files[file] for file in files) > MOST_UNSUMMARISED)
 
 
 def stored_rows(
@@ -75,7 +81,7 @@ def store_missing(engine: Engine, queries: Mapping[str, Query], files: Mapping[i
             locks.enter_context(store.making(name))
             held = store.covered(name, key := summary_key(name, queries[name]))
             lacking = {file: salt for file, salt in files.items() if held.get(file) != salt}
-            if sum(store.files[file] for file in lacking) > MOST_UNSUMMARISED:
+            if are_many(engine, lacking):
                 keys[name], missing = key, missing | lacking
         made: dict[str, list[pa.Table]] = {name: [] for name in keys}
         kept: dict[str, str] = engine.kept.get("shared", dict)

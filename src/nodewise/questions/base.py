@@ -1,12 +1,12 @@
 """What every group of `Workspace` methods builds on."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate
 
-from nodewise.domain.errors import ArgumentError
+from nodewise.domain.errors import ArgumentError, NodewiseError
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.selection import Selection
 from nodewise.questions.declaration import SELECTION, P
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 Keywords = Mapping[str, Any]
 _THRESHOLDS = ("watch_probability", "critical_probability", "false_discovery_rate")
+_SUMMARISED = ("overview", "waste", "failures", "queue", "vram", "hoarding", "advice", "efficiency")
+# A question sums up this many jobs in a few seconds, and stores that for the next.
+_MOST_LEFT_TO_QUESTIONS = 1_500_000
 
 
 class WorkspaceBase:
@@ -66,6 +69,28 @@ class WorkspaceBase:
             if found.figures.get("jobs") == 0:
                 found = replace(found, summary=[*found.summary, *self._name_hints(scope)])
             return scope.stamp(found)
+
+    def _summarised(self, result: "Result", *, always: bool = False) -> "Result":
+        """Ends a change by asking the main questions, if their summaries lack many jobs."""
+        from nodewise.query.summaries import MOST_UNSUMMARISED
+        from nodewise.store.manifest import read_manifest
+
+        most = MOST_UNSUMMARISED if always else _MOST_LEFT_TO_QUESTIONS
+        jobs = sum(file.rows for file in read_manifest(self.path).files("jobs").values())
+        if jobs <= most or self._store.settings.engine.name != "duckdb":
+            return result
+        from nodewise.marts.job_efficiency import EFFICIENCY
+
+        # The change is stored whatever becomes of this, and a question can make what is missing.
+        with suppress(NodewiseError):
+            with self._reading(None) as (scope, _):
+                # No other summary draws on more, so none goes out of date sooner.
+                if not always and EFFICIENCY.summary().lacking(scope) <= most:
+                    return result
+            for place, name in enumerate(_SUMMARISED):
+                self._progress("Summing up the jobs", place / len(_SUMMARISED))
+                getattr(self, name)()
+        return result
 
     def _name_hints(self, scope: "Scope") -> list[str]:
         from nodewise.analyses.caveats import misspelt_names

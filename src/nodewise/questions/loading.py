@@ -114,7 +114,7 @@ class LoadingMethods(AlertMethods):
             cluster=cluster,
             node=node,
         )
-        return ingest(
+        result = ingest(
             self._store,
             [Path(path) for path in paths],
             options,
@@ -124,6 +124,7 @@ class LoadingMethods(AlertMethods):
             on_conflict="replace" if replace else "other jobs" if other_jobs else "refuse",
             progress=self._progress,
         )
+        return self._summarised(result)
 
     @question("Load data")
     def fetch(
@@ -205,6 +206,7 @@ class LoadingMethods(AlertMethods):
         result = sync(
             self._store, source=source, since=start, cluster=cluster, progress=self._progress
         )
+        result = self._summarised(result)
         if train:
             result = self._with_training(result)
         if not (warnings or send):

@@ -17,8 +17,6 @@ _Preview = Annotated[bool, Option("Only count what would change.", command=False
 _Load = Annotated[int | None, Option("A number from `status`.", command=False)]
 _User = Annotated[str, Option("The name, or in an anonymised workspace also the pseudonym.")]
 
-_SUMMARISED = ("overview", "waste", "failures", "queue", "efficiency", "vram", "hoarding", "advice")
-
 
 class UpkeepMethods(WorkspaceBase):
     """Compaction, undo, removal and erasure."""
@@ -36,7 +34,8 @@ class UpkeepMethods(WorkspaceBase):
         from nodewise.loading.undo import undo
 
         self._require_operator("take back a load")
-        return undo(self._store, load, preview=preview, progress=self._progress)
+        result = undo(self._store, load, preview=preview, progress=self._progress)
+        return result if preview else self._summarised(result)
 
     @question("Upkeep")
     def remove(
@@ -60,7 +59,8 @@ class UpkeepMethods(WorkspaceBase):
 
         self._require_operator("remove records")
         chosen = selected(selection, filters)
-        return remove(self._store, chosen, preview=preview, progress=self._progress)
+        result = remove(self._store, chosen, preview=preview, progress=self._progress)
+        return result if preview else self._summarised(result)
 
     @question("Upkeep")
     def erase(self, user: _User, *, preview: _Preview = False) -> "Result":
@@ -81,7 +81,8 @@ class UpkeepMethods(WorkspaceBase):
         # As the readers store bytes that are not text.
         name = re.sub("[\0\ud800-\udfff]", "\ufffd", user)
         keeper = AlertKeeper(self._store, self._progress)
-        return erase(self._store, keeper, name, preview=preview, progress=self._progress)
+        result = erase(self._store, keeper, name, preview=preview, progress=self._progress)
+        return result if preview else self._summarised(result)
 
     @question("Upkeep")
     def compact(self) -> "Result":
@@ -94,20 +95,7 @@ class UpkeepMethods(WorkspaceBase):
         """
         from nodewise.loading.upkeep import compact
 
-        result = compact(self._store, self._progress)
-        self._summarise()
-        return result
-
-    def _summarise(self) -> None:
-        """Asks the main questions, which stores their summaries for readers who cannot."""
-        from nodewise.query.summaries import is_worth_summarising
-
-        with self._reading(None) as (scope, _):
-            if not is_worth_summarising(scope.engine):
-                return
-        for place, name in enumerate(_SUMMARISED):
-            self._progress("Summing up the jobs", place / len(_SUMMARISED))
-            getattr(self, name)()
+        return self._summarised(compact(self._store, self._progress), always=True)
 
     def _require_operator(self, action: str) -> None:
         if self._store.visible_jobs:

@@ -1,8 +1,7 @@
 """Bursts: many users' jobs fail at once, which points at the system and not at their code."""
 
-from collections import defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +10,9 @@ from nodewise.analyses.failures.rates import binomial_tail
 from nodewise.domain import states
 from nodewise.domain.causes import CAUSE, with_commonest_cause
 from nodewise.domain.result import Row
-from nodewise.domain.sql import is_in, literal, seconds
+from nodewise.domain.sql import is_in, seconds
 from nodewise.marts.endings import FAILED
-from nodewise.marts.summary import Summary
+from nodewise.marts.summary import Summary, stored_table
 from nodewise.query.scope import Scope
 
 # Hours are tested every half hour, so that no short burst is cut in two.
@@ -49,12 +48,18 @@ def bursts(scope: Scope) -> list[Burst]:
     job that ended in the hour, those with a failure are held against how often each of them
     usually has one. The test is corrected for the number of hours tested.
     """
+    key = f"{_ends(scope)} {scope.settings.failures}"
+    found = stored_table(scope, "bursts", key, lambda: _bursts(scope))
+    return [Burst(**row) for row in found.to_pylist()]
+
+
+def _bursts(scope: Scope) -> pa.Table:
     user_hours = _user_hours(scope)
     unusual = _unusual_hours(scope, user_hours)
     if not unusual:
-        return []
+        return pa.table({"cluster": []})
     hours = scope.engine.provide(pa.Table.from_pylist(unusual))
-    rows = scope.engine.rows(f"""
+    return scope.engine.table(f"""
         WITH steps AS (
             SELECT cluster, burst, first_step AS step FROM {hours} h
             UNION SELECT cluster, burst, first_step + 1 FROM {hours} h
@@ -68,7 +73,7 @@ def bursts(scope: Scope) -> list[Burst]:
             SELECT cluster, burst, ended_at, user_name, nodes[1] AS node, {CAUSE} AS cause,
                 gpu_hours, core_hours, cost
             FROM {_ends(scope)} j JOIN steps USING (cluster, step)
-            WHERE {FAILED} AND ({_during(unusual)})
+            WHERE {FAILED}
         )
         SELECT cluster, min(ended_at) AS started_at, max(ended_at) AS ended_at,
             count(DISTINCT user_name) AS users, max(expected_users) AS expected_users,
@@ -77,22 +82,6 @@ def bursts(scope: Scope) -> list[Burst]:
             sum(core_hours) AS core_hours, sum(cost) AS cost
         FROM {with_commonest_cause("failed", "burst")} f JOIN expected USING (burst)
         GROUP BY cluster, burst ORDER BY min(ended_at), cluster""")
-    return [Burst(**row) for row in rows]
-
-
-def _during(hours: list[Row]) -> str:
-    """Returns a condition on `ended_at` that covers the bursts, so that little else is read."""
-    steps: dict[int, list[int]] = defaultdict(list)
-    for hour in hours:
-        steps[hour["burst"]].append(hour["first_step"])
-
-    def time(step: int) -> str:
-        return literal(datetime.fromtimestamp(step * _STEP_S, UTC))
-
-    return " OR ".join(
-        f"(ended_at >= {time(min(own))} AND ended_at < {time(max(own) + 2)})"
-        for own in steps.values()
-    )
 
 
 def _ends(scope: Scope) -> str:

@@ -9,6 +9,7 @@ from nodewise.analyses.failures.rates import rate
 from nodewise.domain.result import Row, Table
 from nodewise.domain.states import OUTCOME_SQL
 from nodewise.marts.endings import ENDED, ENDINGS, SIZE_STEPS, SIZES, STEPS_PER_DOUBLING, ended_jobs
+from nodewise.marts.summary import stored_table
 from nodewise.query.scope import Scope
 
 _COUNTED = ("kind", "state", "jobs", *(f"{name}_step" for name in SIZES))
@@ -28,7 +29,6 @@ def end_states(scope: Scope) -> Table:
         own = [other for other in rows if other["kind"] == row["kind"]]
         row |= rate("jobs_share", row["jobs"], sum(other["jobs"] for other in own))
         row["run_time_share"] = ratio(row["run_hours"], sum(o["run_hours"] or 0 for o in own))
-    # A pass over three columns is quicker than stored counts of each value, as few values repeat.
     spreads = ", ".join(
         f"""avg({value}) AS mean_{name},
             percentile_cont({list(_QUANTILES.values())})
@@ -36,7 +36,8 @@ def end_states(scope: Scope) -> Table:
         for name, value in SIZES.items()
     )
     query = f"SELECT kind, state, {spreads} FROM {ended_jobs(scope)} j GROUP BY kind, state"
-    by_key = {(row["kind"], row["state"]): row for row in scope.engine.rows(query)}
+    quantiles = stored_table(scope, "end-state-sizes", query).to_pylist()
+    by_key = {(row["kind"], row["state"]): row for row in quantiles}
     for row, name in product(rows, SIZES):
         found = by_key.get((row["kind"], row["state"]), {})
         row[f"mean_{name}"] = found.get(f"mean_{name}")

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, fields
 from datetime import datetime
 
+import pyarrow as pa
+
 from nodewise.analyses.recurring import SCRIPT
 from nodewise.domain.causes import CAUSE
 from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.domain.units import DAY_S
 from nodewise.marts.endings import FAILED
+from nodewise.marts.summary import stored_table
 from nodewise.query.scope import Scope
 
 _SAME_JOB = "cluster, user_name, script"
@@ -48,8 +51,6 @@ def retry_loops(scope: Scope) -> list[RetryLoop]:
     A loop ends at a long pause, or when a try completes. Jobs that were submitted together, as an
     array's are, make one try. Timeouts make no loop, as chains of checkpointed jobs end that way.
     """
-    settings = scope.settings.failures
-    gap = literal(3600.0 * settings.retry_gap_hours)
     runs = f"""(
         SELECT cluster, user_name, {SCRIPT} AS script, job_name, job_id, family_id, state,
             exit_code, exit_signal, step_exit_signal, label, submitted_at, ended_at,
@@ -57,14 +58,22 @@ def retry_loops(scope: Scope) -> list[RetryLoop]:
         FROM {scope.jobs} j
         WHERE user_name IS NOT NULL AND submitted_at IS NOT NULL AND ended_at IS NOT NULL
             AND {scope.ends_in_time})"""
+    key = f"{runs} {scope.settings.failures}"
+    rows = stored_table(scope, "retry-loops", key, lambda: _loops(scope, runs)).to_pylist()
+    return [RetryLoop(**row) for row in rows]
+
+
+def _loops(scope: Scope, runs: str) -> pa.Table:
+    settings = scope.settings.failures
+    gap = literal(3600.0 * settings.retry_gap_hours)
     spans = scope.engine.keep(_spans(runs, gap, settings.retry_tries))
     users = scope.engine.column(f"SELECT DISTINCT user_name FROM {spans} s ORDER BY 1")
     if not users:
-        return []
+        return pa.table({"cluster": []})
     theirs = f"(SELECT * FROM {runs} r WHERE {is_in('user_name', users)})"
     # A run then meets only its own day's spans, and not all those of its kind.
     days = f"generate_series({_day('from_s')}, {_day('to_s')})"
-    rows = scope.engine.rows(f"""
+    return scope.engine.table(f"""
         WITH runs AS (
             SELECT r.*, span FROM (SELECT *, {_day("submit_s")} AS day FROM {theirs} r) r
             JOIN (SELECT *, unnest({days}) AS day FROM {spans} s) s USING ({_SAME_JOB}, day)
@@ -96,10 +105,10 @@ def retry_loops(scope: Scope) -> list[RetryLoop]:
             SELECT {_SAME_JOB}, max(submit_s) AS last_success_s FROM {theirs} r
             WHERE state = 'COMPLETED' GROUP BY {_SAME_JOB}
         )
-        SELECT *, cut_short OR coalesce(last_success_s > last_try_s, FALSE) AS completed_since
+        SELECT {", ".join(each.name for each in fields(RetryLoop)[:-1])},
+            cut_short OR coalesce(last_success_s > last_try_s, FALSE) AS completed_since
         FROM loops LEFT JOIN successes USING ({_SAME_JOB}) WHERE tries >= {settings.retry_tries}
         ORDER BY tries DESC, first_submitted_at, cluster, user_name, first_job_id""")
-    return [RetryLoop(**{each.name: row[each.name] for each in fields(RetryLoop)}) for row in rows]
 
 
 def _day(moment_s: str) -> str:

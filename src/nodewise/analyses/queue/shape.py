@@ -14,6 +14,7 @@ from nodewise.marts.queueing import (
     length_band,
     with_waits,
 )
+from nodewise.marts.summary import stored_table
 from nodewise.query.scope import Scope
 
 _COLUMNS = (
@@ -63,11 +64,12 @@ def shape_figures(scope: Scope) -> Row:
         return f"sum(CAST({test} AS INTEGER) * tasks) / nullif({known}, 0)"
 
     engine, classes = scope.engine, CLASSES.rows(scope, _COLUMNS)
-    found = engine.row(f"""
+    run_times = f"""
         SELECT quantiles[1] AS median_elapsed_s, quantiles[2] AS p90_elapsed_s, mean_elapsed_s
         FROM (SELECT percentile_cont([0.5, 0.9]) WITHIN GROUP (ORDER BY elapsed_s) AS quantiles,
                   avg(elapsed_s) AS mean_elapsed_s
-              FROM {with_waits(scope, scope.jobs)} j WHERE ran) q""")
+              FROM {with_waits(scope, scope.jobs)} j WHERE ran) q"""
+    found: Row = stored_table(scope, "run-times", run_times).to_pylist()[0]
     found["median_time_limit_s"] = _median_limit(scope, classes)
     found |= engine.row(f"""
         SELECT {share("held_gpus > 0")} AS gpu_jobs_share,

@@ -5,7 +5,8 @@ from dataclasses import replace
 from nodewise.analyses.compose import group_noun
 from nodewise.domain.result import Row, Table
 from nodewise.marts.queueing import SIZE_NAMES, with_waits
-from nodewise.query.scope import GROUP_COLUMNS, SPLITS_JOBS, Scope
+from nodewise.marts.summary import stored_table
+from nodewise.query.scope import GROUP_COLUMNS, Scope
 
 _FIGURES = (
     "jobs", "tasks", "waits_known_jobs", "pending_jobs", "median_wait_s", "p90_wait_s",
@@ -23,10 +24,8 @@ def waits(scope: Scope, by: str | None) -> tuple[Row, dict[str, Table]]:
             ELSE '{_NO_GPU}' END"""
 
     classes = {"size": "size", "partition_name": "partition_name", "gpu_model": model("gpu_key")}
-    if by and by not in SPLITS_JOBS:
-        classes["grp"] = GROUP_COLUMNS[by]
     found = _waits(scope, scope.jobs, classes, in_all=True)
-    if by in SPLITS_JOBS:
+    if by:
         found |= _waits(scope, scope.slices(by), {"grp": "grp"})
     if scope.has_mixed_models:
         found |= _waits(scope, scope.slices("gpu-model"), {"gpu_model": model("grp")})
@@ -52,15 +51,12 @@ def waits(scope: Scope, by: str | None) -> tuple[Row, dict[str, Table]]:
 def _waits(
     scope: Scope, jobs: str, classes: dict[str, str], *, in_all: bool = False
 ) -> dict[str, list[Row]]:
-    """Returns the waits in each `class` of several ways to divide the jobs, the largest first.
-
-    Few waits repeat, so one pass over the jobs is quicker than stored counts of each value.
-    """
+    """Returns the waits in each `class` of several ways to divide the jobs, the largest first."""
     named = {f"by_{name}": sql for name, sql in classes.items()}
     sets = ", ".join([*(f"({column})" for column in named), *["()"] * in_all])
     way = " ".join(f"WHEN grouping(by_{name}) = 0 THEN '{name}'" for name in classes)
     found: dict[str, list[Row]] = {name: [] for name in (*classes, *[""] * in_all)}
-    for row in scope.engine.rows(f"""
+    query = f"""
         SELECT *, quantiles[1] AS median_wait_s, quantiles[2] AS p90_wait_s,
             waited_s / nullif(waits_known_jobs, 0) AS mean_wait_s, waited_s / 3600 AS wait_hours
         FROM (
@@ -71,7 +67,8 @@ def _waits(
                 max(wait_s) AS max_wait_s, sum(wait_s) AS waited_s
             FROM {with_waits(scope, jobs).adding("classed", **named)} j
             GROUP BY GROUPING SETS ({sets})) w
-        ORDER BY jobs DESC, {", ".join(f"{column} NULLS LAST" for column in named)}"""):
+        ORDER BY jobs DESC, {", ".join(f"{column} NULLS LAST" for column in named)}"""
+    for row in stored_table(scope, "waits", query).to_pylist():
         found[row["way"]].append(row | {"class": row.get(f"by_{row['way']}")})
     return found
 

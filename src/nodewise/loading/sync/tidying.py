@@ -6,7 +6,6 @@ from nodewise.domain.errors import NodewiseError
 from nodewise.domain.progress import Progress
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.units import count
-from nodewise.loading.upkeep import summarise
 from nodewise.store.manifest import read_manifest
 from nodewise.store.retention import TELEMETRY, expire
 from nodewise.store.storage import Store
@@ -40,5 +39,4 @@ def _tidy(store: Store, month: str, progress: Progress) -> list[str]:
         for table in SCHEMAS:
             change.compact(table)
         change.marks[TIDIED_MARK] = month
-    summarise(store, progress)
     return notes
