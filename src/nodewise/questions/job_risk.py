@@ -24,9 +24,9 @@ from nodewise.questions.options import File, Filters, Predictions, TestFrom
 from nodewise.questions.outputs import require_folder, write_predictions
 
 if TYPE_CHECKING:
+    from nodewise.analyses.requests.request import Request
     from nodewise.domain.result import Result
     from nodewise.risk.jobs.saved import SavedModel
-    from nodewise.risk.jobs.sbatch import Request
     from nodewise.store.storage import Snapshot
 
 _MODEL = "job-model"
@@ -151,8 +151,8 @@ class JobRiskMethods(WorkspaceBase):
         nodewise predict --user ada -p gpu --gres gpu:a100:4 --time 12:00:00
         nodewise predict 4711_3
         """
+        from nodewise.analyses.requests.script import read_request
         from nodewise.risk.jobs.predict import predict
-        from nodewise.risk.jobs.sbatch import read_request
 
         if script is not None and script_text is not None:
             raise ArgumentError("Give script, which is a file, or script_text, but not both.")
@@ -235,7 +235,7 @@ def _completed(request: "Request", chosen: Selection, script: File | None) -> "R
         request,
         job_name=request.job_name or (None if script is None else Path(script).name),
         cluster=_only("cluster", chosen.cluster) or request.cluster,
-        partition_name=_only("partition", chosen.partition) or request.partition_name,
+        partitions=chosen.partition if _only("partition", chosen.partition) else request.partitions,
         gpu_model=_only("GPU model", chosen.gpu_model) or request.gpu_model,
     )
 

@@ -31,9 +31,11 @@ def problems(result):
     ("options", "words"),
     [
         ("-p gpuu", "No partition 'gpuu' is known here. Did you mean 'gpu'?"),
-        ("--gres gpu:h100:1", "No GPU model 'h100' is known here"),
-        ("--gres gpu:5 -N 2", "5 GPUs on a node, and the largest has 4"),
-        ("--gpus 5 -N 1", "5 GPUs on a node"),
+        ("--gres gpu:h100:1", "the GPU type h100, and the nodes have a100"),
+        ("--gres gpu:5 -N 2", "5 GPUs on a node, and the largest offers 4"),
+        ("--gpus 5 -N 1", "5 GPUs, and 1 node can hold only 4"),
+        ("-p new -t 9-0", "time limit over 2 h"),
+        ("-J slow.sh -t 121", "time limit over 2 h"),
         ("-p gpu -t 121", "time limit over 2 h"),
         ("-J slow.sh -t 120", "timed out at 2 h, and this one asks for no more. `nodewise job 0`"),
         ("-J big.sh --mem 8G", "ran out of memory with 8 GiB"),
@@ -46,7 +48,7 @@ def test_each_doubt_comes_first(cluster, options, words):
 
 @pytest.mark.parametrize(
     "options",
-    ["-p gpu -t 120 --gres gpu:a100:4", "-p new -t 9-0", "--gpus 16", "-J slow.sh -t 121",
+    ["-p gpu -t 120 --gres gpu:a100:4", "-p new -t 120", "--gpus 4",
      "-J big.sh --mem 9G", "-J mended.sh -t 120"],
 )  # fmt: skip
 def test_a_sound_request_raises_none(cluster, options):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from nodewise.analyses.requests.script import read_request
 from nodewise.risk.jobs import earlier_jobs, serving
 from nodewise.risk.jobs.earlier_jobs import with_history
 from nodewise.risk.jobs.features import inputs_of
 from nodewise.risk.jobs.history import as_facts
-from nodewise.risk.jobs.sbatch import read_request
 from nodewise.risk.jobs.serving import Past, new_job
 from nodewise.risk.jobs.submissions import numbered, submissions
 from support.records import at, job, load

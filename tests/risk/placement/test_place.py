@@ -4,9 +4,9 @@ from datetime import timedelta
 import pytest
 
 from nodewise import NodewiseError, Selection
+from nodewise.domain.hosts import expand
 from nodewise.risk.placement.avoid import host_list
 from nodewise.risk.placement.request import parse_request
-from nodewise.sources.slurm.hostlist import expand
 from support.records import at, job, load
 
 GIB, END = 2**30, 30 * 24

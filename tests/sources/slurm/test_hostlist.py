@@ -2,7 +2,8 @@ import duckdb
 import pytest
 
 from nodewise.domain.errors import InputError
-from nodewise.sources.slurm.hostlist import expand, expand_distinct
+from nodewise.domain.hosts import expand
+from nodewise.sources.slurm.hostlist import expand_distinct
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nodewise.analyses.requests.request import Request
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Table
 from nodewise.domain.units import DAY_S, HOUR_S, count, display, duration, number, percent, unit_of
@@ -16,7 +17,6 @@ from nodewise.risk.jobs.predictor import Predictor
 from nodewise.risk.jobs.reasons import Facts, reasons
 from nodewise.risk.jobs.request_checks import request_problems
 from nodewise.risk.jobs.saved import SavedModel
-from nodewise.risk.jobs.sbatch import Request
 from nodewise.risk.jobs.serving import Candidate, Past, known_job, new_job
 from nodewise.risk.jobs.submissions import submissions
 from nodewise.risk.logistic import sigmoid

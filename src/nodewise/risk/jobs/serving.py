@@ -1,11 +1,12 @@
 """One job to score, and the facts about it, from the history that is held in memory."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nodewise.analyses.requests.request import Request
 from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError, NotFoundError, require_choice
 from nodewise.domain.sql import is_in, literal
@@ -22,7 +23,6 @@ from nodewise.risk.jobs.history import (
     outcome_counts,
     user_history,
 )
-from nodewise.risk.jobs.sbatch import Request
 from nodewise.risk.jobs.submissions import AMOUNTS, REQUEST, implied, submissions
 
 _LEFT_TO_THE_SITE = ("partition_name", "time_limit_s", "cpus", "mem_bytes")
@@ -54,7 +54,7 @@ class Candidate:
 def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Candidate:
     """Returns a request as it would be recorded here if it were submitted at `now_s`."""
     stated: dict[str, Any] = {
-        name: value for name, value in asdict(request).items() if name in REQUEST
+        name: getattr(request, name) for name in REQUEST if hasattr(request, name)
     }
     stated["user_name"] = user
     within = ["cluster"] if request.cluster else []

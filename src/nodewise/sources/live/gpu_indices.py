@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Set
 from dataclasses import dataclass
 
-from nodewise.sources.slurm.hostlist import expand
+from nodewise.domain.hosts import expand
 
 _RECORD = re.compile(r"(?:\A|\n *\n)JobId=(\d+)")
 _START = re.compile(r"^ {3}StartTime=(\S*)", re.MULTILINE)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nodewise.domain.errors import InputError
+from nodewise.domain.hosts import MAX_HOSTS, expand
 from nodewise.sources.base import InputFile, Intake, ReadOptions
 from nodewise.sources.raw import arrow_rows, provided
-from nodewise.sources.slurm.hostlist import MAX_HOSTS, expand
 from nodewise.sources.slurm.nodes.raw_node import COLUMNS, RawNode, inventory_rows
 from nodewise.sources.tables.layout import Layout, find_layout
 from nodewise.sources.tables.text import text_table

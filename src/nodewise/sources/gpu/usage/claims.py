@@ -4,11 +4,11 @@ import pyarrow as pa
 
 from nodewise.domain import states
 from nodewise.domain.errors import SettingsError
+from nodewise.domain.hosts import expand
 from nodewise.domain.sql import is_in
 from nodewise.domain.units import count
 from nodewise.sources.gpu.usage.batch import Batch, as_time
 from nodewise.sources.gpu.usage.values import IDLE_BELOW
-from nodewise.sources.slurm.hostlist import expand
 
 _HOUR_MS = 3_600_000
 _NEVER_MS = 2**50

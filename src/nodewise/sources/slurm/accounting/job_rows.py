@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nodewise.domain import states
+from nodewise.domain.hosts import NO_HOSTS
 from nodewise.sources.slurm.accounting import resources, values
 from nodewise.sources.slurm.accounting.arrays import (
     Flags,
@@ -21,7 +22,6 @@ from nodewise.sources.slurm.accounting.cells import Cells
 from nodewise.sources.slurm.accounting.clock import Times
 from nodewise.sources.slurm.accounting.texts import Texts
 from nodewise.sources.slurm.fields import is_cancelled_by_root, state_named
-from nodewise.sources.slurm.hostlist import NO_HOSTS
 
 TIME_COLUMNS = ("Submit", "Eligible", "Start", "End")
 _AS_GIVEN = {

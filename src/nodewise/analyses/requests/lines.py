@@ -1,0 +1,120 @@
+"""Writes a request as sbatch's options, in words that this cluster accepts."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nodewise.analyses.requests.fit import fit
+from nodewise.analyses.requests.layout import has_model, lay_out
+from nodewise.analyses.requests.offer import Hardware, Offer
+from nodewise.analyses.requests.options import size_text
+from nodewise.analyses.requests.request import Request
+from nodewise.domain.gpus import is_model
+from nodewise.domain.units import GIB
+
+
+def lines(offer: Offer, before: Request, after: Request) -> list[str] | None:
+    """Returns the `#SBATCH` lines that make one request into another, or None if that does not fit.
+
+    Where the GPU model or the VRAM changes, the lines ask for it as `spelled` does.
+    """
+    is_moved = (before.gpu_model, before.vram_bytes) != (after.gpu_model, after.vram_bytes)
+    written = spelled(offer, after) if is_moved else after
+    if written is None or not fit(offer, written).fits:
+        return None
+    # The script may name a type that the records lack, so a move always states its GPUs.
+    same = [o for o in options(before) if not (is_moved and o.startswith(("--gres", "--gpus")))]
+    return [f"#SBATCH {option}" for option in options(written) if option not in same]
+
+
+def spelled(offer: Offer, request: Request) -> Request | None:
+    """Returns a request that fits, and that gets only nodes of its `gpu_model` and `vram_bytes`.
+
+    It names the GRES type where the nodes have one, a feature where that is needed, and another
+    partition where its own will not do. It is None if no options get such nodes and no others.
+    """
+    own = request.partitions if len(request.partitions) == 1 else ()
+    for name in dict.fromkeys([*own, *request.partitions, *offer.partition_names] or [None]):
+        nodes = offer.nodes_in(name)
+        wanted = [m for m in nodes if has_model(m, request.gpu_model, request.vram_bytes)]
+        for way in _ways(replace(request, partitions=(name,) if name else ()), wanted):
+            plain = replace(way, gpu_model=None, vram_bytes=None)
+            reached = lay_out(nodes, plain, 1, math.inf).nodes
+            if reached and set(reached) <= set(wanted) and fit(offer, way).fits:
+                return way
+    return None
+
+
+def _ways(request: Request, wanted: list[Hardware]) -> Iterator[Request]:
+    if not (request.gpu_model or request.vram_bytes):
+        yield request
+        return
+    types = {kind for make in wanted for kind in make.gres_types}
+    named = sorted(kind for kind in types if _is_named(kind, request.gpu_model or kind))
+    models = {make.gpu_model for make in wanted if make.gpu_model}
+    sizes = {f"{make.vram_bytes / GIB:.0f}" for make in wanted if make.vram_bytes}
+    features = sorted({feature for make in wanted for feature in make.features or ()})
+    by_model = [f for f in features if any(is_model(f, model) for model in models)]
+    by_size = [f for f in features if sizes & set(re.findall("[0-9]+", f))]
+    both = [f"{model}&{size}" for model in by_model for size in by_size if model != size]
+    for kind in [*named, None] if request.gpu_model else [None, *named]:
+        telling = [*by_model, *by_size, *both] if request.gpu_model else [*by_size, *by_model]
+        # Without a type, a feature keeps the line right when the partition gains other nodes.
+        is_told = kind or not request.gpu_model
+        for constraint in (
+            [request.constraint, *telling] if is_told else [*telling, request.constraint]
+        ):
+            yield replace(request, gres_type=kind, constraint=constraint)
+
+
+def _is_named(kind: str, model: str) -> bool:
+    return is_model(kind, model) or is_model(model, kind)
+
+
+def options(request: Request) -> list[str]:
+    """Returns a request as options, quoted for a shell or a script. Its name is left out."""
+    kind = f"{request.gres_type}:" if request.gres_type and "+" not in request.gres_type else ""
+    gres = [f"gpu:{kind}{request.gpus_per_node}"] if request.gpus_per_node else []
+    nodes = "-".join(str(n) for n in (request.nodes, request.most_nodes) if n)
+    values = {
+        "partition": ",".join(request.partitions),
+        "account": request.account,
+        "qos": request.qos,
+        "nodes": nodes,
+        "ntasks": request.tasks,
+        "ntasks-per-node": request.tasks_per_node,
+        "cpus-per-task": request.cpus_per_task,
+        "cpus-per-gpu": request.cpus_per_gpu,
+        "mincpus": request.min_cpus_per_node,
+        "gres": ",".join([*gres, *(f"{key}:{n}" for key, n in request.other_gres)]),
+        "gpus": request.gpus_per_job and f"{kind}{request.gpus_per_job}",
+        "gpus-per-task": request.gpus_per_task and f"{kind}{request.gpus_per_task}",
+        "constraint": request.constraint,
+        "mem": request.mem_per_node_bytes is not None and size_text(request.mem_per_node_bytes),
+        "mem-per-cpu": request.mem_per_cpu_bytes and size_text(request.mem_per_cpu_bytes),
+        "mem-per-gpu": request.mem_per_gpu_bytes and size_text(request.mem_per_gpu_bytes),
+        "time": "UNLIMITED" if request.unlimited else _time_text(request.time_limit_s),
+        "time-min": _time_text(request.time_min_s),
+        "nodelist": ",".join(request.nodelist),
+        "exclude": ",".join(request.exclude),
+    }
+    switches = {"--exclusive": request.exclusive, "--overcommit": request.overcommit}
+    return [
+        *(f"--{name}={_quoted(str(value))}" for name, value in values.items() if value),
+        *(name for name, is_set in switches.items() if is_set),
+    ]
+
+
+def _quoted(value: str) -> str:
+    """A line break would end a script's comment, and make the rest a command."""
+    return shlex.quote("".join(c if c.isprintable() else "?" for c in value))
+
+
+def _time_text(seconds: float | None) -> str | None:
+    if not seconds or seconds == math.inf:
+        return None
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    days, hours = divmod(hours, 24)
+    return f"{f'{days}-' if days else ''}{hours:02}:{minutes:02}:00"
