@@ -121,7 +121,7 @@ def _node_tables(fleet: Result) -> dict[str, Table]:
     if not (rows := [row for row in ranked.rows if row["band"] != UNPROVEN]):
         return {}
     each_end = max(1, min(_NODES_EACH_END, len(rows) // 2))
-    sound = [row for row in rows[each_end:] if row["band"] == HEALTHY and row["in_service"]]
+    sound = [row for row in rows[each_end:] if row["band"] == HEALTHY]
     ends = [
         *({"reliability": "least", **row} for row in rows[:each_end]),
         *({"reliability": "most", **row} for row in sound[-each_end:]),

@@ -8,6 +8,7 @@ from typing import Any
 
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Row
+from nodewise.domain.selection import Selection
 from nodewise.domain.settings.alerts import Warnings
 from nodewise.domain.settings.efficiency import Exemptions
 from nodewise.marts.ledger import JOB_HOURS
@@ -123,6 +124,12 @@ class Evidence:
             if node.row["node"] not in self.settings.exempt_nodes
             and not (node.machine.partitions and spared.issuperset(node.machine.partitions))
         }
+
+    @cached_property
+    def node_ranks(self) -> dict[str, int]:
+        """Each node's place in its whole cluster, from 1 for the worst."""
+        whole = judged([next(iter(self.nodes.values())).health], Selection())
+        return {node.row["node"]: rank for rank, node in enumerate(whole, 1)}
 
     @cached_property
     def node_work(self) -> dict[str, Row]:

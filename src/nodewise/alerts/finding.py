@@ -47,6 +47,7 @@ class Finding(BaseModel):
         title: What is wrong, in a line.
         evidence: The figures behind it.
         chance: The share of the stake that is likely to be lost. It only orders warnings.
+        rank: Its node's place among the worst of its cluster.
         action: What to do.
         effect: What that is projected to bring, as the end of a sentence.
         command: A line that does it. nodewise never runs it.
@@ -63,6 +64,7 @@ class Finding(BaseModel):
     evidence: str
     stake: Stake = Stake()
     chance: float = 1.0
+    rank: int | None = None
     action: str
     effect: str
     command: str | None = None

@@ -1,6 +1,6 @@
 """Puts warnings in order of worth, and picks the few to act on."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -72,9 +72,20 @@ def entries(dated: Iterable[tuple[Record, datetime]]) -> list[Entry]:
         others = (current.get((rule, finding.cluster, finding.subject)) for rule in rules)
         return next((other.id for other in others if other and _stands_for(other, finding)), None)
 
-    return sorted(
-        (Entry(record, state, cover(record.finding)) for record, state in standings), key=_worth
-    )
+    found = (Entry(record, state, cover(record.finding)) for record, state in standings)
+    return _worst_nodes_first(sorted(found, key=_worth))
+
+
+def _worst_nodes_first(ranked: list[Entry]) -> list[Entry]:
+    """Lets equally severe warnings about nodes swap places, to take the order of `nodes`."""
+    places = defaultdict(list)
+    for place, entry in enumerate(ranked):
+        if (finding := entry.finding).rank is not None:
+            places[entry.state, finding.severity, finding.cluster].append(place)
+    moved: dict[int, int] = {}
+    for own in places.values():
+        moved |= zip(own, sorted(own, key=lambda at: ranked[at].finding.rank or 0), strict=True)
+    return [ranked[moved.get(place, place)] for place in range(len(ranked))]
 
 
 def _stands_for(other: Finding, finding: Finding) -> bool:

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from nodewise.risk.nodes.backtest import Backtest
 
 _Nodes = Annotated[str | Iterable[str], Option("The node's name.", "NAME...", max_length=16)]
+_WithReasons = Annotated[
+    bool, Option("Quote the reasons recorded for outages.", command=False, served=False)
+]
 _Gpus = Annotated[float | None, Option("GPUs in all.", "N", flags="-G --gpus", ge=0, le=1e6)]
 _Vram = Annotated[str | float | None, Option("Memory of each GPU, as 40G; GiB if bare.", "SIZE")]
 _Mem = Annotated[str | float | None, Option("RAM on each node, as 64G; MiB if bare.", "SIZE")]
@@ -40,8 +43,14 @@ _ExcludeFile = Annotated[
 class NodeRiskMethods(WorkspaceBase):
     """Node risk and placement."""
 
-    @question("Risk", rights.ALL_NODES)
-    def nodes(self, selection: Selection | None = None, **filters: Unpack[Judged]) -> "Result":
+    @question("Risk", rights.ALL_NODES_NO_REASONS)
+    def nodes(
+        self,
+        selection: Selection | None = None,
+        *,
+        with_reasons: _WithReasons = True,
+        **filters: Unpack[Judged],
+    ) -> "Result":
         """Nodes, worst first: failures beyond those expected, and the chance of a fault.
 
         --until gives the fleet as it was known then, and --since starts the time that counts toward
@@ -53,7 +62,8 @@ class NodeRiskMethods(WorkspaceBase):
         from nodewise.risk.nodes.ranking import nodes
 
         with self._reading(selection, filters) as (scope, snapshot):
-            return scope.stamp(noting_hidden_jobs(nodes(scope, self._progress), snapshot))
+            found = nodes(scope, self._progress, with_reasons=with_reasons)
+            return scope.stamp(noting_hidden_jobs(found, snapshot))
 
     @question("Risk", rights.NO_USERS)
     def node(

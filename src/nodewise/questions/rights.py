@@ -76,6 +76,11 @@ def _naming_no_one_else(given: Given, viewer: Viewer, _own: OwnJob) -> Given:
     return given
 
 
+def _without_reasons(given: Given, viewer: Viewer, own: OwnJob) -> Given:
+    """Also leaves out what was written about a node's outage, which may name a user or a job."""
+    return _naming_no_one_else(given, viewer, own) | {"with_reasons": False}
+
+
 def _about_them(given: Given, viewer: Viewer, own: OwnJob) -> Given:
     """Makes the viewer the subject, unless it is an account that they lead."""
     if "user" in given or "account" in given:
@@ -105,5 +110,6 @@ OWN_JOBS = Rights("own")
 OWN_TOTALS = Rights("own", _as_theirs)
 OWN_BUT_NO_NODE = Rights("own", _not_a_node)
 ALL_NODES = Rights("all", _naming_no_one_else)
+ALL_NODES_NO_REASONS = Rights("all", _without_reasons)
 OWN_REPORT = Rights("all", _about_them)
 OWN_SUBMISSION = Rights("all", _submitted_by_them, lambda given, who: given["user"] != who.name)

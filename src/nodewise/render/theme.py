@@ -17,6 +17,7 @@ MEANINGS = {
     "possibly lost": "#e69f00", "cancelled": "#8c6bb1", "running": "#2f7ed8",
     "headroom": "#56b4e9", "other": GREY, "unmeasured": GREY, "unknown": GREY,
     "too little data": GREY, "remaining": FAINT_GREEN, "unallocated": GREY, "down": "#d55e00",
+    "out of service": "#8c6bb1",
     "safe to reclaim": "#009e73", "investigate first": "#e69f00", "expected": GREY,
 }  # fmt: skip
 

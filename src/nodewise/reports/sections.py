@@ -206,6 +206,7 @@ def nodes(subject: Subject, *, short: bool) -> Section:
         section.say(f"Whatever the report's period, this is how the nodes stood on {today}.")
     section.say(*fleet.summary)
     section.table(fleet, "nodes", without=("trend",), most=_FEW_ROWS if short else ROWS)
+    section.table(fleet, "out_of_service", most=_FEW_ROWS if short else ROWS)
     if not short:
         section.blocks += [Script(purpose, "", lines) for purpose, lines in fleet.commands.items()]
         section.table(fleet, "mttf")

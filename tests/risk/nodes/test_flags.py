@@ -202,7 +202,6 @@ def test_a_node_that_is_down_is_named_and_never_the_most_reliable(workspace):
     load(workspace, jobs=jobs, nodes=[down])
     fleet = workspace.nodes()
     assert fleet.summary[0].endswith("1 is out of service (d).")
-    assert "in_service" in fleet.table().shown
-    assert fleet.table().rows[-1]["node"] == "d"
+    assert [row["band"] for row in fleet.table().rows] == ["out of service", *["healthy"] * 3]
     ends = workspace.overview().table("nodes").rows
-    assert [row["node"] for row in ends if row["reliability"] == "most"] == ["c"]
+    assert [row["node"] for row in ends if row["reliability"] == "most"] == ["b", "c"]

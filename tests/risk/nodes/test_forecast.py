@@ -83,7 +83,9 @@ def test_a_fleet_that_is_mostly_critical_gets_a_caution(site, workspace):
 def test_predictions_file_has_a_row_for_each_node_every_seven_days(site, run, tmp_path):
     start, file = at(50 * WEEK), tmp_path / "p.csv"
     done = run(site, "backtest", "nodes", "--from", start.isoformat(), "--predictions", file)
-    assert "Over 9 weeks" in done.stdout, "the last week has not ended, so it has no score"
+    assert "in 9 weeks" in " ".join(done.stdout.split()), (
+        "the last week has not ended, so it has no score"
+    )
     rows = read(file)
     assert list(rows[0]) == ["node", "as_of", "probability"]
     assert [(row["node"], datetime.fromisoformat(row["as_of"])) for row in rows] == [
@@ -217,6 +219,28 @@ def test_on_real_faults_it_ranks_as_well_as_the_decaying_count(real):
     assert roc_auc_score(struck, [float(row["probability"]) for row in rows]) >= 0.657
     assert result.figures["roc_auc"] >= result.figures["baseline_roc_auc"]
     assert result.figures["brier_score"] < result.figures["base_rate_brier_score"]
+
+
+def test_a_gain_inside_its_interval_is_not_called_a_win(real):
+    figures, verdict = real[0].figures, real[0].summary[0]
+    assert figures["gain_roc_auc_low"] < 0 < figures["gain_roc_auc"]
+    assert figures["verdict"] == "useful"
+    assert "can be trusted" in verdict
+    assert "not clearly better than counting" in verdict
+
+
+@pytest.mark.parametrize(
+    ("weeks", "verdict"), [(3, "too little data"), (40, "no better than chance")]
+)
+def test_faults_that_take_turns_earn_no_trust(workspace, weeks, verdict):
+    events = [
+        {"node": f"n{turn % 40}", "started_at": at(40 * turn), "ended_at": at(40 * turn + 1)}
+        for turn in range(200)
+    ]
+    load(workspace, node_events=events)
+    result = workspace.backtest_nodes(test_from=at(8000 - 168 * weeks))
+    assert result.figures["verdict"] == verdict
+    assert "can be trusted" not in result.summary[0]
 
 
 @pytest.mark.xfail(

@@ -70,3 +70,32 @@ def test_the_ranking_does_not_see_the_test_period(cluster, new_workspace, tmp_pa
             scores.append({row["node"]: float(row["job_loss_probability"]) for row in rows})
     assert len(scores[0]) == 16
     assert scores[0] == pytest.approx(scores[1])
+
+
+def test_the_verdict_rests_on_later_jobs_on_the_avoided_nodes(result):
+    rows = result.table("nodes").rows
+    assert {row["node"] for row in rows if row["avoided"]} == {"n00", "n01", "n02", "n03"}
+    there, elsewhere = (
+        sum(row["later_observed_failures"] for row in rows if row["avoided"] is side)
+        / sum(row["later_expected_failures"] for row in rows if row["avoided"] is side)
+        for side in (True, False)
+    )
+    assert result.figures["avoided_failure_ratio"] == pytest.approx(there / elsewhere)
+    assert 1 < result.figures["avoided_failure_ratio_low"] < there / elsewhere
+    assert result.figures["verdict"] == "useful"
+    assert result.summary[0].startswith("Avoiding nodes pays here")
+
+
+def test_advice_that_proved_wrong_is_said_to_have(workspace):
+    load(workspace, jobs=planted(later_is_inverted=True))
+    result = workspace.backtest_placement(test_from=at(SPLIT))
+    assert result.figures["verdict"] == "no better than chance"
+    assert "no clear gain" in result.summary[0]
+    assert "is worse than choosing at random" in result.summary[1]
+
+
+def test_where_no_node_stood_out_nothing_is_claimed(workspace):
+    load(workspace, jobs=[each for each in planted() if each["nodes"] > ["n07"]])
+    result = workspace.backtest_placement(test_from=at(SPLIT))
+    assert result.figures["verdict"] == "too little data"
+    assert "beats" not in " ".join(result.summary)

@@ -61,14 +61,14 @@ def of_node(scope: Scope, name: str, progress: Progress) -> Facts:
         sentences.append(f"What raises its risk most: {'; '.join(raising[:3])}.")
     if row["trend"] in ("rising", "falling"):
         sentences.append(f"The risk is {row['trend']}.")
-    private: dict[str | None, str] = {}
+    private = {(row["out_of_service_reason"] or "").removesuffix("."): "reason"}
     faults = [event for event in found.table("events").rows if event["kind"] in ("outage", "xid")]
     if faults:
         reason = faults[0]["reason"] or faults[0]["category"]
         began = _time(scope, faults[0]["started_at"])
         sentences.append(f"Its last fault was on {began}" + (f": {reason}." if reason else "."))
         private[reason] = "reason"
-    sentences += [ACTIONS[row["band"]]] if row["band"] in ACTIONS and row["in_service"] else []
+    sentences += [ACTIONS[row["band"]]] if row["band"] in ACTIONS else []
     alike = similar.on_node(_history(scope, row["cluster"]), name)
     return Facts("node", name, sentences, alike, private, found.commands)
 
@@ -113,7 +113,8 @@ def of_warning(scope: Scope, entry: Entry) -> Facts:
     private[finding.job_name] = "script"
     private |= {finding.subject: "job"} if about == "job" else {}
     # A source's error can hold an address or a path.
-    private[finding.evidence.partition("The last try failed: ")[2]] = "reason"
+    for lead in ("The last try failed: ", "The recorded reason: "):
+        private[finding.evidence.partition(lead)[2]] = "reason"
     commands = {"To act on it": finding.command} if finding.command else {}
     notes = price_notes(scope) if finding.stake.cost else []
     return Facts("warning", finding.id, sentences, alike, private, commands, notes)

@@ -7,7 +7,7 @@ from nodewise.alerts.finding import Finding
 from nodewise.alerts.rule import Rule
 from nodewise.alerts.rules.nodes import about_node, judgeable
 from nodewise.domain.units import WEEK_S, percent
-from nodewise.risk.nodes.rows import Judged
+from nodewise.risk.nodes.rows import Judged, reason
 
 
 def _check(evidence: Evidence) -> Iterator[Finding]:
@@ -21,7 +21,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
                 severity="notice",
                 title="has a rising risk",
                 action="Read its latest events, and look again in a few days.",
-                facts=f"{_rise(node)}: {node.row['reason']}.",
+                facts=f"{_rise(node)}: {reason(node.health, node.number)}.",
             )
 
 

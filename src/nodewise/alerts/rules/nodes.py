@@ -10,7 +10,7 @@ from nodewise.analyses.event_kinds import OWN_REASON
 from nodewise.domain.settings.alerts import Severity
 from nodewise.domain.units import count, percent
 from nodewise.risk.nodes.health import CRITICAL, UNPROVEN, WATCH
-from nodewise.risk.nodes.rows import Judged, scontrol_update
+from nodewise.risk.nodes.rows import Judged, absence, reason, scontrol_update
 
 # What to do about a node in each band that calls for anything.
 ACTIONS = {
@@ -21,7 +21,7 @@ ACTIONS = {
 
 def judgeable(evidence: Evidence) -> list[Judged]:
     """Returns the nodes with enough of a record to have a band."""
-    nodes = [node for node in evidence.nodes.values() if node.row["band"] != UNPROVEN]
+    nodes = [node for node in evidence.nodes.values() if node.record != UNPROVEN]
     if evidence.nodes and not nodes:
         raise LacksDataError("No node has enough jobs or events yet: load a longer period.")
     return nodes
@@ -47,15 +47,20 @@ def about_node(
     line = command(evidence, "nodewise", "node", name)
     if drain_for and not unusable and not node.health.fleet.is_replay:
         line = scontrol_update(node, "State=DRAIN", f"Reason={OWN_REASON} {drain_for}")
-    facts = facts or f"{row['reason'][0].upper()}{row['reason'][1:]}."
+    record = reason(node.health, node.number)
+    facts = facts or f"{record[0].upper()}{record[1:]}."
+    if unusable:
+        title = f"is out of service and {title.removeprefix('is ')}"
+        facts += f" {absence(node)}"
     return Finding(
         subject=name,
         node=name,
         severity="notice" if unusable else severity,
         title=f"{name} {title}",
-        evidence=facts + (f" It takes no jobs now ({unusable})." if unusable else ""),
+        evidence=facts,
         stake=Stake.held(work["gpu_hours"], work["core_hours"], work["cost"]) if work else Stake(),
         chance=min((row["fault_probability"] or 0) + _excess_rate(node), 1),
+        rank=evidence.node_ranks[name],
         action="Test it before it returns to service." if unusable else action,
         effect=_effect(evidence, node, work["jobs"] if work else 0),
         command=line,
@@ -81,7 +86,7 @@ def _effect(evidence: Evidence, node: Judged, jobs: int) -> str:
 
 def _in_band(band: str, severity: Severity, title: str, evidence: Evidence) -> Iterator[Finding]:
     for node in judgeable(evidence):
-        if node.row["band"] == band:
+        if node.record == band:
             why = node.row["reason"] if band == CRITICAL else None
             yield about_node(evidence, node, severity, title, ACTIONS[band], drain_for=why)
 

@@ -8,7 +8,7 @@ from nodewise.alerts.rule import Rule, amount, command
 from nodewise.analyses.waste.totals import waste_ledger
 from nodewise.analyses.waste.underused import UNMEASURED, underused_nodes
 from nodewise.domain.units import count, percent
-from nodewise.risk.nodes.health import CRITICAL, WATCH
+from nodewise.risk.nodes.health import CRITICAL, OUT_OF_SERVICE, WATCH
 
 
 def _check(evidence: Evidence) -> Iterator[Finding]:
@@ -22,7 +22,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
         if (node := evidence.nodes.get(row["node"])) is None:
             continue
         doubts = [doubt for doubt in row["reason"].split("; ") if doubt not in ("", UNMEASURED)]
-        if node.row["band"] in (CRITICAL, WATCH):
+        if node.row["band"] in (CRITICAL, WATCH, OUT_OF_SERVICE):
             doubts.append(f"its band is {node.row['band']}")
         if not doubts:
             continue

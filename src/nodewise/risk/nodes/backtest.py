@@ -28,6 +28,8 @@ _METHODS = {"probability": "forecast", "decayed": "decaying count", "counted": "
 _CALIBRATION_EDGES = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 _FEW_FAULTS = 30
 _DRAWS = 500
+USEFUL, NO_USE, UNTESTED = "useful", "no better than chance", "too little data"
+_UNTESTED = {"verdict": UNTESTED, "predictions": 0}
 _COLUMNS = pa.schema(
     [
         ("node", pa.string()),
@@ -64,13 +66,13 @@ def backtest_nodes(scope: Scope, test_from: datetime | str | None) -> Backtest:
     predictions = Table("Predictions", data.select(columns))
     data = data.filter(data["struck"].is_valid())
     if not fleets:
-        return Backtest(Result(_TITLE, [why_no_nodes(scope)], {"predictions": 0}), predictions)
+        return Backtest(Result(_TITLE, [why_no_nodes(scope)], _UNTESTED), predictions)
     if not len(data):
         advice = (
             "The selected nodes have no whole week to test on. Choose an earlier --from, or load "
             f"a longer history of faults from {EVENTS_SOURCE}."
         )
-        return Backtest(Result(_TITLE, [advice], {"predictions": 0}), predictions)
+        return Backtest(Result(_TITLE, [advice], _UNTESTED), predictions)
     return Backtest(_judge(data, fleets), predictions)
 
 
@@ -112,7 +114,7 @@ def _judge(data: pa.Table, fleets: Sequence[Fleet]) -> Result:
     methods, gain = _methods(data)
     model, baseline = methods[0], methods[1]
     weeks = _weeks(data)
-    figures = {
+    figures: Row = {
         "predictions": len(data),
         "nodes": len(np.unique(ints(data, "unit"))),
         "weeks": len(weeks),
@@ -130,14 +132,13 @@ def _judge(data: pa.Table, fleets: Sequence[Fleet]) -> Result:
         "Each forecast uses only what was known at the start of its week. Intervals (95%) come "
         "from resampling nodes. The decaying count weights a fault by exp(-age / 30 days)."
     ]
-    if struck.sum() < _FEW_FAULTS:
-        notes.append(f"With under {_FEW_FAULTS} faults to predict, these scores say little.")
     if any(not fleet.listed.any() and fleet.first_job_s == np.inf for fleet in fleets):
         notes.append(f"A node is known only from its first event on. Load {INVENTORY_SOURCE}.")
+    verdict, summary = _verdict(figures, model["top_tenth_share"])
     return Result(
         _TITLE,
-        summary=_summary(figures),
-        figures=figures,
+        summary=summary,
+        figures={"verdict": verdict} | figures,
         tables={
             "methods": Table.of("The forecast and its baselines", methods),
             "calibration": Table.of("Calibration", _calibration(struck, chance)),
@@ -198,21 +199,35 @@ def _weeks(data: pa.Table) -> list[Row]:
     ]
 
 
-def _summary(figures: Row) -> list[str]:
-    tested = f"Over {count(figures['weeks'], 'week')} and {count(figures['nodes'], 'node')}"
-    calibrated = (
-        f"It expected a fault in {percent(figures['predicted_rate'])} of node-weeks, and "
-        f"{percent(figures['observed_rate'])} had one."
+def against(low: float | None, high: float | None) -> str:
+    """Returns how a method stands to a rival, by the interval of its gain over that."""
+    if low is not None and low > 0:
+        return "beats"
+    return "is worse than" if high is not None and high < 0 else "is not clearly better than"
+
+
+def _verdict(figures: Row, caught_share: float) -> tuple[str, list[str]]:
+    """Returns the verdict, and the sentences that give it."""
+    faults = count(figures["faulty_node_weeks"], "fault")
+    tested = f"{count(figures['weeks'], 'week')} on {count(figures['nodes'], 'node')}"
+    if figures["faulty_node_weeks"] < _FEW_FAULTS or figures["roc_auc_low"] is None:
+        return UNTESTED, [
+            f"It is too early to say whether the fault forecast works here: {tested} had {faults} "
+            f"to predict, and a verdict takes {_FEW_FAULTS} on several nodes. Try an earlier "
+            "--from, or load a longer history."
+        ]
+    verdict = USEFUL if figures["roc_auc_low"] > 0.5 else NO_USE
+    lead = (
+        "The fault forecast can be trusted to pick out risky nodes here"
+        if verdict == USEFUL
+        else "Do not rely on the fault forecast here, as it did not clearly do better than chance"
     )
-    if figures["roc_auc"] is None:
-        return [f"{tested}, outcomes did not differ, so the ranking cannot be scored.", calibrated]
-    interval = ""
-    if figures["roc_auc_low"] is not None:
-        interval = f" ({figures['roc_auc_low']:.2f} to {figures['roc_auc_high']:.2f})"
-    return [
-        f"{tested}, the forecast ranks at ROC-AUC {figures['roc_auc']:.3f}{interval}, against "
-        f"{figures['baseline_roc_auc']:.3f} for a decaying count of past faults.",
-        calibrated,
+    standing = against(figures["gain_roc_auc_low"], figures["gain_roc_auc_high"])
+    return verdict, [
+        f"{lead}: the tenth that it called riskiest had {percent(round(caught_share, 2))} of the "
+        f"{faults} in {tested}. It {standing} counting each node's recent faults.",
+        f"It expected {percent(figures['predicted_rate'])} of the nodes to have a fault each week, "
+        f"and {percent(figures['observed_rate'])} did.",
     ]
 
 

@@ -22,10 +22,11 @@ from nodewise.risk.nodes.rows import (
     LABELS,
     UNITS,
     Judged,
+    absence,
     drain_lines,
     explanation,
-    in_listed_order,
     judged,
+    reason,
     with_jobs,
 )
 
@@ -58,11 +59,14 @@ def node(scope: Scope, names: Sequence[str], progress: Progress = silent) -> Res
     ranks = {
         (each.row["cluster"], each.row["node"]): place
         for health in healths
-        for place, each in enumerate(in_listed_order(judged([health], Selection())), 1)
+        for place, each in enumerate(judged([health], Selection()), 1)
     }
     counted = with_jobs(scope.refine(node=names), [each.row for each in chosen], **_USE)
     rows = [
-        row | {"rank": ranks.get((row["cluster"], row["node"]))} | timeline.metrics(each, row)
+        row
+        | {"rank": ranks.get((row["cluster"], row["node"]))}
+        | {"out_of_service_reason": each.machine.out_reason}
+        | timeline.metrics(each, row)
         for each, row in zip(chosen, counted, strict=True)
     ]
     alone = len(chosen) == 1
@@ -104,12 +108,13 @@ def _require_known(scope: Scope, names: Sequence[str], known: Sequence[str]) -> 
 def _verdict(each: Judged, *, named_in_full: bool) -> str:
     row = each.row
     name = f"{row['node']} of {row['cluster']}" if named_in_full else row["node"]
+    if each.machine.unusable:
+        status = absence(each).removeprefix("It ").removesuffix(".")
+        return f"{name} {status}. Its record: {reason(each.health, each.number)}."
     state = {WATCH: "is worth watching", UNPROVEN: "has too little data"}
     verdict = f"{name} {state.get(row['band'], 'is ' + row['band'])}: {row['reason']}."
     if row["fault_probability"] is not None and "chance" not in row["reason"]:
         verdict += f" Its chance of a fault in 7 days is {percent(row['fault_probability'])}."
-    if each.machine.unusable:
-        verdict += f" It takes no jobs now ({each.machine.unusable})."
     return verdict
 
 

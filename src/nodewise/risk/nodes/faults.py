@@ -62,6 +62,15 @@ class Outages:
         """Returns which nodes were out of service at a moment."""
         return totals(self.node, (self.start_s < at_s) & (self.end_s > at_s), nodes) > 0
 
+    def began(self, node: int, after_s: float, at_s: float) -> float | None:
+        """Returns when a node's unbroken run of outages up to a moment began, if after another."""
+        own = (self.node == node) & (self.start_s > after_s)
+        began_s = at_s
+        for start_s, end_s in sorted(zip(self.start_s[own], self.end_s[own], strict=True))[::-1]:
+            if end_s > at_s or (began_s < at_s and end_s + _SAME_OUTAGE_S >= began_s):
+                began_s = float(start_s)
+        return began_s if began_s < at_s else None
+
     def seconds(self, from_s: float, to_s: float, nodes: int) -> Floats:
         """Returns how long each node was out of service in a period, overlaps counted once."""
         order = np.lexsort((self.start_s, self.node))

@@ -23,7 +23,9 @@ from nodewise.risk.nodes.trials import Extent, read_trials, start_of_trials, tri
 from nodewise.risk.side_by_side import side_by_side
 
 CRITICAL, WATCH, HEALTHY, UNPROVEN = "critical", "watch", "healthy", "too little data"
-BANDS = (CRITICAL, WATCH, HEALTHY, UNPROVEN)
+OUT_OF_SERVICE = "out of service"
+# From the worst to the best.
+BANDS = (CRITICAL, WATCH, OUT_OF_SERVICE, HEALTHY, UNPROVEN)
 
 # One test's p-value from which a node is watched, though the fleet's size forbids a flag.
 SUSPICIOUS = 0.005
@@ -100,6 +102,11 @@ class Health:
         return np.asarray(np.maximum(fleet.now_s - first_s, 0) * self.present)
 
     @cached_property
+    def down_s(self) -> Floats:
+        """How long each node was out of service in the window."""
+        return self.history.outages.seconds(self.from_s, self.fleet.now_s, len(self.fleet))
+
+    @cached_property
     def wear(self) -> dict[Signal, Flags]:
         """The nodes whose telemetry has shown each kind of trouble in about the last week."""
         readings = {MEMORY_ERRORS: self.history.memory_errors, OVERHEATING: self.history.hot_days}
@@ -149,8 +156,8 @@ class Health:
         return self.q_value <= self.fleet.scope.settings.node_risk.false_discovery_rate
 
     @cached_property
-    def bands(self) -> list[str]:
-        """Each node's band."""
+    def records(self) -> list[str]:
+        """The band that each node's jobs and faults earn it, whether or not it is in service."""
         settings = self.fleet.scope.settings.node_risk
         likely = self.probability >= settings.watch_probability
         ongoing = likely | ((self.job_p_value < 0.05) & ~self.excess.subsided)
@@ -171,13 +178,10 @@ class Health:
         trends = np.select([rising, falling, steady], ["rising", "falling", "steady"], "")
         return [trend or None for trend in trends.tolist()]
 
-    def job_loss(self, usual_rate: float, run_s: float) -> Floats:
-        """Returns the chance that a job fails on each node, by itself or through a fault.
-
-        Args:
-            usual_rate: How often it would fail on an ordinary node.
-            run_s: How long it runs.
-        """
+    def job_loss(self, run_s: float = DAY_S) -> Floats:
+        """Returns the chance that a typical job fails on each node, by itself or by a fault."""
+        blame = self.excess.blame
+        usual_rate = float(blame.weight @ blame.failed) / (float(blame.weight.sum()) + 1)
         no_fault = (1 - np.nan_to_num(self.probability)) ** (run_s / WEEK_S)
         # Scaling the hazard keeps the chance below 1 at any ratio.
         return np.asarray(1 - (1 - usual_rate) ** self.excess.ratio * no_fault)
@@ -187,7 +191,7 @@ class Health:
         settings, enough_jobs = self.fleet.scope.settings.node_risk, self.enough_jobs
         if not self.has_events or 2 * (enough_jobs & self.present).sum() >= self.present.sum():
             return enough_jobs
-        return enough_jobs | (self.observed_s >= settings.min_days * DAY_S)
+        return enough_jobs | (self.observed_s - self.down_s >= settings.min_days * DAY_S)
 
     def _p_value(self) -> Floats:
         """Either kind of evidence may convict alone, or both together (Fisher's method)."""

@@ -1,7 +1,7 @@
 """What each node has and whether it is up: from the inventory, else as its jobs show it."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.domain.units import HOUR_S
 from nodewise.risk.nodes.arrays import Flags
-from nodewise.risk.nodes.faults import Outages
+from nodewise.risk.nodes.faults import Outages, classified_events
 from nodewise.risk.nodes.fleet import Fleet, before, moment
 
 _UNUSABLE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|MAINT|RESPOND|INVAL|FUTURE|REBOOT|\*")
@@ -26,7 +26,10 @@ class Machine:
     Attributes:
         inferred: It is not in the inventory, so its model and partitions are those of its jobs.
         live: Its state and allocation were seen at about the moment in question.
-        unusable: Why it takes no jobs, or None if nothing says so.
+        unusable: The state in which it takes no jobs, or None if nothing says so.
+        out_since_s: When it left service, if its events tell.
+        out_reason: The reason that was recorded for that. It is free text, and may name people.
+        last_start_s: When a job last began on it.
     """
 
     gpu_model: str | None = None
@@ -44,6 +47,9 @@ class Machine:
     inferred: bool = False
     live: bool = False
     unusable: str | None = None
+    out_since_s: float | None = None
+    out_reason: str | None = None
+    last_start_s: float | None = None
 
 
 def machines(fleet: Fleet, outages: Outages) -> list[Machine]:
@@ -65,10 +71,27 @@ def machines(fleet: Fleet, outages: Outages) -> list[Machine]:
     down_since = np.full(len(fleet), -np.inf)
     going_on = outages.end_s > fleet.now_s
     np.maximum.at(down_since, outages.node[going_on], outages.start_s[going_on])
-    return [
+    described = [
         _machine(fleet, listed.get(name), used.get(name, {}), since)
         for name, since in zip(fleet.names, down_since.tolist(), strict=True)
     ]
+    for number, reason in _open_reasons(fleet).items() if going_on.any() else ():
+        machine = described[number]
+        began_s = outages.began(number, machine.last_start_s or -np.inf, fleet.now_s)
+        if machine.unusable and began_s is not None:
+            reason = machine.out_reason or reason
+            described[number] = replace(machine, out_since_s=began_s, out_reason=reason)
+    return described
+
+
+def _open_reasons(fleet: Fleet) -> dict[int, str | None]:
+    """Returns the reason of the latest outage that goes on, by its node's number."""
+    rows = fleet.scope.engine.rows(f"""
+        SELECT number, coalesce(nullif(reason, ''), category) AS reason
+        FROM {classified_events(fleet)} e WHERE kind IN ('outage', 'planned')
+            AND coalesce({seconds("ended_at")} > {literal(fleet.now_s)}, TRUE)
+        ORDER BY started_at, 2""")
+    return {row["number"]: row["reason"] for row in rows}
 
 
 def recent_jobs(fleet: Fleet) -> str:
@@ -119,11 +142,12 @@ def _machine(fleet: Fleet, listed: Row | None, used: Row, down_since_s: float) -
     state, started_s = stated.get("state"), used.get("start_s") or -np.inf
     live_s = fleet.scope.settings.placement.live_hours * HOUR_S
     # The latest word wins: a job that has started since, or a later state, overrules the others.
-    unusable = None
+    unusable = reason = None
     if down_since_s > max(started_s, seen_s if state and seen_s else -np.inf):
         unusable = "out of service"
-    if state and _UNUSABLE.search(_ASLEEP.sub("", state.upper())):
-        unusable = state.lower() if seen_s is None or seen_s + live_s >= started_s else unusable
+    is_current = seen_s is None or seen_s + live_s >= started_s
+    if state and is_current and _UNUSABLE.search(_ASLEEP.sub("", state.upper())):
+        unusable, reason = state.lower(), stated.get("reason") or None
     # It may have left after the last job or event, which end the data.
     latest_s = fleet.now_s if fleet.is_replay else np.inf
     if stated.get("retired_at") and started_s <= stated["retired_at"].timestamp() <= latest_s:
@@ -135,5 +159,7 @@ def _machine(fleet: Fleet, listed: Row | None, used: Row, down_since_s: float) -
         "inferred": listed is None,
         "live": bool(state) and (seen_s is None or seen_s + live_s >= fleet.now_s),
         "unusable": unusable,
+        "out_reason": reason,
+        "last_start_s": used.get("start_s"),
     }
     return Machine(**known)

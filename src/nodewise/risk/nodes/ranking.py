@@ -11,7 +11,7 @@ from nodewise.query.scope import Scope
 from nodewise.risk.nodes import mttf
 from nodewise.risk.nodes.caveats import as_of, coverage_notes, why_no_nodes
 from nodewise.risk.nodes.fleet import moment
-from nodewise.risk.nodes.health import BANDS, CRITICAL, UNPROVEN, WATCH, Health, assess
+from nodewise.risk.nodes.health import BANDS, CRITICAL, OUT_OF_SERVICE, UNPROVEN, WATCH, assess
 from nodewise.risk.nodes.rows import (
     COLUMNS,
     LABELS,
@@ -19,7 +19,6 @@ from nodewise.risk.nodes.rows import (
     Judged,
     drain_lines,
     explanation,
-    in_listed_order,
     judged,
     with_jobs,
 )
@@ -30,14 +29,13 @@ _NAMED = 3
 EXPLANATION_COLUMNS = ("cluster", "node", "signal", "contribution_score")
 
 
-def nodes(scope: Scope, progress: Progress = silent) -> Result:
-    """Returns the selected nodes, worst first, as they were known at the selection's end."""
-    return ranking(scope, assess(scope, progress))
+def nodes(scope: Scope, progress: Progress = silent, *, with_reasons: bool = True) -> Result:
+    """Returns the selected nodes, worst first, as they were known at the selection's end.
 
-
-def ranking(scope: Scope, healths: Sequence[Health]) -> Result:
-    """Returns the result of `nodes` for clusters that have been assessed already."""
-    ranked = in_listed_order(judged(healths, scope.selection))
+    Without `with_reasons`, what was written about an outage is left out, as it may name people.
+    """
+    healths = assess(scope, progress)
+    ranked = judged(healths, scope.selection)
     rows = with_jobs(scope, [node.row for node in ranked])
     bands = Counter(row["band"] for row in rows)
     faults, node_days = mttf.exposure(ranked)
@@ -47,7 +45,6 @@ def ranking(scope: Scope, healths: Sequence[Health]) -> Result:
         "nodes": len(rows),
         **{f"{band.replace(' ', '_')}_nodes": bands[band] for band in BANDS},
         "flagged_nodes": sum(row["flagged"] for row in rows),
-        "out_of_service_nodes": sum(not row["in_service"] for row in rows),
         "faults": faults if chances else None,
         "node_days": node_days if chances else None,
         "faults_per_node_day": faults / node_days if node_days else None,
@@ -61,6 +58,7 @@ def ranking(scope: Scope, healths: Sequence[Health]) -> Result:
     counts = [{"band": band, "nodes": bands[band]} for band in BANDS]
     tables = {
         "nodes": Table.of("Nodes, worst first", rows, COLUMNS, shown=shown_columns(ranked)),
+        "out_of_service": _out_of_service(ranked, with_reasons),
         "mttf": Table.of("Mean time to failure by job size", sizes, mttf.COLUMNS),
         "bands": Table.of("Nodes by band", counts, detail=True),
         "contributions": Table.of(
@@ -81,7 +79,7 @@ def ranking(scope: Scope, healths: Sequence[Health]) -> Result:
         notes.append(f"MTTF is left out until there are {mttf.FEWEST_NODE_DAYS} node-days.")
     return Result(
         _TITLE,
-        summary=[" ".join([_summary(ranked), *_out_of_service(ranked), *as_of(scope, healths)])],
+        summary=[" ".join([*_summary(ranked), *as_of(scope, healths)])],
         figures=figures,
         tables=tables,
         charts=_charts(ranked, has_sizes=bool(sizes)),
@@ -99,11 +97,10 @@ def shown_columns(ranked: Sequence[Judged]) -> tuple[str, ...]:
     forecast = any(node.health.can_forecast for node in ranked)
     shown += ["fault_probability", "trend", "faults"] * forecast
     if not any(node.row["compared_jobs"] for node in ranked):
-        return (*shown, "flagged", "in_service")
+        return (*shown, "flagged")
     shown += ["compared_jobs", "compared_failed_jobs", "failure_ratio"]
     shown += ["failure_ratio_low", "failure_ratio_high"] * (not forecast)
-    any_out = not all(node.row["in_service"] for node in ranked)
-    return (*shown, "flagged", *["in_service"] * any_out)
+    return (*shown, "flagged")
 
 
 def method_notes(scope: Scope, ranked: Sequence[Judged]) -> list[str]:
@@ -141,11 +138,14 @@ def _crowding(scope: Scope, ranked: Sequence[Judged]) -> list[str]:
     ]
 
 
-def _summary(ranked: Sequence[Judged]) -> str:
+def _summary(ranked: Sequence[Judged]) -> list[str]:
     names = {band: [n.row["node"] for n in ranked if n.row["band"] == band] for band in BANDS}
     total, unproven = count(len(ranked), "node"), len(names[UNPROVEN])
-    if unproven == len(ranked):
-        return f"There is too little data to judge any of the {total}."
+    out = []
+    if down := names[OUT_OF_SERVICE]:
+        out = [f"{_counted(down)} out of service{_listed(down)}."]
+    if unproven and unproven + len(down) == len(ranked):
+        return [f"There is too little data to judge any of the {total}.", *out]
     parts = [f"{_counted(names[CRITICAL])} critical" if names[CRITICAL] else "none is critical"]
     parts[0] += _listed(names[CRITICAL])
     if names[WATCH]:
@@ -154,12 +154,21 @@ def _summary(ranked: Sequence[Judged]) -> str:
     if unproven:
         parts.append(f"{unproven:,} {'has' if unproven == 1 else 'have'} too little data")
     listed = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
-    return f"Of {total}, {listed}."
+    return [f"Of {total}, {listed}.", *out]
 
 
-def _out_of_service(ranked: Sequence[Judged]) -> list[str]:
-    names = [node.row["node"] for node in ranked if not node.row["in_service"]]
-    return [f"{_counted(names)} out of service{_listed(names)}."] if names else []
+def _out_of_service(ranked: Sequence[Judged], with_reasons: bool) -> Table:
+    rows = [
+        node.row
+        | {"state": node.machine.unusable}
+        | {"out_of_service_reason": node.machine.out_reason if with_reasons else None}
+        for node in ranked
+        if node.machine.unusable
+    ]
+    columns = ("node", "out_of_service_at", "out_of_service_s", "out_of_service_reason")
+    several = len({node.row["cluster"] for node in ranked}) > 1
+    shown = ("cluster",) * several + (columns if with_reasons else columns[:-1])
+    return Table.of("Out of service", rows, ("cluster", *columns, "state"), shown=shown)
 
 
 def _counted(names: Sequence[str]) -> str:

@@ -10,10 +10,12 @@ from nodewise.analyses.event_kinds import OWN_REASON
 from nodewise.domain.result import Row, finite
 from nodewise.domain.selection import Selection
 from nodewise.domain.text import printable
-from nodewise.domain.units import DAY_S, Unit, count, percent
+from nodewise.domain.times import day_text
+from nodewise.domain.units import DAY_S, WEEK_S, Unit, count, duration, percent
 from nodewise.marts.ledger import JOB_HOURS
 from nodewise.query.scope import Scope
-from nodewise.risk.nodes.health import CRITICAL, SUSPICIOUS, UNPROVEN, WATCH, Health
+from nodewise.risk.nodes.fleet import moment
+from nodewise.risk.nodes.health import BANDS, CRITICAL, OUT_OF_SERVICE, SUSPICIOUS, UNPROVEN, Health
 from nodewise.risk.nodes.inventory import Machine, selected
 from nodewise.risk.nodes.signals import SIGNALS
 
@@ -22,7 +24,8 @@ COLUMNS = (
     "jobs", "failed_jobs", "failure_rate", "compared_jobs", "compared_failed_jobs",
     "compared_failure_rate", "families", "observed_failures", "expected_failures",
     "failure_ratio", "failure_ratio_low", "failure_ratio_high", "q_value", "job_loss_probability",
-    "in_service", "gpu_model", "gpus", "partitions", "reason",
+    "in_service", "gpu_model", "gpus", "partitions", "reason", "out_of_service_at",
+    "out_of_service_s",
 )  # fmt: skip
 LABELS = {
     "fault_probability": "Fault in 7 days",
@@ -39,10 +42,12 @@ LABELS = {
     "q_value": "q-value",
     "job_loss_probability": "Risk to a typical job",
     "contribution_score": "Contribution (log-odds)",
+    "out_of_service_at": "Out since",
+    "out_of_service_s": "Out for",
+    "out_of_service_reason": "Why",
 }
 UNITS: dict[str, Unit] = {"q_value": "score"}
 _NO_JOBS = {"jobs": 0, "failed_jobs": 0, "failure_rate": None}
-_URGENCY = {CRITICAL: 0, WATCH: 1}
 
 
 @dataclass(frozen=True)
@@ -54,29 +59,39 @@ class Judged:
     machine: Machine
     row: Row
 
+    @property
+    def record(self) -> str:
+        """The band that it has when in service."""
+        return self.health.records[self.number]
+
 
 def judged(
-    healths: Sequence[Health],
-    selection: Selection,
-    run_s: float = DAY_S,
-    *,
-    with_absent: bool = False,
+    healths: Sequence[Health], selection: Selection, *, with_absent: bool = False
 ) -> list[Judged]:
-    """Returns the selected nodes, worst first: by band, then by the risk to a job of `run_s`.
+    """Returns the selected nodes, worst first. Every list of bad nodes has this order.
 
     With `with_absent`, nodes that have been retired are included.
     """
-    blames = [health.excess.blame for health in healths]
-    failed = sum(float(blame.weight @ blame.failed) for blame in blames)
-    nodes, usual_rate = [], failed / (sum(float(blame.weight.sum()) for blame in blames) + 1)
+    nodes = []
     for health in healths:
-        described, loss = health.machines, health.job_loss(usual_rate, run_s)
+        described, loss = health.machines, health.job_loss()
         wanted = selected(health.fleet, described, selection) & (health.present | with_absent)
         for number in np.flatnonzero(wanted).tolist():
             row = _row(health, number, described[number], loss[number])
             nodes.append(Judged(health, number, described[number], row))
-    nodes.sort(key=lambda node: -node.row["job_loss_probability"])
-    return sorted(nodes, key=lambda node: _URGENCY.get(node.row["band"], len(_URGENCY)))
+    return sorted(nodes, key=_soundness)
+
+
+def _soundness(node: Judged) -> tuple[int, float, float]:
+    """By band; then the longest out of service, and the greatest risk to a job of a day."""
+    row = node.row
+    return BANDS.index(row["band"]), -(row["out_of_service_s"] or 0), -row["job_loss_probability"]
+
+
+def absence(node: Judged) -> str:
+    """Returns since when a node is out of service and why, as a sentence. It is for operators."""
+    why = f" The recorded reason: {node.machine.out_reason}" if node.machine.out_reason else ""
+    return f"It is {_since(node.health, node.machine)}.{why}"
 
 
 def with_jobs(scope: Scope, rows: Sequence[Row], **more: str) -> list[Row]:
@@ -89,11 +104,6 @@ def with_jobs(scope: Scope, rows: Sequence[Row], **more: str) -> list[Row]:
         for row in rows
         for own in [by_node.get((row["cluster"], row["node"]), _NO_JOBS)]
     ]
-
-
-def in_listed_order(nodes: Sequence[Judged]) -> list[Judged]:
-    """Returns the nodes with those that cannot be judged moved to the end."""
-    return sorted(nodes, key=lambda node: node.row["band"] == UNPROVEN)
 
 
 def explanation(node: Judged) -> list[Row]:
@@ -130,7 +140,7 @@ def scontrol_update(node: Judged, *settings: str, names: str | None = None) -> s
 
 def _row(health: Health, number: int, machine: Machine, loss: float) -> Row:
     excess = health.excess
-    jobs = int(excess.jobs[number])
+    jobs, out_s = int(excess.jobs[number]), machine.out_since_s
     compared = {
         "compared_failure_rate": excess.failed_jobs[number] / max(jobs, 1),
         "observed_failures": excess.observed[number],
@@ -142,7 +152,7 @@ def _row(health: Health, number: int, machine: Machine, loss: float) -> Row:
     row = {
         "cluster": health.fleet.cluster,
         "node": health.fleet.names[number],
-        "band": health.bands[number],
+        "band": OUT_OF_SERVICE if machine.unusable else health.records[number],
         "flagged": health.flagged[number],
         "trend": health.trends[number],
         "fault_probability": health.probability[number],
@@ -158,13 +168,30 @@ def _row(health: Health, number: int, machine: Machine, loss: float) -> Row:
         "gpu_model": machine.gpu_model,
         "gpus": machine.gpus,
         "partitions": machine.partitions or None,
-        "reason": _reason(health, number),
+        "reason": "; ".join(filter(None, [_since(health, machine), reason(health, number)])),
+        "out_of_service_at": None if out_s is None else moment(out_s),
+        "out_of_service_s": None if out_s is None else round(health.fleet.now_s - out_s),
     }
     return {key: finite(row[key]) for key in COLUMNS if key not in _NO_JOBS}
 
 
-def _reason(health: Health, number: int) -> str:
-    excess, band = health.excess, health.bands[number]
+def _since(health: Health, machine: Machine) -> str:
+    if not machine.unusable:
+        return ""
+    fleet, state = health.fleet, machine.unusable
+    words = OUT_OF_SERVICE + f" ({state})" * (state != OUT_OF_SERVICE)
+    if (since_s := machine.out_since_s) is not None:
+        out_s = fleet.now_s - since_s
+        long = count(int(out_s // DAY_S), "day") if out_s >= 2 * DAY_S else duration(out_s)
+        return f"{words} since {day_text(moment(since_s), fleet.scope.zone)}, for {long}"
+    if (last_s := machine.last_start_s) is not None and last_s < fleet.now_s:
+        return f"{words}, and last began a job on {day_text(moment(last_s), fleet.scope.zone)}"
+    return f"{words} since an unknown time"
+
+
+def reason(health: Health, number: int) -> str:
+    """Returns a node's record in words."""
+    excess, band = health.excess, health.records[number]
     days = count(max(round(health.observed_s[number] / DAY_S), 1), "day")
     parts = []
     if excess.jobs[number]:
@@ -174,6 +201,9 @@ def _reason(health: Health, number: int) -> str:
         parts.append(
             f"{faults:g} fault{'s' * (faults != 1)} in {days}" if faults else f"no fault in {days}"
         )
+        # A node cannot break while it is down, so its clean record would mislead.
+        if not excess.jobs[number] and (down_s := health.down_s[number]) >= WEEK_S:
+            parts[-1] += f", of which it was down for {down_s / DAY_S:.0f}"
     parts += [signal.name for signal, shown in health.wear.items() if shown[number]]
     if health.probability[number] >= health.fleet.scope.settings.node_risk.watch_probability:
         parts.append(f"{percent(round(health.probability[number], 2))} chance of a fault in 7 days")
@@ -185,7 +215,7 @@ def _reason(health: Health, number: int) -> str:
 def _failures(health: Health, number: int) -> str:
     excess = health.excess
     failed, jobs = f"{excess.failed_jobs[number]:,.0f}", count(excess.jobs[number], "job")
-    if health.bands[number] == UNPROVEN:
+    if health.records[number] == UNPROVEN:
         return f"only {jobs}, of which {failed} failed or timed out"
     ratio = f"an estimated {excess.ratio[number]:.1f} times the expected rate"
     words = f"{failed} of {jobs} failed or timed out, {ratio}"

@@ -39,14 +39,13 @@ def metrics(node: Judged, use: Row) -> Row:
         SELECT CASE WHEN count(*) > 0
             THEN count(CASE WHEN node = {name} AND kind = 'xid' AND {since} THEN 1 END) END
         FROM {classified_events(fleet)} e WHERE kind LIKE '%xid'""")
-    down_s = health.history.outages.seconds(health.from_s, fleet.now_s, len(fleet))[node.number]
     return {
         "gpu_mem_bytes": machine.gpu_mem_bytes,
         "cpus": machine.cpus,
         "mem_bytes": machine.mem_bytes,
         **sampled,
         "gpu_util": sampled["gpu_util"] if use["gpu_util"] is None else use["gpu_util"],
-        "down_hours": float(down_s / HOUR_S) if health.has_events else None,
+        "down_hours": float(health.down_s[node.number] / HOUR_S) if health.has_events else None,
         "xids": xids,
     }
 

@@ -35,22 +35,27 @@ def host_list(names: Iterable[str]) -> str:
     return ",".join(parts)
 
 
-def suspects(worst_first: Sequence[Judged]) -> list[Judged]:
-    """Returns the nodes that are worth avoiding and have names that Slurm can read.
+def nodes_to_avoid(worst_first: Sequence[Judged]) -> dict[str, str]:
+    """Returns those of one cluster's nodes that a job should keep off, worst first, with why.
 
-    Where most nodes share a band, only those worse than the typical one are worth it.
+    Where most nodes have a bad band, only those worse than the typical one are worth it. A name
+    that Slurm could not read is left out.
     """
     typical = median_low([node.row["job_loss_probability"] for node in worst_first] or [0])
-    crowded = 2 * sum(node.row["band"] in (CRITICAL, WATCH) for node in worst_first) > len(
-        worst_first
-    )
-    return [
-        node
-        for node in worst_first
-        if node.row["band"] in (CRITICAL, WATCH)
-        and (node.row["flagged"] or not crowded or node.row["job_loss_probability"] > typical)
-        and _HOST_NAME.fullmatch(node.row["node"])
-    ]
+    bad = [node.row for node in worst_first if node.row["band"] in (CRITICAL, WATCH)]
+    crowded = 2 * len(bad) > len(worst_first)
+    return {
+        row["node"]: row["reason"]
+        for row in bad
+        if (row["flagged"] or not crowded or row["job_loss_probability"] > typical)
+        and _HOST_NAME.fullmatch(row["node"])
+    }
+
+
+def suspects(worst_first: Sequence[Judged]) -> list[Judged]:
+    """Returns the nodes to avoid themselves."""
+    names = nodes_to_avoid(worst_first)
+    return [node for node in worst_first if node.row["node"] in names]
 
 
 def to_exclude(worst_first: Sequence[Judged], needed: int, settings: Placement) -> list[Judged]:

@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import partial
 
 import numpy as np
+from scipy.special import betaincinv
 
 from nodewise.domain.chart import Chart
 from nodewise.domain.progress import Progress, silent
@@ -15,13 +16,14 @@ from nodewise.domain.units import count, percent
 from nodewise.query.scope import Scope
 from nodewise.risk.evidence import bootstrap
 from nodewise.risk.nodes.arrays import Floats
-from nodewise.risk.nodes.backtest import TEST_SHARE, Backtest
+from nodewise.risk.nodes.backtest import NO_USE, TEST_SHARE, UNTESTED, USEFUL, Backtest, against
 from nodewise.risk.nodes.caveats import why_no_nodes
 from nodewise.risk.nodes.excess import compare
 from nodewise.risk.nodes.fleet import Fleet, find_fleet, find_fleets, moment
 from nodewise.risk.nodes.health import assess_fleet
 from nodewise.risk.nodes.rows import LABELS, judged
 from nodewise.risk.nodes.trials import finished_jobs, read_trials
+from nodewise.risk.placement.avoid import nodes_to_avoid
 from nodewise.risk.side_by_side import side_by_side
 
 _TITLE = "Backtest of placement"
@@ -32,7 +34,7 @@ _BEST_SHARE = 0.25
 _COLUMNS = (
     "cluster", "node", "as_of", "band", "job_loss_probability", "past_failure_rate", "later_jobs",
     "later_failure_rate", "later_failure_ratio", "later_observed_failures",
-    "later_expected_failures",
+    "later_expected_failures", "avoided",
 )  # fmt: skip
 _METHODS = {"job_loss_probability": "nodewise", "past_failure_rate": "past failure rate"}
 
@@ -51,7 +53,8 @@ def backtest_placement(
             "both before and after the split. Move --from, or load more jobs with their NodeList."
         )
         summary = [advice if fleets else why_no_nodes(scope)]
-        return Backtest(Result(_TITLE, summary, {"nodes": len(rows)}), predictions)
+        figures = {"verdict": UNTESTED, "nodes": len(rows)}
+        return Backtest(Result(_TITLE, summary, figures), predictions)
     return Backtest(_judge(rows, scope.settings.placement.max_exclude_share), predictions)
 
 
@@ -76,12 +79,14 @@ def _before_and_after(
         scope, lambda: compare(make_trials(), len(future)), lambda: assess_fleet(past, progress)
     )
     numbers = {name: number for number, name in enumerate(future.names)}
-    rows = []
-    for node in judged([health], scope.selection):
+    rows, ranked = [], judged([health], scope.selection)
+    avoided = nodes_to_avoid([node for node in ranked if node.row["in_service"]])
+    for node in ranked:
         number = numbers[node.row["node"]]
         if min(node.row["compared_jobs"], later.jobs[number]) >= _FEWEST_JOBS:
             after = {
                 "as_of": start,
+                "avoided": node.row["node"] in avoided,
                 "past_failure_rate": node.row["compared_failure_rate"],
                 "later_jobs": int(later.jobs[number]),
                 "later_failure_rate": later.failed_jobs[number] / later.jobs[number],
@@ -109,6 +114,19 @@ class _Outcomes:
     def ratio_on(self, taken: Floats) -> float | None:
         total = taken @ self.expected
         return float(taken @ self.observed / total) if total else None
+
+    def contrast(self, taken: Floats) -> list[float | None]:
+        """Returns these nodes' ratio over that of the others, and its exact 95% interval."""
+        here, there = taken @ self.observed, (1 - taken) @ self.observed
+        expected, elsewhere = taken @ self.expected, (1 - taken) @ self.expected
+        if not expected or not elsewhere or not here + there:
+            return [None] * 3
+        low = betaincinv(here, there + 1, 0.025) if here else 0.0
+        high = betaincinv(here + 1, there, 0.975) if there else 1.0
+        return [
+            float(share / (1 - share) * elsewhere / expected) if share < 1 else None
+            for share in (here / (here + there), low, high)
+        ]
 
 
 class _Order:
@@ -167,6 +185,10 @@ def _judge(rows: list[Row], excluded_share: float) -> Result:
     figures["test_from_at"] = min(row["as_of"] for row in rows)
     for key, (low, high) in bootstrap(statistics, np.arange(len(rows)), draws=500).items():
         figures |= {key: statistics[key](every), f"{key}_low": low, f"{key}_high": high}
+    figures["avoided_nodes"] = int(column("avoided").sum())
+    keys = (f"avoided_failure_ratio{end}" for end in _ENDS)
+    figures |= zip(keys, later.contrast(column("avoided")), strict=True)
+    verdict, summary = _verdict(figures)
     methods = [
         {
             "method": title,
@@ -182,15 +204,15 @@ def _judge(rows: list[Row], excluded_share: float) -> Result:
     ]
     methods[-1] |= dict.fromkeys(("correlation", "rank_correlation", "adjusted_correlation"), 0.0)
     lifts = [
-        {"against": against, "measure": measure}
+        {"against": rival, "measure": measure}
         | {f"lift_share{end}": figures[f"{prefix}lift_over_{key}_share{end}"] for end in _ENDS}
         for prefix, measure in (("", "failure rate"), ("adjusted_", "failures over expected"))
-        for key, against in (("random", "random choice"), ("past_rate", "past failure rate"))
+        for key, rival in (("random", "random choice"), ("past_rate", "past failure rate"))
     ]
     return Result(
         _TITLE,
-        summary=_summary(figures, methods),
-        figures=figures,
+        summary=summary,
+        figures={"verdict": verdict} | figures,
         tables={
             "methods": Table.of("Later jobs, by how the nodes were chosen", methods),
             "lifts": Table.of("Failures spared by choosing the best quarter of the nodes", lifts),
@@ -202,19 +224,32 @@ def _judge(rows: list[Row], excluded_share: float) -> Result:
     )
 
 
-def _summary(figures: Row, methods: list[Row]) -> list[str]:
-    ours, past, random = (percent(method["best_failure_rate"]) for method in methods)
-    sentences = [
-        f"On the best-ranked quarter of {count(figures['nodes'], 'node')}, {ours} of later jobs "
-        f"failed, against {random} on all of them and {past} on the best quarter by past rate."
+def _verdict(figures: Row) -> tuple[str, list[str]]:
+    """Returns the verdict, and the sentences that give it."""
+    ratio, low, high = (figures[f"avoided_failure_ratio{end}"] for end in _ENDS)
+    if not figures["avoided_nodes"]:
+        return UNTESTED, [
+            f"The data could not tell these {count(figures['nodes'], 'node')} apart, so `place` "
+            "would have avoided none, and there is no advice to test. The figures below may show "
+            "only whose jobs ran where."
+        ]
+    there = f"the {count(figures['avoided_nodes'], 'node')} that `place` would have avoided"
+    if low is None:
+        return UNTESTED, [f"Too few later jobs failed to say whether {there} were any worse."]
+    found = "were the only ones to fail"
+    if ratio is not None:
+        found = f"failed {ratio:.1f} times as often as like jobs elsewhere"
+        found += f" ({low:.1f} to {high:.1f})"
+    lead = "Avoiding nodes pays here" if low > 1 else "Avoiding nodes has no clear gain here"
+    chance, past = (
+        against(*(figures[f"adjusted_lift_over_{rival}_share{end}"] for end in _ENDS[1:]))
+        for rival in ("random", "past_rate")
+    )
+    return USEFUL if low > 1 else NO_USE, [
+        f"{lead}: later jobs on {there} {found}.",
+        f"Choosing the best quarter of the nodes {chance} choosing at random. It {past} choosing "
+        "by past failure rate.",
     ]
-    if figures["correlation"] is not None and figures["past_rate_correlation"] is not None:
-        sentences.append(
-            "The risk score's correlation with later failure rates is "
-            f"{figures['correlation']:.2f}, and the past rate's "
-            f"{figures['past_rate_correlation']:.2f}."
-        )
-    return sentences
 
 
 def _notes(excluded_share: float) -> list[str]:
@@ -236,6 +271,7 @@ _LABELS = {
     "best_failure_ratio": "Ratio on the best",
     "kept_failure_ratio": "Ratio on the kept",
     "lift_share": "Lift",
+    "avoided_failure_ratio": "Failures on avoided nodes, over the others",
     "lift_share_low": "From",
     "lift_share_high": "To",
 }

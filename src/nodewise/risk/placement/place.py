@@ -66,9 +66,7 @@ def place(
     healths = assess(scope, progress)
     if for_plugin:
         _require_one_inventory(healths)
-    offered = candidates(
-        judged(healths, Selection(node=scope.selection.node), request.time_s), request
-    )
+    offered = candidates(judged(healths, Selection(node=scope.selection.node)), request)
     found = fit(offered, request, scope.selection)
     by_cluster: dict[str, list[Judged]] = {}
     for each in found.candidates:
@@ -153,6 +151,7 @@ def _rows(
             "gpus": each.gpus,
             "gpu_mem_bytes": None if each.vram_bytes is None else int(each.vram_bytes),
             "peril": place,
+            "job_loss_probability": each.node.health.job_loss(request.time_s)[each.node.number],
         }
         for place, each in enumerate(worst_first)
     ]

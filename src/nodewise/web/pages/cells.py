@@ -42,6 +42,7 @@ _BAD, _WARN, _GOOD = Look("bad", "cross"), Look("warn", "triangle"), Look("good"
 _LOOKS = {
     **dict.fromkeys(("critical", "failed", "out_of_memory", "node_fail", "boot_fail"), _BAD),
     **dict.fromkeys(("watch", "warning", "timeout", "deadline", "investigate first"), _WARN),
+    "out of service": _WARN,
     **dict.fromkeys(("healthy", "completed", "safe to reclaim"), _GOOD),
     "running": Look("accent"),
 }

@@ -12,7 +12,7 @@ from nodewise.domain.times import parse_time
 from nodewise.web.pages.answer import Answer
 
 GROUPINGS = {"rack": "Rack", "partition": "Partition", "gpu-model": "GPU model"}
-_CLASSES = {"critical": "critical", "watch": "watch", "healthy": "healthy"}
+_CLASSES = {"critical": "critical", "watch": "watch", "healthy": "healthy", "out of service": "out"}
 _TIP_KEYS = ("node", "band", "fault_probability", "gpu_model", "reason")
 _MOST_NAMED = 160
 _MOST_STOPS = 52
@@ -95,14 +95,12 @@ def replay(nodes: Answer) -> Replay | None:
 
 
 def _tile(nodes: Answer, row: Row, linked: bool) -> Tile:
-    is_out = row.get("in_service") is False
     texts = {key: nodes.format(key, row.get(key)) for key in _TIP_KEYS}
     if row.get("gpus") == 0:
         texts["gpu_model"] = "none"
-    texts["band"] += ", out of service" * is_out
     return Tile(
         texts["node"],
-        _CLASSES.get(row["band"], "unjudged") + " out" * is_out,
+        _CLASSES.get(row["band"], "unjudged"),
         f"{texts['node']}: {texts['band']}",
         json.dumps(list(texts.values())),
         nodes.page.url_of("node", row["node"], row["cluster"]) if linked else None,
