@@ -20,7 +20,9 @@ def test_a_dump_alone_answers_every_question_on_one_screen(simulated, simulation
     assert figures["gpu_hours"] == pytest.approx(truth.totals.gpu_hours)
     assert figures["wasted_cost"] == pytest.approx(simulated.waste().figures["wasted_cost"])
     assert figures["roc_auc"] > figures["baseline_roc_auc"] > 0.5
-    assert document["tables"]["holders"][0]["user_name"] in truth.gpu_idlers
+    holders = [row["user_name"] for row in document["tables"]["holders"]]
+    assert holders[0] == simulated.waste().table("breakdown").rows[0]["user_name"]
+    assert set(holders) & set(truth.gpu_idlers)
     assert document["tables"]["nodes"][0]["node"] in truth.bad_node_names
     assert {row["reliability"] for row in document["tables"]["nodes"]} == {"least", "most"}
     assert "simulated" in text

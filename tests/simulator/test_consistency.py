@@ -116,10 +116,11 @@ def test_jobstats_agrees_with_the_job_and_its_steps(jobs):
     for job in summarised:
         assert (job.jobstats["gpus"], list(job.jobstats["nodes"])) == (job.gpus, job.nodes)
         usage = tres(job.steps[-1]["TRESUsageInTot"])
+        step_gpus = job.gpus * int(job.steps[-1]["NNodes"]) / len(job.nodes)
         for node in job.jobstats["nodes"].values():
             assert node["used_memory"] <= node["total_memory"]
             assert node["gpu_used_memory"]["0"] <= node["gpu_total_memory"]["0"]
-            assert node["gpu_utilization"]["0"] - 0.1 <= int(usage["gres/gpuutil"]) / job.gpus
+            assert node["gpu_utilization"]["0"] - 0.1 <= int(usage["gres/gpuutil"]) / step_gpus
 
 
 def test_only_batch_jobs_that_started_have_a_batch_step(jobs):

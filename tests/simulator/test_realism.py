@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from statistics import mean, median
 
-from simulator.slurm_text import seconds
+from simulator.slurm_text import seconds, tres
 
 
 def test_the_cluster_is_busy_and_jobs_wait(jobs, truth):
@@ -42,6 +42,31 @@ def test_there_are_jobs_of_every_sort(jobs, nodes):
 def test_failures_are_common_and_mostly_early(jobs):
     assert 0.15 < mean(job.failed for job in jobs) < 0.25
     assert 0.6 < mean(job.hours <= 0.1 for job in jobs if job.state == "FAILED") < 0.92
+
+
+def test_failed_jobs_hold_as_many_gpu_hours_as_in_real_traces(jobs):
+    failed = sum(job.gpus * job.hours for job in jobs if job.failed)
+    assert 0.12 < failed / sum(job.gpus * job.hours for job in jobs) < 0.26
+
+
+def test_some_scripts_outlive_a_step_that_ran_out_of_memory(jobs):
+    states = {job.state for job in jobs if any(s["State"] == "OUT_OF_MEMORY" for s in job.steps)}
+    assert states == {"OUT_OF_MEMORY", "FAILED", "COMPLETED"}
+
+
+def test_work_is_spread_over_tasks_and_nodes_in_several_ways(jobs):
+    def kib(text):
+        return int(text.removesuffix("K"))
+
+    ways = Counter()
+    for job in jobs:
+        if job.steps and (step := job.steps[-1])["MaxRSS"]:
+            tasks, total = int(step["NTasks"]), kib(tres(step["TRESUsageInTot"])["mem"])
+            assert kib(step["MaxRSS"]) <= total <= kib(step["MaxRSS"]) * tasks
+            ways["tasks on one node"] += tasks > len(job.nodes) == 1
+            ways["one node reported"] += len(job.nodes) > int(step["NNodes"])
+            ways["uneven"] += total < 0.8 * kib(step["MaxRSS"]) * tasks
+    assert min(ways.values()) >= 20
 
 
 def test_siblings_fail_together(jobs):

@@ -20,7 +20,7 @@ class Attempts:
     """One entry per job row of sacct, in order of submission.
 
     A running attempt ends at the end of the period. The pending tail of an array is one entry,
-    for the tasks from `first_task` to `task`.
+    for the tasks from `first_task` to `task`. `ran_out` is whether its work ran out of memory.
     """
 
     job_id: Ints
@@ -35,6 +35,7 @@ class Attempts:
     start: Ints
     end: Ints
     state: Ints
+    ran_out: Flags
 
     def __len__(self) -> int:
         return len(self.state)
@@ -103,6 +104,7 @@ def observe(
         start=start,
         end=np.minimum(end, now),
         state=state,
+        ran_out=state == State.OUT_OF_MEMORY,
     )
     folded = _fold_pending_tails(attempts, pending & first_attempt & (size > 1), size)
     return attempts[~folded & (first_attempt | ~held)]

@@ -42,19 +42,20 @@ def admin_comments(attempts: Attempts, kinds: Kinds, usage: Usage, summarised: F
     comments[summarised & short] = "JS1:Short"
     rows = np.flatnonzero(summarised & usage.measured & ~short)
     kind = attempts.kind[rows]
-    nodes = kinds.node_count[kind]
     columns = (
         attempts.rack[rows],
         attempts.node_mask[rows],
         kinds.gpus[kind],
         elapsed[rows],
         kinds.cores[kind],
-        usage.cpu_ms[rows] / nodes / 1000,
+        usage.cpu_ms[rows] / 1000,
         kinds.mem_gib[kind].astype(np.int64) * GIB,
-        usage.mem_kib[rows] // nodes * KIB,
+        usage.mem_kib[rows] * KIB,
         usage.gpu_mean[rows] * 100,
         usage.vram_mib[rows] * MIB,
         per_type("vram_gib")[kinds.node_type[kind]] * GIB,
+        usage.cpu_ms[rows] * usage.others_use[rows] / 1000,
+        (usage.mem_kib[rows] * usage.others_use[rows]).astype(np.int64) * KIB,
     )
     comments[rows] = [
         _encode(_template(rack, mask, gpus).format(*figures))
@@ -81,7 +82,8 @@ def _template(rack: int, mask: int, gpus: int) -> str:
             "gpu_total_memory": per_gpu("{7}"),
         }
     )
-    nodes = {node_name(rack * RACK_SIZE + position): node for position in positions_in(mask)}
+    first, *others = (node_name(rack * RACK_SIZE + position) for position in positions_in(mask))
+    nodes = {first: node} | dict.fromkeys(others, node.replace("{2:", "{8:").replace("{4}", "{9}"))
     return _object({"gpus": str(gpus * len(nodes)), "nodes": _object(nodes), "total_time": "{0}"})
 
 

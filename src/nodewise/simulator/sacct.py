@@ -10,6 +10,7 @@ from nodewise.simulator.attempts import NOT_AN_ARRAY, Attempts
 from nodewise.simulator.clock import Period
 from nodewise.simulator.hardware import CLUSTER_NAME, NODE_TYPES, RACK_SIZE, NodeType, host_list
 from nodewise.simulator.kinds import Kinds
+from nodewise.simulator.launches import Launches
 from nodewise.simulator.text import (
     Text,
     cpu_time,
@@ -24,7 +25,7 @@ from nodewise.simulator.usage import Usage
 from nodewise.simulator.users import Users
 from nodewise.simulator.workload import State
 
-_NOT_SIMULATED = ("Eligible", "TRESUsageInMax", "TRESUsageOutTot")
+_NOT_SIMULATED = ("Eligible", "TRESUsageOutTot")
 COLUMNS = tuple(name for name in fields(Use.DUMPED) if name not in _NOT_SIMULATED)
 HEADER = "|".join(COLUMNS) + "\n"
 
@@ -48,10 +49,19 @@ class SacctPrinter:
     """Turns batches of attempts into text."""
 
     def __init__(
-        self, period: Period, users: Users, kinds: Kinds, time_limit: Ints, *, steps: bool
+        self,
+        period: Period,
+        users: Users,
+        kinds: Kinds,
+        launches: Launches,
+        time_limit: Ints,
+        *,
+        steps: bool,
     ) -> None:
         self._period = period
         self._kinds = kinds
+        self._launches = launches
+        self._nodes_seen = np.where(launches.over_ssh, 1, kinds.node_count)
         self._time_limit = time_limit
         self._steps = steps
         self._job_text, self._text = _describe(users, kinds)
@@ -62,7 +72,8 @@ class SacctPrinter:
         if not self._steps:
             return _line(job)
         kinds, kind = self._kinds, attempts.kind
-        srun, interactive = kinds.uses_srun[kind], kinds.interactive[kind]
+        srun = (kinds.uses_srun & ~self._launches.over_ssh)[kind]
+        interactive = kinds.interactive[kind]
         step = self._working_step(job, attempts, usage)
         # Under srun the batch step is only a shell; otherwise it does the work itself.
         shell = {
@@ -71,12 +82,16 @@ class SacctPrinter:
             "TRESUsageInTot": either(
                 usage.measured, f"cpu=00:00:00,energy=0,mem={_SHELL_KIB}K", "energy=0"
             ),
+            "TRESUsageInMax": "",
             "ConsumedEnergyRaw": "0",
+            "State": look_up(_STEP_STATES, attempts.state),
+            "ExitCode": _step_codes(job, attempts),
         }
         batch = {
             **_named(step, ".batch", "batch"),
             **{column: either(srun, value, step[column]) for column, value in shell.items()},
             "NNodes": "1",
+            "NTasks": "1",
             "NCPUS": number(kinds.cores[kind]),
             "NodeList": _host_lists(attempts.rack, attempts.node_mask & -attempts.node_mask),
             "AllocTRES": look_up(self._text["batch_allocation"], kind),
@@ -107,7 +122,7 @@ class SacctPrinter:
             ),
             "ExitCode": either(
                 state == State.FAILED,
-                failure_code,
+                either(attempts.ran_out, "1:0", failure_code),
                 either(state == State.OUT_OF_MEMORY, "0:125", "0:0"),
             ),
             "Submit": timestamp(period, attempts.submit),
@@ -123,15 +138,15 @@ class SacctPrinter:
             "Timelimit": duration(self._time_limit[kind]),
             "NodeList": _host_lists(attempts.rack, attempts.node_mask),
             "AllocTRES": either(attempts.started, look_up(self._text["allocation"], kind)),
-            "TotalCPU": cpu_time(usage.cpu_ms),
+            "TotalCPU": cpu_time(self._all_seen(usage.cpu_ms, attempts, usage)),
             "ConsumedEnergyRaw": number(usage.joules),
             "AdminComment": comments,
         }
 
     def _working_step(self, job: Row, attempts: Attempts, usage: Usage) -> Row:
-        """Return the row of the step that does the job's work, with one task on each node."""
+        """Return the row of the step that does the job's work."""
         kind = attempts.kind
-        nodes = self._kinds.node_count[kind]
+        nodes, tasks = self._nodes_seen[kind], self._launches.tasks[kind]
         gpus = self._kinds.gpus[kind] * nodes
         gpu_usage = join(
             ",gres/gpumem=",
@@ -141,28 +156,43 @@ class SacctPrinter:
         )
         all_usage = join(
             "cpu=",
-            duration(usage.cpu_ms // 1000),
+            duration(self._all_seen(usage.cpu_ms, attempts, usage) // 1000),
             ",energy=",
             job["ConsumedEnergyRaw"],
             either(gpus > 0, gpu_usage),
             ",mem=",
-            number(usage.mem_kib),
+            number(self._all_seen(usage.mem_kib, attempts, usage)),
             "K",
         )
+        task_mem = join(number(-(-usage.mem_kib // tasks)), "K")
+        largest = join("cpu=", duration(usage.cpu_ms // tasks // 1000), ",mem=", task_mem)
         inherited = (
             "JobID", "JobIDRaw", "Cluster", "Account", "Start", "End", "Elapsed", "NNodes",
             "NCPUS", "NodeList", "TotalCPU", "ConsumedEnergyRaw",
         )  # fmt: skip
-        killed = np.isin(attempts.state, list(_KILLED_STEP_CODES))
         return {
             **{column: job[column] for column in inherited},
-            "State": look_up(_STEP_STATES, attempts.state),
-            "ExitCode": either(killed, look_up(_STEP_CODES, attempts.state), job["ExitCode"]),
+            "State": either(
+                attempts.ran_out, "OUT_OF_MEMORY", look_up(_STEP_STATES, attempts.state)
+            ),
+            "ExitCode": either(attempts.ran_out, "0:125", _step_codes(job, attempts)),
+            "NTasks": number(tasks * nodes),
             "Submit": job["Start"],
             "AllocTRES": look_up(self._text["step_allocation"], kind),
-            "MaxRSS": either(usage.measured, join(number(usage.mem_kib // nodes), "K")),
+            "MaxRSS": either(usage.measured, task_mem),
             "TRESUsageInTot": either(usage.measured, all_usage, "energy=0"),
+            "TRESUsageInMax": either(usage.measured & (tasks * nodes > 1), largest),
         }
+
+    def _all_seen(self, first_node: Ints, attempts: Attempts, usage: Usage) -> Ints:
+        """Return an amount's total over the nodes that Slurm sees at work."""
+        others = (self._nodes_seen[attempts.kind] - 1) * usage.others_use
+        return np.asarray(first_node + (first_node * others).astype(np.int64))
+
+
+def _step_codes(job: Row, attempts: Attempts) -> Text:
+    killed = np.isin(attempts.state, list(_KILLED_STEP_CODES))
+    return either(killed, look_up(_STEP_CODES, attempts.state), job["ExitCode"])
 
 
 def _line(row: Row) -> Text:

@@ -7,11 +7,13 @@ import numpy as np
 
 from nodewise.simulator.attempts import observe
 from nodewise.simulator.clock import Period
+from nodewise.simulator.endings import revise_endings
 from nodewise.simulator.faults import plant_faults
 from nodewise.simulator.hardware import build_cluster
 from nodewise.simulator.inventory import print_events, print_nodes
 from nodewise.simulator.jobstats import admin_comments, choose_summarised
 from nodewise.simulator.kinds import draw_kinds
+from nodewise.simulator.launches import draw_launches
 from nodewise.simulator.sacct import HEADER, SacctPrinter
 from nodewise.simulator.scheduler import schedule
 from nodewise.simulator.submissions import draw_submissions
@@ -67,7 +69,9 @@ def simulate(
     """
     nodes, days, bad_nodes = _dimensions(jobs, nodes, days, bad_nodes)
     # Separate streams: another number of bad nodes leaves the users and their jobs as they are.
-    fault_rng, work_rng, run_rng, usage_rng = np.random.default_rng(seed).spawn(4)
+    fault_rng, work_rng, run_rng, usage_rng, end_rng, launch_rng = np.random.default_rng(
+        seed
+    ).spawn(6)
     period, cluster = Period(days), build_cluster(nodes)
     faults = plant_faults(fault_rng, cluster, period, bad_nodes)
     users = draw_users(work_rng, jobs, nodes)
@@ -77,6 +81,8 @@ def simulate(
     scheduled = schedule(run_rng, cluster, faults, kinds, submissions, workload)
     attempts = observe(scheduled, submissions, workload, period)
     del scheduled
+    attempts = revise_endings(end_rng, attempts, kinds)
+    launches = draw_launches(launch_rng, kinds)
     idle_running = choose_idle_running(attempts, kinds)
     summarised = choose_summarised(attempts, kinds)
     truth = collect_truth(
@@ -88,13 +94,13 @@ def simulate(
     inventory = print_nodes(cluster, faults.outages, attempts, kinds, period)
     result.nodes_file.write_bytes(inventory.encode())
     result.events_file.write_bytes(print_events(faults.outages, period).encode())
-    printer = SacctPrinter(period, users, kinds, workload.time_limit, steps=steps)
+    printer = SacctPrinter(period, users, kinds, launches, workload.time_limit, steps=steps)
     with result.jobs_file.open("wb") as file:
         file.write(HEADER.encode())
         for first in range(0, len(attempts), _ATTEMPTS_PER_CHUNK):
             rows = slice(first, first + _ATTEMPTS_PER_CHUNK)
             chunk = attempts[rows]
-            usage = draw_usage(usage_rng, chunk, kinds, idle_running[rows])
+            usage = draw_usage(usage_rng, chunk, kinds, launches, idle_running[rows])
             comments = admin_comments(chunk, kinds, usage, summarised[rows])
             sitting = submissions.sitting[chunk.submission]
             file.write(as_bytes(printer.lines(chunk, usage, comments, sitting)))

@@ -9,6 +9,7 @@ from nodewise.simulator.arrays import Flags, Floats, Ints, Random, around, chanc
 from nodewise.simulator.attempts import Attempts
 from nodewise.simulator.hardware import per_type
 from nodewise.simulator.kinds import Kinds
+from nodewise.simulator.launches import Launches
 from nodewise.simulator.users import Habit
 from nodewise.simulator.workload import State
 
@@ -20,7 +21,10 @@ _STALLED_AT_THE_END = 2
 
 @dataclass(frozen=True)
 class Usage:
-    """One entry per attempt. GPU figures are per GPU; the others are totals for the job."""
+    """One entry per attempt. GPU figures are per GPU, and `joules` is the job's total.
+
+    `mem_kib` and `cpu_ms` are the first node's. Each other node has `others_use` times as much.
+    """
 
     measured: Flags
     gpu_mean: Floats
@@ -28,6 +32,7 @@ class Usage:
     vram_mib: Ints
     mem_kib: Ints
     cpu_ms: Ints
+    others_use: Floats
     joules: Ints
 
 
@@ -42,7 +47,9 @@ def choose_idle_running(attempts: Attempts, kinds: Kinds) -> Flags:
     return idle
 
 
-def draw_usage(rng: Random, attempts: Attempts, kinds: Kinds, idle_running: Flags) -> Usage:
+def draw_usage(
+    rng: Random, attempts: Attempts, kinds: Kinds, launches: Launches, idle_running: Flags
+) -> Usage:
     """Draw each attempt's use around what is typical of its kind."""
     count, kind, elapsed = len(attempts), attempts.kind, attempts.elapsed
     nodes, node_type = kinds.node_count[kind], kinds.node_type[kind]
@@ -60,10 +67,12 @@ def draw_usage(rng: Random, attempts: Attempts, kinds: Kinds, idle_running: Flag
     uses_gpu = ~idle_running & (running | ~chance(rng, 0.01, count))
     gpu_mean = vary(kinds.gpu_use, 0.15) * uses_gpu
     vram_share = vary(kinds.vram_use, 0.06) * uses_gpu
-    mem_share = np.where(attempts.state == State.OUT_OF_MEMORY, 0.998, vary(kinds.mem_use, 0.08))
-    busy_cores = vary(kinds.core_use, 0.1) * kinds.cores[kind] * nodes
+    mem_share = np.where(attempts.ran_out, 0.998, vary(kinds.mem_use, 0.08))
+    busy_cores = vary(kinds.core_use, 0.1) * kinds.cores[kind]
+    others_use = launches.others_use[kind]
     gpu_watts = kinds.gpus[kind] * nodes * per_type("gpu_watts")[node_type]
-    watts = gpu_watts * (0.15 + 0.85 * gpu_mean) + _WATTS_PER_CORE * busy_cores
+    watts = gpu_watts * (0.15 + 0.85 * gpu_mean)
+    watts += _WATTS_PER_CORE * busy_cores * (1 + (nodes - 1) * others_use)
     # Slurm meters whole nodes. The rest of a job's node is taken to draw as the job does.
     node_gpus, node_cores = (per_type(name)[node_type] for name in ("gpus", "cores"))
     watts *= np.where(
@@ -78,7 +87,8 @@ def draw_usage(rng: Random, attempts: Attempts, kinds: Kinds, idle_running: Flag
         gpu_mean=gpu_mean,
         gpu_peak=np.minimum(1, gpu_mean * rng.uniform(1.15, 1.9, count)),
         vram_mib=recorded(vram_share * per_type("vram_gib")[node_type] * 2**10),
-        mem_kib=recorded(mem_share * kinds.mem_gib[kind] * nodes * 2**20),
+        mem_kib=recorded(mem_share * kinds.mem_gib[kind] * 2**20),
         cpu_ms=recorded(busy_cores * elapsed * 1000),
+        others_use=others_use,
         joules=recorded(watts * elapsed),
     )

@@ -26,8 +26,11 @@ def test_the_planted_loops_lead(study, simulation):
 
 def test_exactly_the_planted_bursts_are_found(study, simulation):
     slack = timedelta(minutes=75)
-    pairs = zip(study.table("bursts").rows, simulation.truth.failure_bursts, strict=True)
-    for found, planted in pairs:
+    # The last is a node that died under three users' jobs, in a quiet hour.
+    *bursts, last = study.table("bursts").rows
+    assert last["cause"] == "node failure"
+    assert simulation.truth.ended_at - last["started_at"] < timedelta(days=2)
+    for found, planted in zip(bursts, simulation.truth.failure_bursts, strict=True):
         assert abs(found["started_at"] - planted.started_at) < slack
         assert abs(found["ended_at"] - planted.ended_at) < slack
 
