@@ -14,7 +14,7 @@ from nodewise.domain.selection import Selection
 from nodewise.questions.declaration import SELECTION
 
 # The options of sbatch that shape a prediction. Its others are accepted as --name=value.
-_SBATCH = (
+SBATCH_OPTIONS = (
     ("--gpus -G", "[MODEL:]N", "GPUs in all."),
     ("--gres", "gpu[:MODEL]:N", "GPUs on each node."),
     ("--gpus-per-node", "[MODEL:]N", "GPUs on each node."),
@@ -49,18 +49,21 @@ _SBATCH = (
     ),
     *(
         click.option(*flags.split(), metavar=metavar, help=text, hidden=text is None)
-        for flags, metavar, text in _SBATCH
+        for flags, metavar, text in SBATCH_OPTIONS
     ),
     ignore_unknown_options=True,
 )
 def _predict(view: View, /, words: tuple[str, ...], **given: Any) -> None:
     selection = Selection(**{name: given.pop(name, None) for name in SELECTION})
     options = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
-    # As with sbatch, the script comes after the options; first is accepted too.
     rest = list(words)
-    place = next((at for at in (0, -1) if rest and _is_target(rest, at)), None)
-    job = {} if place is None else _job(rest.pop(place))
+    job = {} if (target := take_target(rest)) is None else _job(target)
     show(ask("predict", selection, options=rest + options, **job), view)
+
+
+def take_target(words: list[str]) -> str | None:
+    """Removes and returns the script. As with sbatch it comes last; first is accepted too."""
+    return next((words.pop(at) for at in (0, -1) if words and _is_target(words, at)), None)
 
 
 def _job(target: str) -> dict[str, str]:

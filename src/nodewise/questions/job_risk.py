@@ -44,11 +44,11 @@ _Protocol = Annotated[
     ),
 ]
 # The command takes these four as sbatch would.
-_Script = Annotated[File | None, Option("A batch script's file.", command=False)]
-_ScriptText = Annotated[
+Script = Annotated[File | None, Option("A batch script's file.", command=False)]
+ScriptText = Annotated[
     str | None, Option("A batch script's text.", command=False, min_length=0, max_length=2**18)
 ]
-_Options = Annotated[
+SbatchOptions = Annotated[
     str | Sequence[str],
     Option(
         "Options as sbatch takes them. They override the script's.",
@@ -132,9 +132,9 @@ class JobRiskMethods(WorkspaceBase):
         self,
         selection: Selection | None = None,
         *,
-        script: _Script = None,
-        script_text: _ScriptText = None,
-        options: _Options = (),
+        script: Script = None,
+        script_text: ScriptText = None,
+        options: SbatchOptions = (),
         job_id: _QueuedJob = None,
         user: Annotated[
             str | None, Option("Who submits it. Default: whoever runs nodewise.")
@@ -154,8 +154,6 @@ class JobRiskMethods(WorkspaceBase):
         from nodewise.analyses.requests.script import read_request
         from nodewise.risk.jobs.predict import predict
 
-        if script is not None and script_text is not None:
-            raise ArgumentError("Give script, which is a file, or script_text, but not both.")
         if job_id is not None and (script is not None or script_text is not None or options):
             raise ArgumentError("Give a job's id, or a script and options, but not both.")
         with self._reading(selection, filters) as (scope, snapshot):
@@ -168,7 +166,7 @@ class JobRiskMethods(WorkspaceBase):
                         f"The latest job with the id {job_id!r} is not this user's."
                     )
             else:
-                text = script_text if script is None else _read_script(script)
+                text = script_of(script, script_text)
                 request = _completed(read_request(text, options), chosen, script)
                 user = user or _only("user", chosen.user) or _caller()
                 # A user's record on the site's other clusters counts, as it does in training.
@@ -253,7 +251,12 @@ def _caller() -> str | None:
         return None
 
 
-def _read_script(script: File) -> str:
+def script_of(script: File | None, script_text: str | None) -> str | None:
+    """Returns the text of the batch script that was given by its file or as text, if any was."""
+    if script is None:
+        return script_text
+    if script_text is not None:
+        raise ArgumentError("Give script, which is a file, or script_text, but not both.")
     if "\n" in str(script):
         raise ArgumentError("script names a file. Give a script's content as script_text.")
     path = Path(script)

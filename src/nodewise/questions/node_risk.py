@@ -11,6 +11,7 @@ from nodewise.domain.selection import Selection
 from nodewise.questions import rights
 from nodewise.questions.base import WorkspaceBase, noting_hidden_jobs, selected
 from nodewise.questions.declaration import Option, question
+from nodewise.questions.job_risk import SbatchOptions, Script, ScriptText, script_of
 from nodewise.questions.options import File, Filters, Judged, Predictions, TestFrom
 from nodewise.questions.outputs import replace_file, require_folder, write_predictions
 
@@ -27,7 +28,8 @@ _Gpus = Annotated[float | None, Option("GPUs in all.", "N", flags="-G --gpus", g
 _Vram = Annotated[str | float | None, Option("Memory of each GPU, as 40G; GiB if bare.", "SIZE")]
 _Mem = Annotated[str | float | None, Option("RAM on each node, as 64G; MiB if bare.", "SIZE")]
 _Spread = Annotated[
-    int, Option("Nodes to spread it over.", "N", flags="-N --nodes", ge=1, le=10**6)
+    int | None,
+    Option("Nodes to spread it over. Default: 1.", "N", flags="-N --nodes", ge=1, le=10**6),
 ]
 _RunTime = Annotated[
     str | int | timedelta | None,
@@ -88,37 +90,43 @@ class NodeRiskMethods(WorkspaceBase):
         self,
         selection: Selection | None = None,
         *,
+        script: Script = None,
+        script_text: ScriptText = None,
+        options: SbatchOptions = (),
         gpus: _Gpus = None,
         vram: _Vram = None,
         cpus: Annotated[int | None, Option("Cores in all.", "N", ge=1, le=10**8)] = None,
         mem: _Mem = None,
-        nodes: _Spread = 1,
+        nodes: _Spread = None,
         time: _RunTime = None,
         top: Annotated[int, Option("Show the N best and worst.", "N", ge=1, le=10**5)] = 5,
         weights: Annotated[bool, Option("Give scontrol weights, not an exclude list.")] = False,
         exclude_file: _ExcludeFile = None,
         **filters: Unpack[Judged],
     ) -> "Result":
-        """Where to run a job: the nodes that fit, best first, and the list to exclude.
+        """Where to run a job: the nodes to avoid, the partition to use, and the sbatch line.
 
-        The selection's GPU model and partition are requirements of the job.
+        It takes a script, whose #SBATCH lines alone are read, and options that override them. The
+        command also takes sbatch's own options, and reads the script `-` from standard input. The
+        selection's partition, GPU model and account are the job's.
 
+        nodewise place train.sh
         nodewise place --gpus 4 --gpu-model a100 --vram 40G --time 12:00:00
         nodewise place --partition gpu --weights
         """
         from nodewise.risk.placement.place import place
-        from nodewise.risk.placement.request import parse_request
+        from nodewise.risk.placement.submission import submission
 
         if top < 1:
             raise ArgumentError(f"--top must be 1 or more, not {top}.")
-        names_a_model = bool(selected(selection, filters).gpu_model)
-        request = parse_request(
-            nodes=nodes, gpus=gpus, vram=vram, cpus=cpus, mem=mem, time=time,
-            names_a_model=names_a_model,
+        job = submission(
+            script_of(script, script_text), None if script is None else str(script), options,
+            selected(selection, filters), nodes=nodes, gpus=gpus, vram=vram, cpus=cpus, mem=mem,
+            time=time,
         )  # fmt: skip
         with self._reading(selection, filters) as (scope, snapshot):
             placement = place(
-                scope, request, top=top, weights=weights, for_plugin=exclude_file is not None,
+                scope, job, top=top, weights=weights, for_plugin=exclude_file is not None,
                 progress=self._progress,
             )  # fmt: skip
             if exclude_file is not None and placement.file_text is not None:

@@ -79,10 +79,10 @@ def test_a_script_is_a_file_whatever_its_type(cluster, tmp_path):
             cluster.predict(script=wrong)
 
 
-def test_place_warns_of_the_same_time_limit(cluster):
+def test_place_keeps_to_the_same_time_limit(cluster):
     gpu = Selection(partition="gpu")
-    assert "time limit over 2 h" in cluster.place(gpu, time="3:00:00").summary[1]
-    assert len(cluster.place(gpu).summary) == 1
+    assert "time limit over 2 h" in cluster.place(gpu, time="3:00:00").summary[0]
+    assert cluster.place(gpu, time="2:00:00").figures["fitting_nodes"] == 1
 
 
 def test_hidden_jobs_are_noted_but_not_a_sources_error(loaded):

@@ -28,7 +28,7 @@ def site(new_workspace):
     failing = {KILLER: 8, COSTLY: 6}
     jobs = [
         job(100 * turn + number, turn * DAY - 2, 2, nodes=[node], user_name=f"u{turn % 7}",
-            gpus=8.0 if node == COSTLY else 1.0,
+            gpus=8.0 if node == COSTLY else 1.0, time_limit_s=30 * 86400.0,
             state="FAILED" if (7 * turn + number) % 10 < failing.get(node, 1) else "COMPLETED")
         for turn in range(1, 121)
         for number, node in enumerate(NAMES)

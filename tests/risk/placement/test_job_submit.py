@@ -53,8 +53,8 @@ def test_jobs_avoid_the_bad_node_and_none_is_rejected(new_workspace):
         ]
         load(workspace, node_events=faults)
 
-        (option,) = workspace.place(gpus=1).commands.values()
-        assert node_of_a_job(slurm, *shlex.split(option)) == "gpu02"
+        line = workspace.place(options=A100).figures["sbatch"]
+        assert node_of_a_job(slurm, *shlex.split(line)[1:-1]) == "gpu02"
         assert excluded(slurm, A100) == ""
         workspace.place(exclude_file=listed)
         assert node_of_a_job(slurm) == "gpu02"

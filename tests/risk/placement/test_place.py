@@ -1,3 +1,4 @@
+import json
 import shlex
 from datetime import timedelta
 
@@ -6,8 +7,8 @@ import pytest
 from nodewise import NodewiseError, Selection
 from nodewise.domain.hosts import expand
 from nodewise.risk.placement.avoid import host_list
-from nodewise.risk.placement.request import parse_request
 from support.records import at, job, load
+from support.server import serving
 
 GIB, END = 2**30, 30 * 24
 
@@ -71,12 +72,21 @@ def test_free_nodes_come_first_then_the_smallest_gpu_and_bad_ones_last(placed):
 
 
 def test_the_list_takes_no_more_than_its_share(placed):
-    assert list(placed.commands.values()) == ["--exclude=bad01"]
-    assert any("25%" in note for note in placed.notes)
+    assert placed.summary[0] == "Avoid bad01, bad02 and bad03. Use the partition gpu."
+    assert list(placed.commands.values()) == [
+        "sbatch --nodes=1 --time=12:00:00 --partition=gpu --gres=gpu:a100:4 --exclude=bad01 job.sh"
+    ]
+    assert "25%" in placed.summary[-1]
+    assert all("faults in" in row["reason"] for row in placed.table("avoid").rows)
 
 
 def test_the_list_leaves_as_many_nodes_as_the_job_needs(cluster):
     assert cluster.place(gpus=32, nodes=8).figures["exclude"] == ""
+    # The nine that are up have 34 GPUs, and the job takes as many nodes as it needs.
+    excluded = {n: cluster.place(options=f"--gpus={n}").figures["exclude"] for n in (26, 30, 31)}
+    assert excluded == {26: "bad[01-02]", 30: "bad01", 31: ""}
+    assert cluster.place(options="--gpus=35").figures["failed_requirement"] == "up"
+    assert cluster.place(options="-w bad01").figures["exclude"] == "bad[02-03]"
 
 
 def test_a_job_without_gpus_prefers_a_node_without(cluster):
@@ -86,19 +96,21 @@ def test_a_job_without_gpus_prefers_a_node_without(cluster):
 @pytest.mark.parametrize(
     ("selection", "needs", "failed", "offer"),
     [
-        ({"gpu_model": "h200"}, {}, "GPU model h200", "a100, h100, v100"),
-        ({"partition": "debug"}, {}, "partition debug", "cpu, gpu"),
-        ({}, {"gpus": 8}, "8 GPUs", "largest has 4 GPUs"),
+        ({"gpu_model": "h200"}, {}, "the GPU model h200", "a100, h100, v100"),
+        ({"partition": "debug"}, {}, "partition", "No partition 'debug'"),
+        ({}, {"gpus": 8}, "8 GPUs on a node", "largest offers 4 GPUs"),
         ({"gpu_model": "v100"}, {"vram": "40G"}, "40 GiB of VRAM per GPU", "32 GiB"),
-        ({}, {"mem": "1T"}, "1 TiB of RAM", "256 GiB"),
-        ({"gpu_model": "h100"}, {}, "up", "down or drained"),
-        ({}, {"vram": "80G", "nodes": 3}, "up", "only 2"),
+        ({}, {"mem": "1T"}, "1 TiB of RAM on a node", "256 GiB"),
+        ({"gpu_model": "h100"}, {}, "up", "1 is out of service"),
+        ({}, {"vram": "80G", "nodes": 3}, "up", "3 nodes in gpu would do, but 1"),
     ],
 )
 def test_it_says_which_requirement_failed(cluster, selection, needs, failed, offer):
     result = cluster.place(Selection(**selection), **needs)
     assert (result.figures["failed_requirement"], result.commands) == (failed, {})
     assert offer in result.summary[0]
+    assert not any(len(result.table(key)) for key in ("nodes", "avoid", "best", "worst"))
+    assert "%" not in " ".join([*result.summary, *result.notes])
 
 
 def test_weights_add_to_those_of_sound_nodes(cluster):
@@ -118,14 +130,18 @@ def test_the_file_names_only_true_stand_ins(cluster, tmp_path):
 
 
 def test_without_an_inventory_nodes_are_as_jobs_showed_them(workspace, tmp_path):
-    together = [job(number, 0, nodes=["wide"], gpu_model="a100") for number in range(4)]
-    in_turn = [job(9 + number, number, nodes=["narrow"], gpu_model="a100") for number in range(4)]
-    together[0]["gpu_mem_peak_bytes"] = 70 * GIB
-    load(workspace, jobs=together + in_turn)
-    result = workspace.place(gpus=4)
-    assert names(result) == ["wide"]
+    kinds = {"a": ("a100", "gpu", 4.0), "v": ("v100", "gpu", 2.0), "c": (None, "cpu", 0.0)}
+    jobs = [
+        job(ord(node), nodes=[node], gpu_model=model, partition_name=partition, gpus=gpus)
+        for node, (model, partition, gpus) in kinds.items()
+    ]
+    load(workspace, jobs=jobs)
+    result = workspace.place(gpus=2, vram="40G")
+    assert names(result) == ["a"]
+    assert result.figures["sbatch"] == "sbatch --nodes=1 --partition=gpu --gres=gpu:a100:2 job.sh"
     assert any("inferred from the jobs" in note for note in result.notes)
-    assert names(workspace.place(vram="40G")) == ["narrow", "wide"]
+    assert names(workspace.place(gpus=4)) == ["a"]
+    assert workspace.place(gpus=5).summary[0].startswith("Nothing is known to fit.")
     with pytest.raises(NodewiseError, match="inventory"):
         workspace.place(exclude_file=tmp_path / "list")
 
@@ -145,13 +161,12 @@ def test_a_bad_value_is_a_wrong_call(cluster, run, words):
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("90", 5400), ("5:30", 330), ("12:00:00", 43200), ("2-3", 183600), ("1-0:30", 88200)],
+    [("90", 5400), ("5:30", 360), ("12:00:00", 43200), ("2-3", 183600), ("1-0:30", 88200)],
 )
-def test_times_are_read_as_slurm_reads_them(text, seconds):
-    request = parse_request(
-        nodes=1, gpus=None, vram=None, cpus=None, mem="2048", time=text, names_a_model=False
-    )
-    assert (request.time_s, request.mem_bytes) == (seconds, 2 * GIB)
+def test_times_are_read_as_slurm_reads_them(cluster, text, seconds):
+    figures = cluster.place(time=text, mem="1536.5").figures
+    assert figures["time_s"] == seconds
+    assert "--mem=1537M" in figures["sbatch"]
 
 
 def test_a_host_list_expands_to_the_same_names():
@@ -163,8 +178,10 @@ def test_a_host_list_expands_to_the_same_names():
 def test_a_job_is_not_spread_over_clusters(workspace):
     for name, size in (("east", 2), ("west", 3)):
         load(workspace, cluster=name, nodes=[machine(f"n{n}", "a100", 40) for n in range(size)])
-    assert "only 3 in any one cluster" in workspace.place(nodes=4).summary[0]
-    assert {row["cluster"] for row in workspace.place(nodes=3).table("nodes").rows} == {"west"}
+    assert workspace.place(nodes=4).figures["failed_requirement"] == "nodes"
+    result = workspace.place(nodes=3)
+    assert {row["cluster"] for row in result.table("nodes").rows} == {"west"}
+    assert result.figures["sbatch"] == "sbatch --nodes=3 --partition=gpu --clusters=west job.sh"
 
 
 def test_a_number_means_what_its_text_does(cluster):
@@ -174,7 +191,69 @@ def test_a_number_means_what_its_text_does(cluster):
     assert cluster.place(time=timedelta(hours=2)).figures["time_s"] == 7200
 
 
-def test_an_assumed_vram_and_an_unproven_best_node_are_labelled(workspace):
-    load(workspace, jobs=[job(1, nodes=["a"], gpu_model="a100")])
-    assert "is assumed" in workspace.place(vram="80G").summary[0]
-    assert "The best is a, though it has too little data" in workspace.place().summary[0]
+def test_nodes_that_the_data_cannot_tell_apart_are_not_ranked(workspace):
+    jobs = [
+        job(n, n, nodes=["abcd"[n % 4]], state="FAILED" if n % 7 == 0 else "COMPLETED")
+        for n in range(80)
+    ]
+    load(workspace, jobs=jobs)
+    result = workspace.place(gpus=1)
+    assert result.summary[0].startswith("The data cannot tell the 4 nodes apart")
+    assert {row["rank"] for row in result.table("nodes").rows} == {1}
+    assert (result.figures["best_node"], result.figures["exclude"]) == (None, "")
+    assert not any(len(result.table(key)) for key in ("avoid", "best", "worst"))
+
+
+def test_a_job_of_300_days_does_not_fit(workspace):
+    jobs = [job(1, nodes=["big1"], partition_name="gpu", time_limit_s=7200.0)]
+    load(workspace, nodes=INVENTORY[:1], jobs=jobs)
+    result = workspace.place(gpus=1, time="300-00:00:00")
+    assert (result.figures["fitting_nodes"], result.figures["failed_requirement"]) == (0, "time")
+    assert result.commands == {}
+
+
+def script(*lines):
+    return "".join(["#!/bin/bash\n", *(f"#SBATCH {line}\n" for line in lines), "./train\n"])
+
+
+def test_a_scripts_line_keeps_its_own_list_and_is_safe_to_paste(cluster, run, tmp_path):
+    path = tmp_path / "it's a $(job).sh"
+    path.write_text(script("-p gpu --gres=gpu:a100:4", "--exclude=big[1-2]"))
+    done = run(cluster, "place", "--comment=a;b", "-Jtrain", path, "--mem", "1G", "-o", "json")
+    assert shlex.split(json.loads(done.stdout)["figures"]["sbatch"]) == [
+        "sbatch", "--comment=a;b", "--job-name=train", "--mem=1G", "--exclude=bad01,big[1-2]",
+        str(path),
+    ]  # fmt: skip
+
+
+def test_a_list_in_a_file_is_not_replaced(cluster):
+    result = cluster.place(script_text=script("--gres=gpu:1 --exclude=./hosts"))
+    assert "--exclude" not in result.figures["sbatch"]
+    assert "from a file" in result.notes[0]
+
+
+def test_the_line_reaches_only_the_gpus_that_were_asked_for(cluster):
+    line = cluster.place(script_text=script("--gres=gpu:v100:1"), gpu_model="a100", vram="80G")
+    words = shlex.split(line.figures["sbatch"])[1:-1]
+    assert names(line) == ["big1", "big2"]
+    again = cluster.place(script_text=script("--gres=gpu:v100:1"), options=words)
+    assert names(again) == ["big1", "big2"]
+
+
+def test_a_script_in_the_wrong_partition_is_told_the_right_one(cluster):
+    result = cluster.place(script_text=script("-p cpu --gres=gpu:1"))
+    assert result.summary[0].endswith("Try --partition gpu.")
+    assert result.figures["sbatch"] is None
+
+
+def test_a_server_takes_a_scripts_text_and_never_a_path(cluster, tmp_path):
+    (tmp_path / "job.sh").write_text(text := script("--gres=gpu:v100:1"))
+    with serving(cluster) as running:
+        get = running.operator.get
+        assert get("/api/place", params={"script": str(tmp_path / "job.sh")}).status_code == 422
+        line = get("/api/place", params={"script_text": text}).json()["figures"]["sbatch"]
+        pasted = {"script_text": text.replace("\n", "\r\n"), "submitter": "ua"}
+        fitting, too_big = (get("/placement", params=pasted | {"mem": m}) for m in ("1G", "9T"))
+    assert line == "sbatch --partition=gpu job.sh"
+    assert "--partition=gpu job.sh" in fitting.text
+    assert ("Risk of failure" in fitting.text, "Risk of failure" in too_big.text) == (True, False)

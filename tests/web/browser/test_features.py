@@ -170,18 +170,19 @@ def test_up_to_four_nodes_are_compared(tab, data):
 def test_placement_ranks_nodes_gives_the_risk_and_copies_its_line(tab, data):
     user = data.jobs(limit=1).table().rows[0]["user_name"]
     page = tab.open("/placement")
-    for label, text in (("GPUs in all", "2"), ("Submitted by", user), ("Best and worst", "3")):
+    for label, text in (("GPUs in all", "2"), ("Submitted by", user), ("Best nodes", "3")):
         page.get_by_label(label).fill(text)
     page.get_by_role("button", name="Find nodes").click()
     placed = data.place(gpus=2, top=3)
     expect(tab.column("place-best")).to_have_text(column_of(placed, "node", "best"))
-    expect(tab.column("place-worst")).to_have_text(column_of(placed, "node", "worst"))
-    risk = data.predict(options="--gpus=2", user=user).figures["failure_probability"]
+    expect(tab.column("place-avoid")).to_have_text(column_of(placed, "node", "avoid"))
+    options = placed.figures["sbatch"].removeprefix("sbatch ").removesuffix(" job.sh")
+    risk = data.predict(options=options, user=user).figures["failure_probability"]
     expect(page.locator(".ranks li").first).to_contain_text(percent(risk))
     tab.open("/placement?gpus=2&watch_probability=0&critical_probability=0.001")
     page.get_by_role("button", name="Copy").first.click()
     expect(page.locator("#toast")).to_have_text("Copied.")
-    assert page.evaluate("navigator.clipboard.readText()").startswith("--exclude=")
+    assert page.evaluate("navigator.clipboard.readText()").startswith("sbatch --nodes=1 ")
     page.get_by_label("RAM per node").fill("lots")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("lots")

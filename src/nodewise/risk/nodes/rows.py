@@ -203,7 +203,7 @@ def reason(health: Health, number: int) -> str:
         )
         # A node cannot break while it is down, so its clean record would mislead.
         if not excess.jobs[number] and (down_s := health.down_s[number]) >= WEEK_S:
-            parts[-1] += f", of which it was down for {down_s / DAY_S:.0f}"
+            parts[-1] += f" ({down_s / DAY_S:.0f} of those days out of service)"
     parts += [signal.name for signal, shown in health.wear.items() if shown[number]]
     if health.probability[number] >= health.fleet.scope.settings.node_risk.watch_probability:
         parts.append(f"{percent(round(health.probability[number], 2))} chance of a fault in 7 days")

@@ -1,8 +1,8 @@
-"""Turns the nodes to avoid into what Slurm takes: an exclude list, weights, the plug-in's file."""
+"""The nodes to avoid, and as Slurm takes them: an exclude list, weights, the plug-in's file."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from math import floor
 from statistics import median_low
@@ -52,16 +52,15 @@ def nodes_to_avoid(worst_first: Sequence[Judged]) -> dict[str, str]:
     }
 
 
-def suspects(worst_first: Sequence[Judged]) -> list[Judged]:
-    """Returns the nodes to avoid themselves."""
-    names = nodes_to_avoid(worst_first)
-    return [node for node in worst_first if node.row["node"] in names]
-
-
-def to_exclude(worst_first: Sequence[Judged], needed: int, settings: Placement) -> list[Judged]:
-    """Returns the worst of one cluster's fitting nodes, leaving enough of them for the job."""
-    most = min(_allowance(len(worst_first), settings), len(worst_first) - needed)
-    return suspects(worst_first)[: max(most, 0)]
+def to_exclude(
+    avoided: Iterable[str], fitting: int, holds_without: Callable[..., bool], settings: Placement
+) -> list[str]:
+    """Returns the worst of the nodes to avoid that a job can spare, within the set share."""
+    excluded: list[str] = []
+    for name in avoided:
+        if len(excluded) < _allowance(fitting, settings) and holds_without([*excluded, name]):
+            excluded.append(name)
+    return excluded
 
 
 def weight_lines(worst_first: Sequence[Judged], settings: Placement) -> list[str]:
@@ -70,15 +69,17 @@ def weight_lines(worst_first: Sequence[Judged], settings: Placement) -> list[str
     They add to the weight of the sound nodes of the same model, so running them twice is harmless.
     """
     sound: dict[str | None, list[int]] = {}
-    avoided = {node.row["node"]: node for node in suspects(worst_first)}
+    avoided = nodes_to_avoid(worst_first)
     for node in worst_first:
         if node.row["node"] not in avoided:
             sound.setdefault(node.machine.gpu_model, []).append(node.machine.weight or 1)
     added = {CRITICAL: settings.critical_weight, WATCH: settings.watch_weight}
     names: dict[int, list[str]] = {}
-    for node in avoided.values():
+    for node in (node for node in worst_first if node.row["node"] in avoided):
         usual = median_low(sound.get(node.machine.gpu_model, [1]))
-        weight = max(usual + added[node.row["band"]], node.machine.weight or 1)
+        weight = max(
+            usual + added.get(node.row["band"], settings.watch_weight), node.machine.weight or 1
+        )
         names.setdefault(weight, []).append(node.row["node"])
     return [
         scontrol_update(worst_first[0], f"Weight={weight}", names=host_list(each))

@@ -1,24 +1,26 @@
-"""The `place` result: the best and worst nodes for a job, and how to keep it off the worst."""
+"""The `place` result: the nodes to avoid, the partition to use, and the line that does both."""
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import inf
 
-from nodewise.analyses.partitions import unseen_limit
+from nodewise.analyses.requests.fit import Verdict, by_partition
+from nodewise.analyses.requests.layout import lay_out
 from nodewise.domain.chart import Chart
 from nodewise.domain.errors import ArgumentError, NodewiseError
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.selection import Selection
-from nodewise.domain.units import count, duration, percent
+from nodewise.domain.units import DAY_S, count, duration, percent
 from nodewise.query.scope import Scope
 from nodewise.risk.nodes.caveats import INVENTORY_SOURCE, as_of, coverage_notes, why_no_nodes
 from nodewise.risk.nodes.health import CRITICAL, UNPROVEN, WATCH, Health, assess
+from nodewise.risk.nodes.inventory import in_partition
 from nodewise.risk.nodes.rows import LABELS, Judged, judged, with_jobs
 from nodewise.risk.placement import avoid
-from nodewise.risk.placement.fit import Candidate, Fit, candidates, fit
-from nodewise.risk.placement.request import Request
+from nodewise.risk.placement.submission import ANY_SCRIPT, Submission
+from nodewise.risk.placement.ways import Way, is_free, make_of, size_of, ways
 
 _TITLE = "Placement"
 _COLUMNS = (
@@ -31,6 +33,11 @@ _LABELS = {
     "gpu_mem_bytes": "VRAM",
     "nodes": "Nodes left",
 }
+_NAMED = 5
+_CHART = Chart(
+    "Risk to a typical job, on the worst nodes", "bar", "worst", x="job_loss_probability",
+    y="node", color="band",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -41,21 +48,47 @@ class Placement:
     file_text: str | None = None
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """Where a job is to go.
+
+    Attributes:
+        ways: Those that are open, the chosen one first. A blank job has none.
+        fitting: The nodes that are up and can take a part of it, worst first.
+        avoided: Those of the chosen cluster to keep it off, with the reasons.
+        excluded: Those of them that it can spare.
+    """
+
+    job: Submission
+    cluster: str | None = None
+    ways: Sequence[Way] = ()
+    fitting: Sequence[Judged] = ()
+    avoided: Mapping[str, str] | None = None
+    excluded: Sequence[str] = ()
+
+    def of_cluster(self, cluster: str | None) -> list[Judged]:
+        return [node for node in self.fitting if node.row["cluster"] == cluster]
+
+    @property
+    def time_s(self) -> float:
+        return self.job.request.time_limit_s or DAY_S
+
+
 def place(
     scope: Scope,
-    request: Request,
+    job: Submission,
     *,
     top: int,
     weights: bool,
     for_plugin: bool,
     progress: Progress = silent,
 ) -> Placement:
-    """Ranks the nodes that fit a request and are up.
+    """Says where a job should run, and where it should not.
 
     Args:
         scope: Its partitions and GPU models are requirements, and its nodes limit the choice.
-        request: What the job needs.
-        top: How many of the best and the worst nodes to show.
+        job: What is to run.
+        top: How many of the best and the worst nodes to list.
         weights: Give `scontrol` weight lines in place of an exclude list.
         for_plugin: Also give the text of the file that job_submit.lua reads.
         progress: Told of long steps.
@@ -63,66 +96,54 @@ def place(
     Raises:
         NodewiseError: The plug-in's file cannot be made from this data.
     """
-    healths = assess(scope, progress)
+    # A script's --clusters is a name in Slurm, which the only loaded cluster need not have.
+    if job.request.cluster and len(scope.clusters) > 1:
+        scope = scope.refine(cluster=job.request.cluster)
+    healths, settings = assess(scope, progress), scope.settings.placement
     if for_plugin:
         _require_one_inventory(healths)
-    offered = candidates(judged(healths, Selection(node=scope.selection.node)), request)
-    found = fit(offered, request, scope.selection)
-    by_cluster: dict[str, list[Judged]] = {}
-    for each in found.candidates:
-        by_cluster.setdefault(each.node.row["cluster"], []).append(each.node)
-    settings = scope.settings.placement
-    excluded = [
-        n for nodes in by_cluster.values() for n in avoid.to_exclude(nodes, request.nodes, settings)
-    ]
-    notes, text = _notes(scope, offered, found, request), None
+    known = judged(healths, Selection(node=scope.selection.node))
+    found = ways(scope, job, known)
+    plan = _plan(scope, job, known, found)
+    rows = with_jobs(scope.refine(user=None, account=None), _rows(plan))
+    notes, text, line, commands = _notes(scope, plan), None, None, {}
     if for_plugin:
-        fitting = [each.node for each in found.candidates]
-        text, listed = avoid.exclude_file(excluded, fitting, healths[0].fleet.now_s, settings)
+        excluded = [node for node in plan.fitting if node.row["node"] in plan.excluded]
+        text, listed = avoid.exclude_file(excluded, plan.fitting, healths[0].fleet.now_s, settings)
         notes.insert(0, _file_note(listed, len(excluded)))
-    commands = _weights(scope, by_cluster) if weights else _excludes(by_cluster, excluded)
-    if weights and commands:
-        notes.append("`scontrol reconfigure` resets weights. Put them in slurm.conf to keep them.")
-    bad = sum(len(avoid.suspects(nodes)) for nodes in by_cluster.values())
-    if len(excluded) < bad and not weights:
-        notes.append(
-            f"An exclude list takes at most {percent(settings.max_exclude_share)} of the fitting "
-            "nodes (placement.max_exclude_share), and leaves as many as the job needs."
-        )
-    everyones = scope.refine(user=None, account=None)
-    rows = with_jobs(everyones, _rows(found.candidates, request, excluded))
-    if not offered:
-        summary = ["No node has such a name." if healths else why_no_nodes(scope)]
-    elif found.failed:
-        summary = [
-            f"Nothing fits. The requirement that failed is {found.failed}: {found.explanation}."
-        ]
+    failed, closest = None, found[0] if found else None
+    if rows:
+        summary = _summary(scope, plan, rows, weights=weights)
+        line = None if weights else _line(scope, plan)
+        commands = _weights(scope, plan, notes) if weights else _commands(plan, line, notes)
+    elif closest:
+        failed, summary = closest.obstacle[0], [_why_not(closest)]
     else:
-        summary = _summary(rows, request, len(offered), bad, weights=weights)
-        for partition in scope.selection.partition:
-            summary += unseen_limit(scope, rows[0]["cluster"], partition, request.limit_s)
-    chart = Chart(
-        "Risk to a typical job, on the worst nodes", "bar", "worst", x="job_loss_probability",
-        y="node", color="band",
-    )  # fmt: skip
-    tables = _tables(rows, found, top)
+        summary = ["No node has such a name." if healths else why_no_nodes(scope)]
+    free = [row["free"] for row in rows if row["free"] is not None]
+    leaders = [row["node"] for row in rows if row["rank"] == 1]
+    tables = _tables(plan, rows, closest, top)
     result = Result(
         _TITLE,
         summary=[*summary, *as_of(scope, healths)],
         figures={
-            "nodes": len(offered),
+            "cluster": plan.cluster,
+            "partition": plan.ways[0].fit.partition if plan.ways else None,
+            "sbatch": line,
+            "exclude": avoid.host_list(plan.excluded) if rows else None,
+            "nodes": len(known),
             "fitting_nodes": len(rows),
-            "free_nodes": _free(rows),
-            "excluded_nodes": len(excluded),
-            "best_node": rows[0]["node"] if rows else None,
-            "exclude": _host_list(excluded) if len(by_cluster) == 1 else None,
-            "failed_requirement": found.failed if offered else None,
-            "time_s": request.time_s,
+            "free_nodes": sum(free) if free else None,
+            "avoided_nodes": len(plan.avoided or ()),
+            "excluded_nodes": len(plan.excluded),
+            "best_node": leaders[0] if len(leaders) == 1 or plan.avoided else None,
+            "failed_requirement": failed,
+            "time_s": plan.time_s,
         },
         tables=tables,
-        charts=[chart] if len(tables["worst"]) else [],
+        charts=[_CHART] if len(tables["worst"]) else [],
         commands=commands,
-        notes=[*notes, *coverage_notes(healths)],
+        notes=[*job.request.notes, *notes, *(coverage_notes(healths) if rows else ())],
         labels=LABELS | _LABELS,
     )
     return Placement(result, text)
@@ -138,93 +159,185 @@ def _require_one_inventory(healths: Sequence[Health]) -> None:
         )
 
 
-def _rows(
-    worst_first: Sequence[Candidate], request: Request, excluded: Sequence[Judged]
-) -> list[Row]:
-    """Returns the nodes, best first. `peril` keeps each one's place among the worst."""
-    avoided = {(node.row["cluster"], node.row["node"]) for node in excluded}
-    rows = [
-        each.node.row
-        | {
-            "free": each.is_free_for(request),
-            "excluded": (each.node.row["cluster"], each.node.row["node"]) in avoided,
-            "gpus": each.gpus,
-            "gpu_mem_bytes": None if each.vram_bytes is None else int(each.vram_bytes),
-            "peril": place,
-            "job_loss_probability": each.node.health.job_loss(request.time_s)[each.node.number],
+def _plan(scope: Scope, job: Submission, known: Sequence[Judged], found: Sequence[Way]) -> _Plan:
+    open_ways = [] if job.is_blank else [way for way in found if way.is_open]
+    if job.is_blank:
+        # A partition's limits are on jobs, so here every node counts.
+        fitting = [
+            node
+            for node in known
+            if node.row["in_service"]
+            and in_partition(node.machine, scope.selection)
+            and not (node.machine.inferred and node.health.fleet.listed.any())
+        ]
+    else:
+        reached = {id(node) for way in open_ways for node in way.nodes}
+        fitting = [node for node in known if id(node) in reached]
+    if not fitting:
+        return _Plan(job)
+    cluster = open_ways[0].offer.cluster if open_ways else fitting[0].row["cluster"]
+    plan = _Plan(job, cluster, open_ways, fitting)
+    own = plan.of_cluster(cluster)
+    avoided = avoid.nodes_to_avoid(own)
+
+    def holds_without(names: Sequence[str]) -> bool:
+        return open_ways[0].holds_without(names) if open_ways else len(names) < len(own)
+
+    spared = avoid.to_exclude(avoided, len(own), holds_without, scope.settings.placement)
+    return replace(plan, avoided=avoided, excluded=[] if job.excludes_by_file else spared)
+
+
+def _rows(plan: _Plan) -> list[Row]:
+    """Returns the nodes, best first. Those that nothing tells apart share a rank."""
+    job, avoided = plan.job, plan.avoided or {}
+    run = plan.ways[0].fit.request if plan.ways else job.request
+    chosen = {id(node) for way in plan.ways[:1] for node in way.nodes}
+    healths = {node.row["cluster"]: node.health for node in plan.fitting}
+    losses = {cluster: health.job_loss(plan.time_s) for cluster, health in healths.items()}
+    rows = []
+    for peril, node in enumerate(plan.fitting):
+        row, is_here = node.row, node.row["cluster"] == plan.cluster
+        row = row | {
+            "free": is_free(node.machine, run),
+            "avoided": is_here and row["node"] in avoided,
+            "excluded": is_here and row["node"] in plan.excluded,
+            "gpu_mem_bytes": make_of(node.machine).vram_bytes,
+            "job_loss_probability": losses[row["cluster"]][node.number],
+            "reason": avoided.get(row["node"], row["reason"]) if is_here else row["reason"],
+            "peril": peril,
         }
-        for place, each in enumerate(worst_first)
-    ]
-
-    def preference(row: Row) -> tuple[bool, bool, bool, bool, float, float]:
-        # A job takes the smallest GPU that is enough, and one that needs none takes none.
-        size = (row["gpu_mem_bytes"] or inf) if request.gpus else 0
-        size = bool(row["gpus"]) if request.gpus == 0 else size
-        bad = (row["band"] == CRITICAL, row["excluded"])
-        return (*bad, not row["free"], row["band"] == WATCH, size, row["job_loss_probability"])
-
-    return [row | {"rank": rank} for rank, row in enumerate(sorted(rows, key=preference), 1)]
+        is_bad = row["avoided"] or (not is_here and row["band"] in (CRITICAL, WATCH))
+        suits = (id(node) not in chosen, not row["free"], size_of(node.machine, job))
+        risk = row["job_loss_probability"] if avoided else 0
+        rows.append(((1, -peril) if is_bad else (0, *suits, risk), row))
+    rows.sort(key=lambda pair: (pair[0], pair[1]["node"]))
+    ranks: dict[object, int] = {}
+    return [row | {"rank": ranks.setdefault(key, n)} for n, (key, row) in enumerate(rows, 1)]
 
 
-def _tables(rows: Sequence[Row], found: Fit, top: int) -> dict[str, Table]:
-    sound = [row for row in rows if row["band"] != CRITICAL and not row["excluded"]] or rows
-    best = sound[:top]
-    worst = sorted(rows[len(best) :], key=lambda row: row["peril"])[:top]
-    several = len({row["cluster"] for row in rows}) > 1
-    optional = [key for key in ("free", "gpu_model") if any(row[key] is not None for row in rows)]
-    optional += ["gpu_mem_bytes"] * (len({row["gpu_mem_bytes"] for row in rows} - {None}) > 1)
-    shown = (*["cluster"] * several, "node", "band", *optional, "job_loss_probability", "reason")
+def _tables(plan: _Plan, rows: Sequence[Row], closest: Way | None, top: int) -> dict[str, Table]:
+    worst_first = sorted(rows, key=lambda row: row["peril"])
+    best = [row for row in rows if not row["avoided"]][:top]
+    if not plan.avoided and rows and rows[-1]["rank"] == 1:
+        best = []
+    worst = [row for row in worst_first if row not in best][:top] if plan.avoided else []
+    name = (*["cluster"] * (len({row["cluster"] for row in rows}) > 1), "node", "band")
+    kind = [key for key in ("free", "gpu_model") if any(row[key] is not None for row in rows)]
+    kind += ["gpu_mem_bytes"] * (len({row["gpu_mem_bytes"] for row in rows} - {None}) > 1)
+    shown = (*name, *kind, *["job_loss_probability"] * bool(plan.avoided))
+    steps = [{"requirement": need, "nodes": left} for need, left in getattr(closest, "steps", ())]
     return {
         "nodes": Table.of("Nodes that fit, best first", rows, _COLUMNS, shown=shown, detail=True),
-        "best": Table.of("Best nodes", best, _COLUMNS, shown=shown),
-        "worst": Table.of("Worst nodes", worst, _COLUMNS, shown=shown),
+        "avoid": Table.of(
+            "Nodes to avoid, worst first",
+            [row for row in worst_first if row["avoided"]],
+            _COLUMNS,
+            shown=("node", "band", *["excluded"] * _is_short(plan), "reason"),
+        ),
+        "best": Table.of("Best nodes", best, _COLUMNS, shown=shown, detail=not plan.avoided),
+        "worst": Table.of("Worst nodes", worst, _COLUMNS, shown=(*shown, "reason"), detail=True),
         "requirements": Table.of(
-            "Requirements", found.steps, detail=not found.failed or len(found.steps) == 1
+            "Requirements", steps, ("requirement", "nodes"), detail=bool(rows) or len(steps) < 3
         ),
     }
 
 
-def _free(rows: Sequence[Row]) -> int | None:
-    known = [row["free"] for row in rows if row["free"] is not None]
-    return sum(known) if known else None
+def _is_short(plan: _Plan) -> bool:
+    return len(plan.excluded) < len(plan.avoided or ())
 
 
-def _host_list(nodes: Sequence[Judged]) -> str:
-    return avoid.host_list(node.row["node"] for node in nodes)
-
-
-def _summary(
-    rows: Sequence[Row], request: Request, offered: int, bad: int, *, weights: bool
-) -> list[str]:
-    free = _free(rows)
-    fits = f"{len(rows):,} of {count(offered, 'node')} {'fits' if len(rows) == 1 else 'fit'}"
-    fits += "" if free is None else f", and {free or 'none'} could start the job now"
-    team = [row["node"] for row in rows if row["cluster"] == rows[0]["cluster"]][: request.nodes]
-    best = f"The best {'is' if len(team) == 1 else 'are'} {avoid.host_list(team)}"
-    if len(team) == 1 and rows[0]["band"] == UNPROVEN:
-        best += ", though it has too little data to be judged"
-    if bad:
-        excluded = sum(row["excluded"] for row in rows)
-        advice = f"{bad:,} {'is' if bad == 1 else 'are'} worth avoiding"
-        advice += "" if weights or excluded == bad else f", of which the list takes {excluded:,}"
+def _summary(scope: Scope, plan: _Plan, rows: Sequence[Row], *, weights: bool) -> list[str]:
+    nodes, free = count(len(rows), "node"), [row["free"] for row in rows]
+    if plan.avoided:
+        lead = f"Avoid {_listed(list(plan.avoided))}."
+    elif len(rows) == 1:
+        lead = f"Only {rows[0]['node']} can take it."
+    elif all(row["band"] == UNPROVEN for row in rows):
+        lead = f"There is too little data to tell the {nodes} apart, so take any."
     else:
-        advice = "none needs avoiding"
-    return [f"{fits}. {best}; {advice}."]
+        lead = f"The data cannot tell the {nodes} apart: none is clearly worse, so take any."
+    if not plan.ways:
+        return [lead, *_why_short(scope, plan, weights=weights)]
+    if partition := plan.ways[0].fit.partition:
+        lead += (
+            f" Use the partition {partition}{f' of {plan.cluster}' * (len(scope.clusters) > 1)}."
+        )
+    places = len({(way.offer.cluster, way.fit.partition) for way in plan.ways})
+    fits = f"It fits on {nodes}" + f" in {places:,} partitions" * (places > 1)
+    if set(free) != {None}:
+        fits += f", and {sum(map(bool, free)) or 'none'} could start it now"
+    return [lead, f"{fits}.", *_why_short(scope, plan, weights=weights)]
 
 
-def _excludes(by_cluster: dict[str, list[Judged]], excluded: Sequence[Judged]) -> dict[str, str]:
-    commands = {}
-    for cluster in by_cluster:
-        if names := _host_list([node for node in excluded if node.row["cluster"] == cluster]):
-            purpose = "Add to sbatch or srun" + (f" on {cluster}" if len(by_cluster) > 1 else "")
-            commands[purpose] = f"--exclude={shlex.quote(names)}"
-    return commands
+def _why_short(scope: Scope, plan: _Plan, *, weights: bool) -> list[str]:
+    if weights or plan.job.excludes_by_file or not _is_short(plan):
+        return []
+    share = percent(scope.settings.placement.max_exclude_share)
+    return [
+        f"Of the nodes to avoid, {len(plan.excluded) or 'none'} can be excluded: the list leaves "
+        f"those that the job needs, and takes at most {share} of all (placement.max_exclude_share)."
+    ]
 
 
-def _weights(scope: Scope, by_cluster: dict[str, list[Judged]]) -> dict[str, str]:
-    settings = scope.settings.placement
-    lines = [line for nodes in by_cluster.values() for line in avoid.weight_lines(nodes, settings)]
-    return {"To make Slurm fill these nodes last": "\n".join(lines)} if lines else {}
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > _NAMED:
+        names = [*names[: _NAMED - 1], f"{len(names) - _NAMED + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _why_not(way: Way) -> str:
+    said, why = "Nothing fits.", way.obstacle[1]
+    if way.fit.verdict is Verdict.BEYOND_SEEN:
+        said = "Nothing is known to fit."
+    elif way.fit.verdict is Verdict.REFUSED and way.fit.steps:
+        # What no node has is not one partition's fault.
+        anywhere = lay_out(way.offer.nodes, way.fit.request, way.request.node_count, inf)
+        why = f"It asks for {anywhere.lack}." if anywhere.lack else why
+    other = by_partition(way.offer, way.request)[0]
+    is_better = other.fits and not way.fit.fits and other.partition != way.fit.partition
+    return f"{said} {why}" + f" Try --partition {other.partition}." * is_better
+
+
+def _line(scope: Scope, plan: _Plan) -> str | None:
+    if not plan.ways:
+        return None
+    way = plan.ways[0]
+    unselected = set(way.fit.nodes) - {node.row["node"] for node in way.suited}
+    barred = [*plan.excluded, *(unselected if scope.selection.node else ())]
+    if (words := plan.job.options_for(way.offer, way.fit, barred)) is None:
+        return None
+    if way.nodes[0].health.fleet.has_neighbours and plan.job.request.cluster != plan.cluster:
+        words.append(f"--clusters={plan.cluster}")
+    return plan.job.line(words)
+
+
+def _commands(plan: _Plan, line: str | None, notes: list[str]) -> dict[str, str]:
+    if plan.job.excludes_by_file and plan.avoided:
+        notes.insert(0, "The job reads its --exclude from a file. Add the nodes to avoid to that.")
+    if line:
+        is_named = plan.job.script_name or not line.endswith(ANY_SCRIPT)
+        return {
+            "To submit it" + f", with your script in place of {ANY_SCRIPT}" * (not is_named): line
+        }
+    if plan.ways:
+        notes.insert(0, "No options of sbatch are known to ask for just these nodes.")
+    if not plan.excluded:
+        return {}
+    names = shlex.quote(avoid.host_list([*plan.job.request.exclude, *plan.excluded]))
+    where = f" on {plan.cluster}" * (len(plan.of_cluster(plan.cluster)) < len(plan.fitting))
+    return {f"Add to sbatch or srun{where}": f"--exclude={names}"}
+
+
+def _weights(scope: Scope, plan: _Plan, notes: list[str]) -> dict[str, str]:
+    lines = [
+        line
+        for cluster in dict.fromkeys(node.row["cluster"] for node in plan.fitting)
+        for line in avoid.weight_lines(plan.of_cluster(cluster), scope.settings.placement)
+    ]
+    if not lines:
+        return {}
+    notes.append("`scontrol reconfigure` resets weights. Put them in slurm.conf to keep them.")
+    return {"To make Slurm fill these nodes last": "\n".join(lines)}
 
 
 def _file_note(listed: Sequence[str], excluded: int) -> str:
@@ -234,21 +347,24 @@ def _file_note(listed: Sequence[str], excluded: int) -> str:
     return note
 
 
-def _notes(scope: Scope, offered: Sequence[Candidate], found: Fit, request: Request) -> list[str]:
+def _notes(scope: Scope, plan: _Plan) -> list[str]:
     notes = []
-    if found.candidates:
+    if plan.avoided:
         notes.append(
-            f"Risk is the estimated chance that a typical job of {duration(request.time_s)} fails "
-            "there, from its failures beyond those expected and its chance of a fault. Use it to "
-            "compare nodes; `nodewise predict` gives your own job's risk."
+            f"Risk is the chance that a typical job of {duration(plan.time_s)} fails there. Small "
+            "differences mean nothing; `nodewise predict` gives your own job's risk."
         )
-    if any(each.node.machine.inferred for each in offered):
+    if any(node.machine.inferred for node in plan.fitting):
         notes.append(
             "Without an inventory, nodes and their sizes are inferred from the jobs that ran on "
             f"them, and Slurm rejects a list with a name that is gone. Load {INVENTORY_SOURCE}."
         )
-    elif found.candidates and not any(each.node.machine.live for each in found.candidates):
+    elif plan.fitting and not any(node.machine.live for node in plan.fitting):
         notes.append("No recent node state is loaded. `nodewise sync` would show which are free.")
-    if scope.selection.user or scope.selection.account:
-        notes.append("--user and --account have no effect: a node is judged on everybody's jobs.")
+    if plan.ways and plan.job.request.time_limit_s:
+        offer = plan.ways[0].offer
+        if not (offer.partitions or any(seen.time_s for seen in offer.seen.values())):
+            notes.append("No limit or job is loaded, so it is unknown how long a job may run here.")
+    if scope.selection.user:
+        notes.append("--user has no effect: a node is judged on everybody's jobs.")
     return notes

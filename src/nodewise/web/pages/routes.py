@@ -33,10 +33,6 @@ _WARNING_VIEWS = {
 _PUT_AWAY = ("acknowledged", "snoozed")
 _WARNINGS_PER_PAGE = 20
 MOST_COMPARED = 4
-_SBATCH_FLAGS = {
-    "gpus": "--gpus", "nodes": "--nodes", "cpus": "--ntasks", "mem": "--mem", "time": "--time",
-    "job_name": "--job-name",
-}  # fmt: skip
 _TABS = ("vram", "hoarding", "queue", "advice")
 # The pages that show one answer: the question and the template, by route.
 _PLAIN_PAGES = {
@@ -151,30 +147,32 @@ def compare(page: CurrentPage) -> Response:
 
 @router.get("/placement")
 def placement(page: CurrentPage) -> Response:
-    """Ranks the nodes for the job in the form. A mistake in the form is shown beside it."""
+    """Places the job in the form. A mistake in the form is shown beside it."""
+    # A browser sends each line break as Windows writes it.
+    script = (page.value("script_text") or "").replace("\r\n", "\n") or None
     try:
         # A filter on people, kept from another page, must not narrow the nodes to theirs.
-        places = page.ask("place", user=None, account=None)
+        places = page.ask("place", user=None, account=None, script_text=script)
     except ArgumentError as error:
         return render(page, "placement", status=400, places=None, problem=str(error))
-    risk, problem = _risk(page)
+    risk, problem = _risk(page, places, script) if places.get("fitting_nodes") else (None, None)
     return render(page, "placement", places=places, risk=risk, problem=problem)
 
 
-def _risk(page: Page) -> tuple[Answer | None, str | None]:
-    """Returns the job's risk, or why there is none. The ranking stands without it."""
+def _risk(page: Page, places: Answer, script: str | None) -> tuple[Answer | None, str | None]:
+    """Returns the risk of the job as its line submits it, or why there is none."""
     user = page.value("submitter") or page.viewer.name
+    if not (line := places.get("sbatch")):
+        return None, "Describe the job to see its risk."
     if not user:
         return None, "Name who submits the job: its risk depends most on their earlier jobs."
-    options = [
-        f"{flag}={shlex.quote(text)}"
-        for name, flag in _SBATCH_FLAGS.items()
-        if (text := page.value(name))
-    ]
+    words = shlex.split(line.removesuffix(" job.sh"))[1:]
+    words += [f"--job-name={name}" for name in page.values("job_name") if name]
     try:
         return page.ask(
-            "predict", user=user, options=" ".join(options + page.values("options"))
-        ), None
+            "predict", user=user, partition=None, gpu_model=None, script_text=script,
+            options=shlex.join(words),
+        ), None  # fmt: skip
     except WorkspaceError as error:
         return None, unreadable(page.viewer, error)
     except NodewiseError as error:
