@@ -17,6 +17,7 @@ from nodewise.simulator import simulate
 
 TEST_FROM = "2024-09-21T00:00:00Z"
 PLACEMENT = (
+    "avoided_failure_ratio",
     "correlation",
     "past_rate_correlation",
     "lift_over_random_share",
@@ -74,7 +75,7 @@ def real_placement(traces: Path, scratch: Path) -> None:
         print(f"{name} (real), placement on {figures['nodes']} nodes:")
         for key in PLACEMENT:
             value, low, high = (figures[key + end] for end in ("", "_low", "_high"))
-            print(f"  {key} {value:.2f} ({low:.2f} to {high:.2f})")
+            print(f"  {key} {value:.2f} ({low:.2f} to {high:.2f})" if high else f"  no {key}")
 
 
 def simulated(seeds: int) -> None:

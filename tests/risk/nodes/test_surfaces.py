@@ -87,7 +87,7 @@ def test_a_node_that_is_down_says_since_when_and_why(site):
         (row["out_of_service_at"], row["out_of_service_reason"])
         for row in fleet.table("out_of_service").rows
     ] == [(at(12 * DAY), WHY), (None, "ask zelda")]
-    said = f"{DOWN} is out of service since 15 March 2025, for 108 days."
+    said = f"{DOWN} has been out of service since 15 March 2025, for 108 days."
     said += f" The recorded reason: {WHY}."
     assert site.node(DOWN).summary[0].startswith(said)
     assert said in site.explain(DOWN).summary[0]

@@ -91,7 +91,8 @@ def _soundness(node: Judged) -> tuple[int, float, float]:
 def absence(node: Judged) -> str:
     """Returns since when a node is out of service and why, as a sentence. It is for operators."""
     why = f" The recorded reason: {node.machine.out_reason}" if node.machine.out_reason else ""
-    return f"It is {_since(node.health, node.machine)}.{why}"
+    since = _since(node.health, node.machine)
+    return f"It {'has been' if ' since ' in since else 'is'} {since}.{why}"
 
 
 def with_jobs(scope: Scope, rows: Sequence[Row], **more: str) -> list[Row]:

@@ -12,7 +12,7 @@ from nodewise.domain.errors import ArgumentError, NodewiseError
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.selection import Selection
-from nodewise.domain.units import DAY_S, count, duration, percent
+from nodewise.domain.units import DAY_S, count, percent
 from nodewise.query.scope import Scope
 from nodewise.risk.nodes.caveats import INVENTORY_SOURCE, as_of, coverage_notes, why_no_nodes
 from nodewise.risk.nodes.health import CRITICAL, UNPROVEN, WATCH, Health, assess
@@ -28,7 +28,6 @@ _COLUMNS = (
     "job_loss_probability", "fault_probability", "failure_ratio", "jobs", "reason",
 )  # fmt: skip
 _LABELS = {
-    "job_loss_probability": "Risk",
     "gpu_model": "GPU",
     "gpu_mem_bytes": "VRAM",
     "nodes": "Nodes left",
@@ -224,8 +223,9 @@ def _tables(plan: _Plan, rows: Sequence[Row], closest: Way | None, top: int) -> 
     name = (*["cluster"] * (len({row["cluster"] for row in rows}) > 1), "node", "band")
     kind = [key for key in ("free", "gpu_model") if any(row[key] is not None for row in rows)]
     kind += ["gpu_mem_bytes"] * (len({row["gpu_mem_bytes"] for row in rows} - {None}) > 1)
-    shown = (*name, *kind, *["job_loss_probability"] * bool(plan.avoided))
-    steps = [{"requirement": need, "nodes": left} for need, left in getattr(closest, "steps", ())]
+    shown = (*name, *kind)
+    needs = closest.steps if closest else []
+    steps = [{"requirement": need, "nodes": left} for need, left in needs]
     return {
         "nodes": Table.of("Nodes that fit, best first", rows, _COLUMNS, shown=shown, detail=True),
         "avoid": Table.of(
@@ -349,11 +349,6 @@ def _file_note(listed: Sequence[str], excluded: int) -> str:
 
 def _notes(scope: Scope, plan: _Plan) -> list[str]:
     notes = []
-    if plan.avoided:
-        notes.append(
-            f"Risk is the chance that a typical job of {duration(plan.time_s)} fails there. Small "
-            "differences mean nothing; `nodewise predict` gives your own job's risk."
-        )
     if any(node.machine.inferred for node in plan.fitting):
         notes.append(
             "Without an inventory, nodes and their sizes are inferred from the jobs that ran on "

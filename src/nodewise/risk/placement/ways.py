@@ -53,7 +53,10 @@ class Way:
     @property
     def steps(self) -> list[tuple[str, int]]:
         """Each need, with how many nodes were left after it."""
-        return [*self.fit.steps, *[("up", len(self.nodes))] * self.fit.fits]
+        if self.fit.fits:
+            return [*self.fit.steps, ("up", len(self.nodes))]
+        is_on_the_job = all(left for _, left in self.fit.steps)
+        return [*self.fit.steps, *[(self.fit.limit or "", 0)] * is_on_the_job]
 
     @property
     def obstacle(self) -> tuple[str, str]:
