@@ -106,3 +106,36 @@ def slurm_cluster(files=None):
             yield Cluster(Path(folder))
         finally:
             subprocess.run(["bash", SCRIPT, "stop", folder], check=True)
+
+
+# These are added to `gpu` and `cpu`.
+_LIMITED = """AccountingStorageEnforce=associations,limits,qos
+PartitionName=short Nodes=gpu[01-03] MaxTime=240 DefaultTime=30 MaxNodes=1 MaxMemPerNode=64000
+PartitionName=wide Nodes=gpu[01-03] MinNodes=2 DenyAccounts=physics MaxMemPerCPU=4000
+PartitionName=ml Nodes=gpu[01-02] AllowAccounts=ml AllowQos=normal,long DefMemPerGPU=20000
+PartitionName=shared Nodes=gpu[01-03],cpu01 MaxCPUsPerNode=8
+PartitionName=closed Nodes=cpu01 State=DRAIN
+PartitionName=paused Nodes=cpu01 State=DOWN
+"""
+_QOS = {
+    "long": "MaxWall=1-0 MaxTRESPerJob=gres/gpu=2,mem=100G Flags=DenyOnLimit",
+    "soft": "MaxWall=60 MaxTRESPerUser=gres/gpu=3 MinTRESPerJob=gres/gpu=1 MaxTRESPerNode=cpu=8",
+    "share": "MaxWall=480 MaxTRESPerJob=cpu=12,node=2 Flags=DenyOnLimit",
+}
+
+
+@contextmanager
+def cluster_with_limits(enforce="NO"):
+    """Starts a cluster with the partitions and QOS above, and that value of EnforcePartLimits.
+
+    Both users may use the QOS `normal`, `long` and `soft`. `share` is that of `shared`.
+    """
+    with slurm_cluster({"extra.conf": f"{_LIMITED}EnforcePartLimits={enforce}\n"}) as cluster:
+        for name, limits in _QOS.items():
+            cluster.run("sacctmgr", "-i", "add", "qos", name, *limits.split())
+        cluster.run("sacctmgr", "-i", "modify", "user", "alice,bob", "set", "qos=normal,long,soft")
+        update = ("scontrol", "update", "PartitionName=shared", "QOS=share")
+        wait_until(lambda: not cluster.run(*update, check=False).returncode, "the partition's QOS")
+        probe = ("sbatch", "--test-only", "--qos=long", "--wrap=true")
+        wait_until(lambda: not cluster.run(*probe, user="bob", check=False).returncode, "the QOS")
+        yield cluster

@@ -27,6 +27,7 @@ NODES = TableSchema(
         Column("gpus", NUMBER, "Its GPUs"),
         Column("gpu_mem_bytes", INTEGER, "The memory of one GPU"),
         Column("gpu_shards", INTEGER, "The shards that its GPUs are divided into"),
+        Column("gres", TEXT, "Its GRES, with types where Slurm has them: `gpu:a100:4`, `gpu:4`"),
         Column("cpus", NUMBER, "Its cores"),
         Column("mem_bytes", INTEGER, "Its RAM"),
         Column("partitions", TEXTS, "The partitions that it belongs to"),

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from nodewise.domain.errors import InputError, WorkspaceError
+from nodewise.domain.limits import LISTS_ACCOUNTS, LISTS_QOS
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.sql import literal
 from nodewise.domain.tables import TEXTS
@@ -25,7 +26,11 @@ ANONYMISED_MARK = "anonymised"
 _PSEUDONYM = r"(user|account)-[0-9a-f]{12}|job-[a-p]{12}-[0-9]+"
 _NAMES = {"user_name": "user", "account": "account", "job_name": "job"}
 # What a site may name after the group that it is for.
-_LABELS = {"jobs": ("partition_name", "qos", "constraints"), "nodes": ("partitions", "features")}
+_LABELS = {
+    "jobs": ("partition_name", "qos", "constraints"),
+    "nodes": ("partitions", "features"),
+    "limits": ("partition_name", "qos"),
+}
 _REASONS = {"nodes": ("reason",), "node_events": ("reason",)}
 _PART = re.compile(r"[^\W_]+")
 # An account may have such a name too, but it tells nothing of anyone.
@@ -67,6 +72,10 @@ def anonymise_staged(store: Store, staging: Staging, change: Transaction) -> Non
     if jobs := staging.incoming.get("jobs"):
         values = (f"{name} = {_pseudonym(key, kind, name)}" for name, kind in _NAMES.items())
         staging.db.execute(f"UPDATE {jobs} SET {', '.join(values)}")
+    if limits := staging.incoming.get("limits"):
+        each = f"lambda it: {_pseudonym(key, 'account', 'it')}"
+        made = f"array_to_string(list_transform(string_split(lower(value), ','), {each}), ',')"
+        staging.db.execute(f"UPDATE {limits} SET value = {made} WHERE {LISTS_ACCOUNTS}")
     change.marks[ANONYMISED_MARK] = _fingerprint(key)
     hide_mentions(store, change, staging.incoming)
 
@@ -76,7 +85,8 @@ def _holds_names(store: Store, change: Transaction) -> bool:
     names = f"SELECT count(coalesce(user_name, account, job_name)) FROM {change.every_row('jobs')}"
     has_traces = any(any(store.root.glob(it)) for it in ("documents/warnings.json*", "rejects/*"))
     had_jobs = "jobs" in read_manifest(store.root).tables
-    return bool(change.engine.value(names)) or (had_jobs and has_traces)
+    accounts = f"SELECT count(*) FROM {change.every_row('limits')} WHERE {LISTS_ACCOUNTS}"
+    return any(map(change.engine.value, (names, accounts))) or (had_jobs and has_traces)
 
 
 def stored_name(store: Store, engine: Engine, user: str) -> str:
@@ -108,25 +118,33 @@ def hide_mentions(store: Store, change: Transaction, incoming: dict[str, str]) -
     """Rewords the staged rows, and the stored ones too: a name may have become known only now."""
     engine, key = change.engine, _key(store, change.marks[ANONYMISED_MARK])
 
-    def texts(table: str, columns: Iterable[str]) -> set[str]:
+    def texts(table: str, columns: Iterable[str], which: str = "TRUE") -> set[str]:
         types = SCHEMAS[table].types
         each = ", ".join(name if types[name] == TEXTS else f"[{name}]" for name in columns)
         return {
             text
             for rows in filter(None, (change.every_row(table), incoming.get(table)))
-            for text in engine.column(f"SELECT DISTINCT unnest(list_concat({each})) FROM {rows}")
+            for text in engine.column(
+                f"SELECT DISTINCT unnest(list_concat({each})) FROM {rows} WHERE {which}"
+            )
             if text
         }
 
     labels = {text for table, columns in _LABELS.items() for text in texts(table, columns)}
-    hidden = _named_after_people(engine, key, labels, texts("jobs", ("user_name", "account")))
+    accounts, lists = (
+        {text: text.split(",") for text in texts("limits", ["value"], which)}
+        for which in (LISTS_ACCOUNTS, LISTS_QOS)
+    )
+    people = texts("jobs", ("user_name", "account")).union(*accounts.values())
+    hidden = _named_after_people(engine, key, labels.union(*lists.values()), people)
+    listed = {text: ",".join(hidden.get(it, it) for it in names) for text, names in lists.items()}
     risk = store.settings.node_risk
     reasons = {
         text: _masked(text, [*risk.planned_reasons, *risk.unplanned_reasons])
         for table in _REASONS
         for text in texts(table, ["reason"])
     }
-    for tables, made in ((_LABELS, hidden), (_REASONS, reasons)):
+    for tables, made in ((_LABELS, hidden), (_REASONS, reasons), ({"limits": ("value",)}, listed)):
         if changes := {text: new for text, new in made.items() if new != text}:
             for table, columns in tables.items():
                 _reword(change, incoming, table, columns, changes)

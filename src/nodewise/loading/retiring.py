@@ -12,6 +12,7 @@ from nodewise.store.transaction import Transaction
 
 def retire_unlisted(staging: Staging, change: Transaction) -> list[str]:
     """Retires the nodes that Slurm's own list has dropped, and returns notes."""
+    _forget_dropped_limits(staging, change)
     if not (gone := _unlisted(staging, change)):
         return []
     listed = staging.engine.keep(gone)
@@ -33,6 +34,17 @@ def mention_unlisted(staging: Staging, change: Transaction) -> list[str]:
         f"This inventory lacks {some_of(names)}, still counted as capacity. Retire a node that "
         f"has gone with `nodewise remove --node {shlex.quote(names[0])}`."
     ]
+
+
+def _forget_dropped_limits(staging: Staging, change: Transaction) -> None:
+    """A partition or a QOS that has been deleted takes no more jobs."""
+    if listing := staging.incoming.get("limits"):
+        for owner in ("partition_name", "qos"):
+            named = f"FROM {listing} WHERE {owner} IS NOT NULL"
+            change.delete(
+                "limits",
+                f"cluster IN (SELECT cluster {named}) AND {owner} NOT IN (SELECT {owner} {named})",
+            )
 
 
 def _unlisted(staging: Staging, change: Transaction) -> str | None:

@@ -163,6 +163,8 @@ def _in_the_past(schema: TableSchema, rows: str) -> str:
     """One row from the future would move the end of the data, and every window with it."""
     latest, made = literal(horizon()), []
     seen: list[str] = [name for name in ("started_at", "observed_at") if name in schema.types]
+    if not seen:
+        return rows
     if schema is JOBS:
         seen = ["_seen", "observed_at"]
     elif "ended_at" in schema.types:

@@ -18,6 +18,7 @@ NOUNS = {
     "node_events": "node event",
     "node_usage": "node telemetry interval",
     "job_usage": "job telemetry interval",
+    "limits": "limit",
 }
 
 

@@ -14,6 +14,7 @@ from nodewise.simulator.inventory import print_events, print_nodes
 from nodewise.simulator.jobstats import admin_comments, choose_summarised
 from nodewise.simulator.kinds import draw_kinds
 from nodewise.simulator.launches import draw_launches
+from nodewise.simulator.limits import print_limits
 from nodewise.simulator.sacct import HEADER, SacctPrinter
 from nodewise.simulator.scheduler import schedule
 from nodewise.simulator.submissions import draw_submissions
@@ -38,9 +39,10 @@ class Simulation:
     truth: Truth
 
     @property
-    def files(self) -> tuple[Path, Path, Path]:
-        """The jobs, nodes and events files."""
-        return self.jobs_file, self.nodes_file, self.events_file
+    def files(self) -> tuple[Path, Path, Path, Path]:
+        """The jobs, nodes, events and limits files."""
+        limits_file = self.nodes_file.with_name("limits.txt")
+        return self.jobs_file, self.nodes_file, self.events_file, limits_file
 
 
 def simulate(
@@ -53,10 +55,10 @@ def simulate(
     bad_nodes: int | None = None,
     steps: bool = True,
 ) -> Simulation:
-    """Simulate a GPU cluster, and write jobs.txt, nodes.txt and events.txt.
+    """Simulate a GPU cluster, and write jobs.txt, nodes.txt, events.txt and limits.txt.
 
     Args:
-        folder: Where to write. It is created if need be, and the three files are replaced.
+        folder: Where to write. It is created if need be, and the four files are replaced.
         jobs: About how many jobs to submit; `truth.totals.attempts` is the exact row count.
         nodes: The cluster's size. By default it follows from `jobs` and `days`.
         days: The period's length. By default it follows from `jobs` and `nodes`.
@@ -95,6 +97,7 @@ def simulate(
     result.nodes_file.write_bytes(inventory.encode())
     result.events_file.write_bytes(print_events(faults.outages, period).encode())
     printer = SacctPrinter(period, users, kinds, launches, workload.time_limit, steps=steps)
+    result.files[-1].write_bytes(print_limits(cluster).encode())
     with result.jobs_file.open("wb") as file:
         file.write(HEADER.encode())
         for first in range(0, len(attempts), _ATTEMPTS_PER_CHUNK):

@@ -10,6 +10,7 @@ from nodewise.sources.slurm import sacct
 # it too, so jobs can draw on the inventory, and samples on the jobs.
 _MODULES = (
     "slurm.nodes",
+    "slurm.limits",
     "tables.nodes",
     "unity",
     "pai.reader",

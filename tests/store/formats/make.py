@@ -74,6 +74,7 @@ def _files():
         "jobs.csv": [JOB_HEADER, *jobs, job(803, "bob", hours=-1)],
         "nodes.csv": ["node,gpus,gpu_model", "g0,2,a100", "g1,2,a100"],
         "events.csv": ["node,started_at,ended_at,category", f"g1,{at(100)},{at(101)},DOWN"],
+        "limits.txt": ["PartitionName=gpu AllowAccounts=lab MaxTime=2-00:00:00 TotalNodes=2"],
         "samples.csv": ["timestamp,node,gpu,gpu_util [%],memory.used [MiB]", *samples],
     }
 
@@ -137,6 +138,7 @@ def _fill_from_syncs(folder):
         sources = f'{slurm_settings(folder, record)}[prometheus]\nurl = "{url}"\n'
         workspace = _opened(folder / "synced", SYNCED_SETTINGS + sources)
         workspace.ingest(folder / "events.csv", cluster="north", anonymise=True)
+        workspace.ingest(folder / "limits.txt")
         synced = workspace.sync()
     assert not synced.figures["failed_sources"], synced.table().rows
     # Those settings name this machine's paths.

@@ -115,7 +115,7 @@ sacctmgr -i add user bob account=physics
 slurmctld -D -i >/dev/null 2>"$D/log/ctld.err" &
 wait_for scontrol ping
 for n in gpu01 gpu02 gpu03 cpu01; do mkdir -p "$D/spool/$n"; slurmd -D -N $n >/dev/null 2>"$D/log/$n.err" & done
-all_idle() { [ "$(sinfo -hN -o %t | grep -cx idle)" = 4 ]; }
+all_idle() { [ "$(sinfo -hN -o '%t %N' | sort -u | grep -c '^idle ')" = 4 ]; }
 wait_for all_idle
 touch "$D/ready"
 sleep "${SLURM_TEST_TTL:-1800}"   # the cluster ends by itself after this

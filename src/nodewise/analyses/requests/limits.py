@@ -89,12 +89,14 @@ def partition_from(stated: Stated, of_cluster: Stated) -> Partition:
 def qos_from(name: str, stated: Stated) -> Qos:
     """Returns a QOS."""
     submitted = [number(text) for key, text in stated.items() if "Submit" in key]
+    # With this flag the amounts are percentages of the cluster, which are not judged.
+    amounts = {} if "relative" in words(stated.get("Flags")) else stated
     return Qos(
         name=name,
         flags=words(stated.get("Flags")),
         max_time_s=time_s(stated.get("MaxWall", "")),
         most_submitted=min((most for most in submitted if most is not None), default=None),
-        tres={key: _tres(text) for key, text in stated.items() if "TRES" in key and text},
+        tres={key: _tres(text) for key, text in amounts.items() if "TRES" in key and text},
     )
 
 

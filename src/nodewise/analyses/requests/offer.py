@@ -140,31 +140,38 @@ def offer_of(scope: "Scope", cluster: str) -> Offer:
 
 def offer_from(cluster: str, nodes: Rows = (), limits: Rows = (), runs: Rows = ()) -> Offer:
     """Returns an offer from rows of `nodes` and of `limits`, and from those of `stored.runs`."""
-    stated: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
+    stated: dict[tuple[str | None, str | None], dict[str, str]] = defaultdict(dict)
     for row in limits:
-        stated[row["level"]][row["name"]][row["setting"]] = row["value"]
-    config = {key: text for each in stated["cluster"].values() for key, text in each.items()}
-    makes: dict[Hardware, list[str]] = defaultdict(list)
-    for row in nodes:
-        makes[hardware_from(row)].append(row["node"])
-    partitions = {name: partition_from(each, config) for name, each in stated["partition"].items()}
+        stated[row.get("partition_name"), row.get("qos")][row["setting"]] = row["value"]
+    config = stated.pop((None, None), {})
+    partitions = {name: partition_from(each, config) for (name, _), each in stated.items() if name}
     by_partition: dict[str | None, list[Mapping[str, Any]]] = defaultdict(list)
     for row in runs:
         for name in {None, row["partition_name"]}:
             by_partition[name].append(row)
-    listed = {name for make in makes for name in make.partitions or ()}
-    if not any(make.partitions is None for make in makes):
-        names: list[str | None] = [*(partitions or filter(None, by_partition))]
-        for name in names or [None] * (not makes):
-            makes |= {} if name in listed else _stand_ins(name, by_partition.get(name, []))
     return Offer(
         cluster=cluster,
-        nodes=dict(makes),
+        nodes=_nodes(nodes, list(partitions or filter(None, by_partition)), by_partition),
         partitions=partitions,
-        qos={name: qos_from(name, each) for name, each in stated["qos"].items()},
+        qos={name: qos_from(name, each) for (_, name), each in stated.items() if name},
         seen={name: _seen(rows) for name, rows in by_partition.items()},
         config=config,
     )
+
+
+def _nodes(
+    rows: Rows, partitions: Sequence[str], runs: Mapping[str | None, Sequence[Mapping[str, Any]]]
+) -> dict[Hardware, list[str]]:
+    """Returns the inventory, with stand-ins in the partitions that it says nothing of."""
+    makes: dict[Hardware, list[str]] = defaultdict(list)
+    for row in rows:
+        makes[hardware_from(row)].append(row["node"])
+    if any(make.partitions is None for make in makes):
+        return dict(makes)
+    listed = {name for make in makes for name in make.partitions or ()}
+    for name in [*partitions] or [None] * (not makes):
+        makes |= {} if name in listed else _stand_ins(name, runs.get(name, []))
+    return dict(makes)
 
 
 def hardware_from(node: Mapping[str, Any]) -> Hardware:

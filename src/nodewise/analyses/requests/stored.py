@@ -25,7 +25,7 @@ def stored_rows(engine: Engine, cluster: str) -> tuple[list[Row], list[Row], lis
         SELECT {_GROUPS}, CAST(sum(jobs) AS BIGINT) AS jobs, bool_or(typed) AS typed,
             {", ".join(f"max({name}) AS {name}" for name in _MOST)}
         FROM {runs(engine)} r WHERE {here} GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4"""
-    return engine.rows(nodes), [], engine.rows(most)
+    return engine.rows(nodes), engine.rows(f"SELECT * FROM limits WHERE {here}"), engine.rows(most)
 
 
 def runs(engine: Engine) -> str:

@@ -20,6 +20,7 @@ FREE_TEXT = {
     "jobs": ("job_name", "account", "qos"),
     "nodes": ("reason",),
     "node_events": ("reason",),
+    "limits": ("qos", "value"),
 }
 _TEXTS_AT_ONCE = 100_000
 

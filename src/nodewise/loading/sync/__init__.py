@@ -23,7 +23,7 @@ from nodewise.store.storage import Store
 _SOURCES = {"slurm": sync_slurm, "prometheus": sync_prometheus}
 
 _TOLD = {
-    "slurm": {"jobs": "job", "nodes": "node", "node_events": "node event"},
+    "slurm": {"jobs": "job", "nodes": "node", "node_events": "node event", "limits": "limit"},
     "prometheus": {"node_usage": "node interval", "node_events": "XID event", "jobs": "job"},
 }
 

@@ -1,4 +1,4 @@
-"""Brings a workspace up to date with Slurm: nodes, events, then jobs a day at a time."""
+"""Brings a workspace up to date with Slurm: nodes, jobs a day at a time, events and limits."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
@@ -21,7 +21,8 @@ from nodewise.sources.base import InputFile, Source
 from nodewise.sources.live.commands import Commands, DeniedError
 from nodewise.sources.live.gpu_indices import Holding
 from nodewise.sources.live.slurm import SlurmClient
-from nodewise.sources.slurm import events, nodes, sacct
+from nodewise.sources.slurm import events, limits, nodes, sacct
+from nodewise.sources.slurm.limits.text import limit_rows
 
 _DAY = timedelta(days=1)
 # sacct's -E leaves out its own second, and the clocks of two machines differ a little.
@@ -68,10 +69,11 @@ class _Slurm:
         self._read_history()
         self._read_events()
         if self._controller_is_up:
+            self._read_limits()
             self._check_privacy()
 
     def _read(
-        self, staging: Staging, source: Source, name: str, save: Callable[[Path], None]
+        self, staging: Staging, source: Source, name: str, save: Callable[[Path], object]
     ) -> None:
         path = staging.scratch / f"answer-{len(staging.files)}"
         path.unlink(missing_ok=True)
@@ -215,6 +217,15 @@ class _Slurm:
                 "Slurm's PrivateData hides node events from this user, so none were loaded. Sync "
                 "as a Slurm operator to get them."
             )
+
+    def _read_limits(self) -> None:
+        try:
+            if limit_rows(text := self._client.limits()):
+                with self._run.load(self._cluster) as staging:
+                    save = partial(Path.write_text, data=text, encoding="utf-8")
+                    self._read(staging, limits.SOURCE, "Slurm's limits", save)
+        except InputError as error:
+            self._run.notes.append(f"The limits of partitions and QOS were not read: {error}")
 
     def _check_privacy(self) -> None:
         run = self._run

@@ -74,6 +74,11 @@ class SlurmClient:
         """Saves the inventory."""
         self._commands.save(["scontrol", "-a", "-d", "show", "node"], path)
 
+    def limits(self) -> str:
+        """Returns the settings of the cluster, of its partitions and of its QOS."""
+        asked = (("scontrol", "-a", "show", "partition"), ("sacctmgr", "-P", "show", "qos"))
+        return "\n".join([self._config, *(self._commands.text(*words) for words in asked)])
+
     def save_events(self, since: datetime, path: Path) -> None:
         """Saves the node events that were open at `since` or later."""
         which = ["Event=Node", f"Start={_clock(since)}", "format=NodeName,Start,End,State,Reason"]

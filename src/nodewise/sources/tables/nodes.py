@@ -1,6 +1,7 @@
 """A table with a row for each node."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nodewise.domain.nodes import NODES
 from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
@@ -13,7 +14,8 @@ from nodewise.sources.tables.vocabulary import Vocabulary
 
 NODE_SYNONYMS = "node_name hostname host hostnames node_list node_id server"
 VOCABULARY = Vocabulary(
-    NODES,
+    # In a table, `gres` stands for the GPUs.
+    replace(NODES, values=tuple(column for column in NODES.values if column.name != "gres")),
     {
         "cluster": "cluster_name",
         "node": f"{NODE_SYNONYMS} name",

@@ -19,7 +19,7 @@ from nodewise.sources.slurm.nodes.gres import (
 )
 
 COLUMNS = {
-    **dict.fromkeys(("cluster", "node", "gpu_model", "state", "reason"), pa.string()),
+    **dict.fromkeys(("cluster", "node", "gpu_model", "gres", "state", "reason"), pa.string()),
     **dict.fromkeys(("partitions", "features", "assumed"), pa.list_(pa.string())),
     **dict.fromkeys(("gpus", "cpus", "gpus_allocated", "cpus_allocated"), pa.float64()),
     **dict.fromkeys(
@@ -91,6 +91,7 @@ def _row(raw: RawNode, tracks_gpus: bool) -> dict[str, Any]:
         "state": _state(raw.state) if raw.state else None,
         # Null never erases, so a node that has recovered needs an empty reason.
         "reason": raw.reason or ("" if raw.state else None),
+        "gres": raw.gres and re.sub(r"\([^()]*\)|:no_consume", "", raw.gres),
         "features": raw.features,
         "partitions": raw.partitions,
         "times": raw.times,

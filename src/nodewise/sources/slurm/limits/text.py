@@ -1,0 +1,77 @@
+"""Cuts Slurm's descriptions of its partitions, its QOS and itself into settings."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from nodewise.domain.errors import InputError
+
+_MEMORY = ("DefMemPerCPU", "DefMemPerNode", "MaxMemPerCPU", "MaxMemPerNode", "JobDefaults")
+_OF_PARTITION = (
+    "Default", "State", "MaxTime", "DefaultTime", "MinNodes", "MaxNodes", "MaxCPUsPerNode",
+    "OverSubscribe", "AllowAccounts", "DenyAccounts", "AllowQos", "DenyQos", "QoS", *_MEMORY,
+)  # fmt: skip
+_OF_QOS = (
+    "Flags", "MaxWall", "MaxTRES", "MaxTRESPerNode", "MaxTRESPU", "MaxTRESPA", "MinTRES", "GrpTRES",
+    "MaxSubmitPU", "MaxSubmitPA", "GrpSubmit",
+)  # fmt: skip
+_OF_CLUSTER = (
+    "EnforcePartLimits", "AccountingStorageEnforce", "JobSubmitPlugins", "MaxArraySize", *_MEMORY
+)  # fmt: skip
+_PARTITION = re.compile(r"^PartitionName=(\S+)(.*(?:\n[ \t]+\S+=.*)*)", re.MULTILINE)
+_QOS_HEADER = re.compile(r"^ *(?=.*\bName\b)(?=.*\b(?:MaxWall|UsageFactor|MaxTRES))[\w| ]+$")
+_CONFIG = re.compile(r"^(\w+) += ?(.*?) *$", re.MULTILINE)
+_FIRST_LINES = 20
+
+
+def starts_limits(lines: Sequence[str]) -> bool:
+    """Returns whether one of the three outputs starts near the top of a file."""
+    top, text = lines[:_FIRST_LINES], "\n".join(lines)
+    # Lines of slurm.conf lack the totals, and leave out what they inherit.
+    is_partition = any(map(_PARTITION.match, top)) and " TotalNodes=" in text
+    is_config = any(line.startswith("Configuration data as of") for line in top)
+    is_qos = any(map(_is_qos_header, top))
+    return is_partition or is_qos or (is_config and "\nEnforcePartLimits " in text)
+
+
+def limit_rows(text: str) -> list[dict[str, Any]]:
+    """Returns rows of `limits` from any of the three outputs, or from several in a row.
+
+    Raises:
+        InputError: The QOS are printed in a form that leaves limits out.
+    """
+    rows = []
+    for found in _PARTITION.finditer(text):
+        stated = dict(re.findall(r"(\w+)=(\S*)", found[2]))
+        if "TotalNodes" in stated:
+            rows += _rows(_OF_PARTITION, stated, partition_name=found[1])
+    config = dict(_CONFIG.findall(text))
+    rows += _rows(_OF_CLUSTER, config) if "EnforcePartLimits" in config else []
+    for stated in _each_qos(text.splitlines()):
+        rows += _rows(_OF_QOS, stated, qos=stated["Name"])
+    return rows
+
+
+def _rows(settings: Sequence[str], stated: Mapping[str, str], **owner: str) -> list[dict[str, Any]]:
+    """Every setting gets a row, so that one which has been lifted replaces what is stored."""
+    return [{**owner, "setting": name, "value": stated.get(name, "")} for name in settings]
+
+
+def _is_qos_header(line: str) -> bool:
+    return len(line) < 2000 and bool(_QOS_HEADER.match(line)) and "Account" not in line.split("|")
+
+
+def _each_qos(lines: Sequence[str]) -> Iterator[dict[str, str]]:
+    names: list[str] = []
+    for line in lines:
+        if _is_qos_header(line):
+            names = line.split("|")
+            if not {"Name", "MaxWall", "MaxTRES", "Flags"} <= set(names):
+                raise InputError(
+                    "this list of QOS cuts limits short or leaves some out. Save the output of "
+                    "`sacctmgr -P show qos`, without format=."
+                )
+        elif names and "|" in line and not _CONFIG.match(line):
+            if len(cells := line.split("|")) != len(names) or not cells[names.index("Name")]:
+                raise InputError(f"the QOS {cells[0][:40]!r} is cut short. Save the list again.")
+            yield dict(zip(names, cells, strict=True))
