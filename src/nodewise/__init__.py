@@ -11,7 +11,7 @@ from nodewise.domain.errors import ArgumentError, NodewiseError, NotFoundError
 if TYPE_CHECKING:
     from nodewise.domain.result import Result, Table
     from nodewise.domain.selection import Selection
-    from nodewise.workspace import Workspace, open
+    from nodewise.workspace import Workspace, explain_log, open
 
 __all__ = [
     "ArgumentError",
@@ -21,6 +21,7 @@ __all__ = [
     "Selection",
     "Table",
     "Workspace",
+    "explain_log",
     "open",
 ]
 
@@ -30,6 +31,7 @@ _HOMES = {
     "Table": "nodewise.domain.result",
     "Selection": "nodewise.domain.selection",
     "Workspace": "nodewise.workspace",
+    "explain_log": "nodewise.workspace",
     "open": "nodewise.workspace",
 }
 

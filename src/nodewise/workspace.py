@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.progress import Progress, silent
@@ -12,6 +13,9 @@ from nodewise.questions.reports import ReportMethods
 from nodewise.questions.upkeep import UpkeepMethods
 from nodewise.questions.usage import UsageMethods
 from nodewise.render.notebook import show_results_as_html
+
+if TYPE_CHECKING:
+    from nodewise.domain.result import Result
 
 show_results_as_html()
 
@@ -50,8 +54,32 @@ def open(
     """
     if progress is not None and not callable(progress):
         raise ArgumentError(f"progress takes a function such as print, not {progress!r}.")
-    folder = path or os.environ.get("NODEWISE_WORKSPACE") or default_folder()
-    return Workspace(Path(folder), progress or silent, engine)
+    return Workspace(_folder(path), progress or silent, engine)
+
+
+def explain_log(
+    *files: str | os.PathLike[str], workspace: str | os.PathLike[str] | None = None
+) -> "Result":
+    """Says why a job failed, from its output. It needs no workspace.
+
+    Args:
+        *files: Logs, plain or packed with gzip. The table `logs` has a row for each.
+        workspace: The folder whose settings hold the site's own signatures, as for `open`.
+
+    Raises:
+        NodewiseError: A file cannot be read, or the settings are wrong.
+    """
+    from nodewise.analyses.logs.explain import explain_logs
+    from nodewise.domain.settings.file import SETTINGS_FILE, read_settings
+
+    if not files or not all(isinstance(file, str | os.PathLike) for file in files):
+        raise ArgumentError("Name one or more log files, such as slurm-4711.out.")
+    folder = Path(os.path.expanduser(_folder(workspace)))  # noqa: PTH111
+    return explain_logs(files, read_settings(folder / SETTINGS_FILE).logs)
+
+
+def _folder(path: str | os.PathLike[str] | None) -> Path:
+    return Path(path or os.environ.get("NODEWISE_WORKSPACE") or default_folder())
 
 
 def default_folder() -> Path:

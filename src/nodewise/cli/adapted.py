@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
+import nodewise
 from nodewise.cli.building import adapts
+from nodewise.cli.options import WORKSPACE
 from nodewise.cli.session import View, ask, show, stdout_console
 from nodewise.cli.startup import keep_freed_memory
 from nodewise.domain.errors import NodewiseError
@@ -24,9 +26,16 @@ def _jobs(view: View, /, **given: Any) -> None:
 
 
 @adapts(
-    "explain", click.argument("words", nargs=-1, required=True, metavar="[node|job|warning] NAME")
+    "explain",
+    click.argument(
+        "words", nargs=-1, required=True, metavar="[node|job|warning] NAME | log FILE..."
+    ),
 )
 def _explain(view: View, /, words: tuple[str, ...], **given: Any) -> None:
+    if words[0] == "log" and len(words) > 1:
+        workspace = click.get_current_context().meta.get(WORKSPACE)
+        show(nodewise.explain_log(*words[1:], workspace=workspace), view)
+        return
     if len(words) > 2:
         raise click.UsageError("Name one node, job or warning.")
     show(ask("explain", words[-1], kind=words[0] if len(words) == 2 else None, **given), view)

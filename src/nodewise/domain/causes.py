@@ -23,6 +23,43 @@ class Cause:
     meaning: str
 
 
+def _logged(key: str, name: str, meaning: str) -> tuple[str, Cause]:
+    return key, Cause(name, f"log_cause = {literal(key)}", meaning)
+
+
+# What a job's output can show, by the key that `explain log` gives.
+LOG_CAUSES = dict((
+    _logged("gpu_memory", "out of GPU memory",
+            "Its GPU's memory ran out. Use a smaller batch, or a GPU with more memory."),
+    _logged("host_memory", "out of memory",
+            "It needed more RAM than it was given. Ask for more with --mem."),
+    _logged("time_limit", "time limit",
+            "It reached its time limit. Ask for more time, or write checkpoints."),
+    _logged("cancelled", "cancelled", "Someone or something stopped it. sacct says who."),
+    _logged("node_fault", "node fault",
+            "A node or its GPU broke, through no fault of the job. Report the node, and submit "
+            "the job again with --exclude."),
+    _logged("communication", "communication",
+            "Its processes lost touch. Look for a rank that hung or died; if there is none, "
+            "report its nodes and submit it again."),
+    _logged("environment", "environment",
+            "A package, library or command is missing or does not match. Check its modules, "
+            "environment or container."),
+    _logged("input", "input",
+            "A file that it needs is missing, unreadable or damaged. Check the path, as a "
+            "compute node sees it."),
+    _logged("storage", "storage",
+            "A file system was full or failed. Check the quota and free space; if there is "
+            "room, report it."),
+    _logged("numerics", "numerics",
+            "Its numbers became NaN or infinite. Check the data; lower the learning rate or "
+            "time step, or raise the precision."),
+    _logged("code", "code",
+            "The program has a bug or a wrong setting. Correct it before submitting it again."),
+    _logged("none", "none", "The log shows no failure that the program did not get past."),
+    _logged("unknown", "unknown", "It seems to have failed, but the log does not say why."),
+))  # fmt: skip
+
 # The first that fits is taken, so the state outranks the exit code.
 CAUSES = (
     Cause("time limit", "state = 'TIMEOUT'",

@@ -152,11 +152,12 @@ class AlertMethods(JobRiskMethods):
         reword: _Reword = True,
         **filters: Unpack[Filters],
     ) -> "Result":
-        """Explain a node, a job or a warning in a few sentences.
+        """Explain a node, a job, a warning or a job's log in a few sentences.
 
         nodewise explain gpu07
         nodewise explain job 4711
         nodewise explain w1f3a9c20
+        nodewise explain log slurm-4711.out
 
         Raises:
             NotFoundError: Nothing has that name.

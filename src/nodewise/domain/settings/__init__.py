@@ -9,6 +9,7 @@ from nodewise.domain.settings.efficiency import Efficiency
 from nodewise.domain.settings.general import EngineSettings, Lists, Prices, Site, Storage
 from nodewise.domain.settings.job_risk import JobRisk
 from nodewise.domain.settings.live import Prometheus, Slurm
+from nodewise.domain.settings.logs import Logs
 from nodewise.domain.settings.node_risk import NodeRisk, Placement
 from nodewise.domain.settings.section import Section
 from nodewise.domain.settings.unity import Unity
@@ -32,6 +33,7 @@ class Settings(Section):
     language_model: LanguageModel = Field(default_factory=LanguageModel)
     slurm: Slurm = Field(default_factory=Slurm)
     prometheus: Prometheus = Field(default_factory=Prometheus)
+    logs: Logs = Field(default_factory=Logs)
     unity: Unity = Field(default_factory=Unity)
     lists: Lists = Field(default_factory=Lists)
     web: Web = Field(default_factory=Web)

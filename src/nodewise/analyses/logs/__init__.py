@@ -1,0 +1,1 @@
+"""Why a job failed, from its own output."""
