@@ -10,7 +10,7 @@ SIGNATURES = Signatures(Logs())
 HEAD = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    main()\n'
 STEPS = "".join(f"epoch 1 step {n} loss 0.{90 - n}\n" for n in range(5))
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
-TORCHRUN = f"""E0301 10:00:01.1 7 api.py:869] failed (exitcode: 1) local_rank: 0 (pid: 9) of binary: python
+TORCHRUN = f"""E0301 10:00:01.1 7 api.py:869] failed (exitcode: 1) local_rank: 0 (pid: 9)
 {HEAD}torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
 srun: error: gpu01: task 0: Exited with exit code 1
 """
@@ -128,10 +128,12 @@ STORIES = {
     "a bad run appended": ("code", f"{HEAD}{OOM}\n{TORCHRUN}{STEPS}{HEAD}>>KeyError: 3\n"),
     "a hung run appended": ("communication", f"{HEAD}{OOM}\n{TORCHRUN}{STEPS}>>{WATCHDOG}"),
     "a requeue that fails at once": ("input", f"{PREEMPTED}\n{HEAD}>>FileNotFoundError: last.pt"),
+    "a run appended to a stopped one": ("input", (
+        f"{TIME_LIMIT}\n" + "reading a shard\n" * 9 + f"{HEAD}>>FileNotFoundError: a.csv")),
     "a new start": ("code", f"{HEAD}{OOM}\nJob started on gpu02\n{HEAD}>>KeyError: 3\n"),
     "a handler that fails too": ("storage", (
         f"{HEAD}>>OSError: [Errno 28] No space left on device\n\n"
-        f"During handling of the above exception, another exception occurred:\n\n{HEAD}KeyError: 3")),
+        f"During handling of the above exception, another exception occurred:\n{HEAD}KeyError")),
     "a lookup that was meant to fail": ("input", (
         f"{HEAD}KeyError: 3\n\nDuring handling of the above exception, another exception occurred:"
         f"\n\n{HEAD}>>FileNotFoundError: a.csv")),
@@ -150,7 +152,7 @@ STORIES = {
         f"script: line 3: module: command not found\n{HEAD}>>KeyError: 3")),
     "a NaN before the crash": ("numerics", (
         f"{STEPS}>>step 6 loss: nan\nstep 7 loss: nan\n{HEAD}IndexError: index 9")),
-    "a site's summary": ("code", f"{HEAD}>>KeyError: 3\nJob statistics\n" + "it used little\n" * 40),
+    "a site's summary": ("code", f"{HEAD}>>KeyError: 3\nJob statistics\n" + "all is well\n" * 40),
     "a script that says it is done": ("code", f"{HEAD}>>KeyError: 3\nJob completed successfully"),
     "source that names an error": ("code", (
         f'{HEAD}    raise RuntimeError("CUDA out of memory")\n>>NameError: name x')),

@@ -16,6 +16,7 @@ _PLAIN_TO_END, _PLAIN_TO_ERROR = 25, 100
 # Less is needed after an error that a script often gets past, and after one of no known kind.
 _PLAIN_AFTER_SURVIVABLE, _PLAIN_AFTER_UNKNOWN = 8, 3
 _WORK_OF_OTHER_RANKS = 30
+_PLAIN_OF_A_START = 8
 # A message may go on for some lines after the name of its exception.
 _MESSAGE_LINES = 8
 _STOPPED = ("time_limit", "cancelled")
@@ -42,6 +43,7 @@ class _Error:
     kind: str
     # Chained exceptions share this.
     chain: int
+    is_raised: bool = False
 
     @property
     def cause(self) -> str:
@@ -59,17 +61,22 @@ def judge(blocks: Iterable[bytes], signatures: Signatures) -> Verdict:
 
 def _last_run(events: list[Event]) -> list[Event]:
     """Drops the runs to which a later one was appended."""
-    erred = worked = False
-    for place in reversed(range(len(events))):
-        event = events[place]
+    worked = False
+    # The plain lines from here to the next error that is no mere consequence of a stop.
+    to_error: float | None = None
+    for place, event in reversed(list(enumerate(events))):
         worked |= event.work > 0
-        if "job_start" in event.marks and (erred or worked):
+        if "job_start" in event.marks and (worked or to_error is not None):
             return events[place:]
-        if "requeued" in event.marks and erred:
-            return events[place + 1 :]
-        if (found := event.signature) and "requeued" not in event.marks:
-            erred |= found.kind == "fatal" and found.cause != "communication"
-            erred |= found.kind == "survivable" and "exception" in event.marks
+        if to_error is not None:
+            to_error += event.plain
+            is_requeue = "requeued" in event.marks
+            if "job_stop" in event.marks and (is_requeue or to_error >= _PLAIN_OF_A_START):
+                return events[place + 1 :]
+        found = event.signature
+        if found and found.cause != "communication" and "requeued" not in event.marks:
+            is_raised = found.kind == "survivable" and "exception" in event.marks
+            to_error = 0 if is_raised or found.kind == "fatal" else to_error
     return events
 
 
@@ -106,11 +113,14 @@ def _errors(events: list[Event]) -> list[_Error]:
         if "exception" in event.marks and headers:
             headers.pop()
             told, marks = marks, set()
+            # Several ranks' tracebacks may be open at once.
+            chain += "traceback" not in told
             if "dismissed" in told:
                 continue
             if "importing" in told and signature.vague:
                 error = replace(error, signature=signature.model_copy(update=_BAD_PACKAGE))
-            error = replace(error, kind="fatal") if error.kind == "survivable" else error
+            kind = "fatal" if error.kind == "survivable" else error.kind
+            error = replace(error, kind=kind, chain=chain, is_raised=True)
         errors.append(error)
     return sorted(
         [*errors, *(() if "dismissed" in marks else headers)], key=lambda error: error.place
@@ -162,13 +172,15 @@ def _first_cause(errors: list[_Error], events: list[Event]) -> _Error | None:
 def _underlying(first: _Error, errors: list[_Error]) -> _Error:
     """Returns the later error that says more about the same failure, or else the first."""
     later = [error for error in errors if error.place > first.place]
-    if first.signature.vague:
-        chained = [e for e in later if e.chain == first.chain and "exception" in e.event.marks]
-        near = [e for e in later if e.event.line <= first.event.line + _MESSAGE_LINES]
-        for error in (*chained, *(e for e in near if e.chain == first.chain)):
-            if error.kind != "echo" and not error.signature.vague:
-                if error.cause not in (*_STOPPED, "unknown", "communication"):
-                    return error
+    chained = [e for e in later if e.chain == first.chain and e.kind != "echo"]
+    raised = [e for e in chained if e.is_raised]
+    near = [e for e in chained if e.event.line <= first.event.line + _MESSAGE_LINES]
+    for error in (*raised, *near) if first.signature.vague else ():
+        if not (error.signature.vague or error.cause in (*_STOPPED, "unknown", "communication")):
+            return error
+    # Of one traceback's exceptions, the outermost is in the program's own words.
+    if first.is_raised:
+        first = [first, *(e for e in raised if e.signature == first.signature)][-1]
     overruling = (*_TOLD_LATE, *(_STOPPED if first.cause == "unknown" else ()))
     if first.signature.vague or first.cause in ("communication", "unknown"):
         return next((e for e in later if e.kind == "fatal" and e.cause in overruling), first)
