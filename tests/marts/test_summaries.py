@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 
+import filelock
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from nodewise import Selection
 from nodewise.domain.selection import BREAKDOWNS
 from nodewise.query import summaries
 from nodewise.simulator import simulate
+from nodewise.store import summaries as stored
 from support.records import job, load
 from support.summaries import assert_alike, from_rows, random_selection, viewer
 
@@ -201,3 +203,31 @@ def test_compact_leaves_no_question_anything_to_store(workspace, tmp_path):
         getattr(nodewise.open(workspace.path), question)()
     assert "summary-hours-by-month.parquet" in made
     assert _stored(workspace) == made
+
+
+def test_a_question_waits_for_a_load_only_once(workspace, monkeypatch):
+    load(workspace, jobs=_months())
+    waits = []
+
+    def held_by_a_load(lock, *_, **__):
+        waits.append(lock)
+        raise filelock.Timeout(lock.lock_file)
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", held_by_a_load)
+    assert workspace.failures().figures["ended_jobs"] == 12
+    assert len(waits) == 1
+
+
+def test_a_stored_table_does_not_outlast_the_code_that_made_it(workspace, monkeypatch, tmp_path):
+    load(workspace, jobs=_months())
+    package = tmp_path / "package"
+    (package / "analyses").mkdir(parents=True)
+    monkeypatch.setattr(stored, "__file__", str(package / "store" / "summaries.py"))
+    monkeypatch.setattr(stored, "_source_digest", stored._source_digest.__wrapped__)
+
+    def saved(code, value):
+        (package / "analyses" / "figure.py").write_text(code)
+        with nodewise.open(workspace.path)._reading(None) as (scope, _):
+            return scope.engine.once_across_runs("figure", "", lambda: value)
+
+    assert [saved("a", 1), saved("a", 2), saved("b", 3)] == [1, 1, 3]

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from nodewise.store.folder import LOCK_FILE, Folder
 from nodewise.store.manifest import Manifest, read_manifest
 
 _KEPT_OF_A_NAME = 16
+_COMPUTING = ("domain", "query", "marts", "analyses", "risk")
 # A data file's name ends in a random UUID, whose last digits stand for the file.
 _ID_DIGITS, _SUFFIX = 12, len(".parquet")
 _FILE_ID = f"CAST('0x' || substr(filename, -{_ID_DIGITS + _SUFFIX}, {_ID_DIGITS}) AS BIGINT)"
@@ -34,14 +34,14 @@ class SummaryFiles:
     """Stores each summary in one Parquet file, which lists the data files that it covers."""
 
     def __init__(self, folder: Folder, manifest: Manifest, engine: Engine) -> None:
-        self._folder, self._engine = folder, engine
+        self._folder, self._engine, self._met_a_load = folder, engine, False
         self._paths = {_id(name): name for name in sorted(manifest.files("jobs"))}
         self.files = {_id(name): file.rows for name, file in manifest.files("jobs").items()}
 
     @property
     def is_writable(self) -> bool:
-        """Whether a summary can be saved."""
-        return self._folder.is_writable
+        """Whether a summary can be saved. One answer waits for a load only once."""
+        return self._folder.is_writable and not self._met_a_load
 
     def jobs_in(self, files: Iterable[int]) -> str:
         """Returns a relation with everyone's jobs in those data files, and their `file_id`."""
@@ -89,8 +89,7 @@ class SummaryFiles:
         self, name: str, key: str, files: Collection[int], compute: Callable[[], pa.Table]
     ) -> pa.Table:
         """Returns a table that draws on several data files at once, and saves it if it is new."""
-        # Another release may compute it in another way.
-        key = hashlib.sha256(f"{_release()} {sorted(files)} {key}".encode()).hexdigest()
+        key = hashlib.sha256(f"{_source_digest()} {sorted(files)} {key}".encode()).hexdigest()
         path = _path(self._folder, f"{name}.{key[:16]}")
         with suppress(*_UNREADABLE), _opened(path) as (stored, own_key, _):
             if own_key == key:
@@ -106,13 +105,20 @@ class SummaryFiles:
         return rows
 
     def _save(self, path: Path, key: str, files: Mapping[int, str], rows: pa.Table) -> None:
-        from filelock import FileLock
+        from filelock import FileLock, Timeout
+
+        if self._met_a_load:
+            return
 
         # Or else an erased user's rows could be written after the folder was cleared.
         lock = FileLock(self._folder.root / LOCK_FILE, mode=0o600, timeout=2)
-        with suppress(OSError, NodewiseError), lock:
-            if files.keys() <= _ids(read_manifest(self._folder.root)):
-                _write(self._folder, path, key, files, rows)
+        with suppress(OSError, NodewiseError):
+            try:
+                with lock:
+                    if files.keys() <= _ids(read_manifest(self._folder.root)):
+                        _write(self._folder, path, key, files, rows)
+            except Timeout:
+                self._met_a_load = True
 
 
 def forget_replaced(folder: Folder) -> None:
@@ -133,8 +139,11 @@ def forget_replaced(folder: Folder) -> None:
 
 
 @cache
-def _release() -> str:
-    return version("nodewise")
+def _source_digest() -> str:
+    """Other code may compute a table in another way, even under the same version number."""
+    package = Path(__file__).parents[1]
+    paths = sorted(path for name in _COMPUTING for path in (package / name).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def _id(name: str) -> int:
