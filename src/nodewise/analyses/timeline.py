@@ -2,20 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nodewise.analyses.compose import ratio
 from nodewise.domain.result import Table
 from nodewise.domain.times import Period, periods
+from nodewise.domain.units import DAY_S
 from nodewise.marts.endings import CELL_S
 from nodewise.marts.queueing import SUBMIT_TIMES
+from nodewise.marts.recorded import is_recorded, records
 from nodewise.query.scope import Scope
 
 Counts = dict[str, NDArray[np.int64]]
+_WHOLE_DAY_S = 0.9 * DAY_S
 
 
 @dataclass(frozen=True)
@@ -67,5 +71,29 @@ def submissions(scope: Scope, counts: Mapping[str, str]) -> Table:
     """Returns sums for each day over the `kind`, `jobs` and `tasks` that were submitted."""
     cells = SUBMIT_TIMES.rows(scope, ("kind", "cell", "jobs", "tasks"))
     days, sums = timeline(scope, cells, counts).per("day")
-    data = pa.table({"day": pa.array(days, pa.string()), **sums})
+    data = pa.table({"day": pa.array(days, pa.string()), **by_recorded_day(scope, days, sums)})
     return Table("Submissions per day", data, detail=True)
+
+
+def daily_mean(scope: Scope, daily: Table, column: str) -> float | None:
+    """Returns a column's mean over the days that the records cover, or else over all known."""
+    found, known = records(scope), [row for row in daily.rows if row[column] is not None]
+    whole = [
+        row
+        for row in known
+        if any(it.covered_s(*_sides(scope, row["day"])) > _WHOLE_DAY_S for it in found)
+    ]
+    return ratio(sum(row[column] for row in whole or known), len(whole or known))
+
+
+def by_recorded_day(scope: Scope, days: list[str], counts: Counts) -> dict[str, pa.Array]:
+    """Returns daily counts, which are unknown on an empty day that the records do not cover."""
+    found = records(scope)
+    lacking = np.array([not is_recorded(found, *_sides(scope, day)) for day in days], np.bool_)
+    unknown = lacking & ~np.any(list(counts.values()), axis=0)
+    return {name: pa.array(values, mask=unknown) for name, values in counts.items()}
+
+
+def _sides(scope: Scope, day: str) -> tuple[datetime, datetime]:
+    start = datetime.fromisoformat(day).replace(tzinfo=scope.zone)
+    return start.astimezone(UTC), (start + timedelta(days=1)).astimezone(UTC)

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from nodewise.domain.times import day_text
-from nodewise.marts.recorded import first_full_record, gaps, missing_s
+from nodewise.marts.recorded import missing_s, records
 from nodewise.query.scope import Scope
 
 _DAY = timedelta(days=1)
@@ -15,13 +15,15 @@ def covered(scope: Scope) -> tuple[float | None, list[str]]:
 
     A window without a start has no such share.
     """
-    if not (last := scope.data_end) or not (first := first_full_record(scope)):
+    if not (found := records(scope)):
         return None, []
-    since, until = scope.window[0] or first, scope.window[1] or last
+    first, last = min(it.since for it in found), max(it.until for it in found)
+    since, until = scope.window[0] or first, scope.window[1] or scope.data_end or last
     if (length := until - since) <= timedelta():
         return None, []
     start, end = max(first, since), min(last, until)
-    holes = [gap for gap in gaps(scope) if missing_s([gap], start, end)]
+    silences = [gap for it in found for gap in it.gaps if it.since <= gap.since < it.until]
+    holes = [gap for gap in silences if missing_s([gap], start, end)]
     inside = max(end - start - timedelta(seconds=missing_s(holes, start, end)), timedelta())
     share = inside / length if scope.window[0] else None
     if length - inside < _DAY or not (scope.window[0] or holes):

@@ -60,6 +60,7 @@ def watched_nodes(scope: Scope) -> str:
             FROM {events} GROUP BY cluster
         ), watched AS (
             SELECT n.cluster, n.node, gpu_model, gpus, cpus, jobs_from_s IS NOT NULL AS has_jobs,
+                e.cluster IS NOT NULL AS has_events,
                 greatest({from_s}, {literal(since and since.timestamp())}) AS from_s,
                 least({to_s}, {left}, {literal(until and until.timestamp())}) AS to_s
             FROM {scope.nodes} n

@@ -1,13 +1,14 @@
-"""The time that the job records cover: where they begin, and where they have gaps."""
+"""The time that the job records cover: where they begin and end, and where they have gaps."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import groupby, pairwise
 
 import numpy as np
 
 from nodewise.domain.result import Row
 from nodewise.domain.sql import seconds
+from nodewise.domain.times import horizon
 from nodewise.domain.units import DAY_S
 from nodewise.query import facts
 from nodewise.query.engine import Engine
@@ -18,36 +19,61 @@ from nodewise.query.summaries import of_every_file
 _MISSING_JOBS = 14
 _WEEK_DAYS = 7
 # A dump made after a weekend may have had no submission for this long.
-_QUIET_END_S = 3 * DAY_S
+_QUIET_END = timedelta(days=3)
+# A new cluster's first job may take this long.
+_QUIET_START = timedelta(hours=6)
+_EVER = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
 class Gap:
-    """A time in which no job of a cluster ended, though many usually do."""
+    """A time whose jobs the records of a cluster lack, but for the longest."""
 
     cluster: str
     since: datetime
     until: datetime
 
 
-def first_full_record(scope: Scope) -> datetime | None:
-    """Returns when the first job ended. A dump holds only the longest jobs from before then."""
-    own = (it for it in facts.batches(scope.engine) if it["cluster"] in scope.clusters)
-    return min((it["first_ended_at"] for it in own if it["first_ended_at"]), default=None)
+@dataclass(frozen=True)
+class Record:
+    """The time that one cluster's jobs cover.
+
+    Attributes:
+        cluster: Its name.
+        began: When its first job was submitted or started.
+        since: When its first job ended. A dump holds only the longest jobs from before then.
+        until: When a job was last seen, or last submitted if only a sample's longest go on.
+        gaps: The silences in between, and the time before or after if only such jobs are in it.
+    """
+
+    cluster: str
+    began: datetime
+    since: datetime
+    until: datetime
+    gaps: list[Gap]
+
+    def covered_s(self, since: datetime, until: datetime) -> float:
+        """Returns how much of a window it covers."""
+        start, end = max(since, self.since), min(until, self.until)
+        return max(0.0, (end - start).total_seconds() - missing_s(self.gaps, start, end))
 
 
-def last_full_record(scope: Scope) -> datetime | None:
-    """Returns the end of the data, unless only the longest jobs of a sample reach that far."""
-    own = (it for it in facts.batches(scope.engine) if it["cluster"] in scope.clusters)
-    last = max((it["last_submitted_at"] for it in own if it["last_submitted_at"]), default=None)
-    end = scope.data_end
-    return last if last and end and (end - last).total_seconds() > _QUIET_END_S else end
+def records(scope: Scope) -> list[Record]:
+    """Returns those of the selected clusters in which a job has ended, whatever the window."""
+    found = scope.engine.once_for_site("records", lambda: _records(scope.engine))
+    return [record for record in found if record.cluster in scope.clusters]
 
 
 def gaps(scope: Scope) -> list[Gap]:
-    """Returns the gaps in the selected clusters' records, in any window."""
-    found = scope.engine.once_for_site("gaps", lambda: _gaps(scope.engine))
-    return [gap for gap in found if gap.cluster in scope.clusters]
+    """Returns the gaps of the selected clusters."""
+    return [gap for record in records(scope) for gap in record.gaps]
+
+
+def is_recorded(found: list[Record], since: datetime, until: datetime) -> bool:
+    """Returns whether a period without jobs had none, as far as the records tell."""
+    length_s = (until - since).total_seconds()
+    near = (record for record in found if record.began < until and since < record.until)
+    return not found or any(missing_s(record.gaps, since, until) < length_s for record in near)
 
 
 def missing_s(found: list[Gap], since: datetime, until: datetime) -> float:
@@ -59,7 +85,7 @@ def missing_s(found: list[Gap], since: datetime, until: datetime) -> float:
     return missing
 
 
-def _gaps(engine: Engine) -> list[Gap]:
+def _records(engine: Engine) -> list[Record]:
     def by_file(jobs: str) -> str:
         return f"""
             SELECT file_id, cluster, CAST(floor(end_s / {DAY_S}) AS BIGINT) AS day,
@@ -70,9 +96,30 @@ def _gaps(engine: Engine) -> list[Gap]:
     days = engine.rows(f"""
         SELECT cluster, day, sum(jobs) AS jobs, min(first_s) AS first_s, max(last_s) AS last_s
         FROM {of_every_file(engine, "days", by_file)} d GROUP BY 1, 2 ORDER BY 1, 2""")
-    return [
-        gap for _, own in groupby(days, lambda day: day["cluster"]) for gap in _silences(list(own))
-    ]
+    return [_record(engine, list(own)) for _, own in groupby(days, lambda day: day["cluster"])]
+
+
+def _record(engine: Engine, days: list[Row]) -> Record:
+    cluster, usual = days[0]["cluster"], np.median([day["jobs"] for day in days])
+    own = [batch for batch in facts.batches(engine) if batch["cluster"] == cluster]
+
+    def known(column: str) -> list[datetime]:
+        return [batch[column] for batch in own if batch[column] and batch[column] < horizon()]
+
+    def misses_jobs(length: timedelta) -> bool:
+        return bool(length.total_seconds() / DAY_S * usual >= _MISSING_JOBS)
+
+    since = datetime.fromtimestamp(days[0]["first_s"], UTC)
+    until = max(known("observed_at"), default=since)
+    began = datetime.fromtimestamp(min(it["begin_s"] for it in own if it["end_s"] is not None), UTC)
+    began = min([began, *known("first_submitted_at")])
+    found, submitted = _silences(days), max(known("last_submitted_at"), default=until)
+    if since - began > _QUIET_START and misses_jobs(since - began):
+        found.append(Gap(cluster, _EVER[0], since))
+    if since < submitted < until - _QUIET_END:
+        found += [Gap(cluster, submitted, _EVER[1])] * misses_jobs(until - submitted)
+        until = submitted
+    return Record(cluster, began, since, until, found)
 
 
 def _silences(days: list[Row]) -> list[Gap]:

@@ -116,3 +116,63 @@ def test_the_thin_end_of_a_sample_is_no_fall(loaded):
     site = loaded(jobs=[*_daily(range(20)), job("long", 0, 24 * 30, gpus=0.001)])
     assert abs(site.waste().figures["wasted_gpu_hours_change_share"]) < 0.01
     assert site.waste(Selection(since="7d")).figures["wasted_gpu_hours_change_share"] is None
+
+
+@pytest.mark.parametrize("long_job_from_day", [-20, 10])
+def test_time_that_only_the_longest_job_reaches_is_not_unallocated(loaded, long_job_from_day):
+    long_job = job("long", 24 * long_job_from_day, 24 * 30, nodes=["n1"])
+    site = loaded(jobs=[*_daily(range(20)), long_job], nodes=[{"node": "n1", "gpus": 4.0}])
+    # On each of the 20 days two GPUs are free, or three once the long job is not there.
+    assert site.waste().figures["unallocated_gpu_hours"] == pytest.approx(24 * 50, rel=0.05)
+
+
+def test_the_thin_end_of_a_sample_is_not_covered(loaded):
+    site = loaded(jobs=[*_daily(range(21)), job("long", 0, 24 * 40)])
+    result = site.waste(Selection(since=at(10 * DAY), until=at(30 * DAY)))
+    assert result.figures["window_covered_share"] == pytest.approx(0.5)
+
+
+def test_events_after_the_last_job_are_no_fall(loaded):
+    event = {"node": "n1", "category": "DOWN", "started_at": at(0), "ended_at": at(21.5 * DAY)}
+    figures = loaded(jobs=_daily(range(20)), node_events=[event]).waste(since="7d").figures
+    assert figures["wasted_gpu_hours_change_share"] is None
+    assert figures["window_covered_share"] < 0.8
+
+
+@pytest.mark.parametrize(("days", "change"), [((0, 31), None), ((-31, 0), None), ((-99, -70), 0)])
+def test_a_cluster_that_one_period_lacks_is_no_rise_or_fall(workspace, days, change):
+    load(workspace, "steady", jobs=_daily(range(-32, 31)))
+    load(workspace, "other", jobs=[job(day, 24 * day, 23) for day in range(*days)])
+    result = workspace.waste(month="2025-03")
+    assert result.figures["wasted_gpu_hours_change_share"] == pytest.approx(change, abs=1e-9)
+    assert ("data of other misses" in " ".join(result.notes)) == (change is None)
+
+
+def test_new_telemetry_is_no_rise_in_waste(loaded):
+    idle = [
+        job(day, 24 * day, 23, gpu_util=0.0 if day >= -2 else None) for day in range(-32, 31)
+    ]  # fmt: skip
+    result = loaded(jobs=[*_daily(range(-32, 31)), *idle]).waste(month="2025-03")
+    assert result.figures["wasted_gpu_hours_change_share"] is None
+    assert result.figures["gpu_hours_change_share"] == pytest.approx(0)
+    assert "use is measured for 0% of the GPU-hours before and 50%" in " ".join(result.notes)
+
+
+def test_days_without_records_do_not_thin_the_submissions_per_day(loaded):
+    days = [*range(10), *range(30, 40)]
+    site = loaded(jobs=[*_daily(days, per_day=4), job("long", -24 * 60, 24 * 61)])
+    result = site.queue()
+    assert result.figures["submissions_per_day"] == 4
+    by_day = {row["day"]: row["submitted_jobs"] for row in result.table("submissions").rows}
+    assert (by_day["2025-03-04"], by_day["2025-03-20"]) == (4, None)
+
+
+def test_time_down_is_unknown_for_a_cluster_without_events_beside_one_with(workspace):
+    nodes = [{"node": "n1", "gpus": 2.0}]
+    event = {"node": "n1", "category": "DOWN", "started_at": at(1), "ended_at": at(2)}
+    load(workspace, "watched", jobs=_daily(range(3)), nodes=nodes, node_events=[event])
+    load(workspace, "bare", jobs=_daily(range(5, 8)), nodes=nodes)
+    result = workspace.waste(by="cluster")
+    down = {row["cluster"]: row["down_gpu_hours"] for row in result.table("capacity").rows}
+    assert down == {"watched": pytest.approx(1), "bare": None}
+    assert "No node events of bare are loaded" in " ".join(result.notes)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from nodewise.analyses.compose import ratio
 from nodewise.analyses.failures.kinds import KINDS
 from nodewise.analyses.failures.rates import Z_95, rate
-from nodewise.analyses.timeline import Counts, submissions, timeline
+from nodewise.analyses.timeline import Counts, by_recorded_day, submissions, timeline
 from nodewise.domain.result import Row, Table
 from nodewise.marts.endings import END_TIMES
 from nodewise.query.scope import Scope
@@ -34,7 +34,8 @@ def timing_tables(scope: Scope) -> dict[str, Table]:
         "weekday": _rates("Failures by weekday", "weekday", list(WEEKDAYS), by_weekday),
     }
     for period, (starts, counts) in series.items():
-        data = pa.table({"hour_at" if period == "hour" else period: starts, **counts})
+        listed = by_recorded_day(scope, starts, counts) if period == "day" else counts
+        data = pa.table({"hour_at" if period == "hour" else period: starts, **listed})
         tables[f"per_{period}"] = Table(
             f"Failures per {period}",
             data.slice(0, _MOST_HOURS_LISTED),

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from nodewise.analyses.caveats import no_jobs
-from nodewise.analyses.compose import checked_breakdown, ratio
+from nodewise.analyses.compose import checked_breakdown
 from nodewise.analyses.queue.shape import SPREADS, shape_figures, spread_tables
 from nodewise.analyses.queue.waits import waits
-from nodewise.analyses.timeline import submissions
+from nodewise.analyses.timeline import daily_mean, submissions
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count, duration, percent
@@ -38,9 +38,7 @@ def queue(scope: Scope, by: str | None = None) -> Result:
     daily = submissions(scope, {"submitted_jobs": "jobs", "submitted_tasks": "tasks"})
     tables["submissions"] = daily
     figures |= shape_figures(scope)
-    figures["submissions_per_day"] = ratio(
-        sum(daily.data["submitted_tasks"].to_pylist()), len(daily)
-    )
+    figures["submissions_per_day"] = daily_mean(scope, daily, "submitted_tasks")
     return Result(
         TITLE,
         summary=_summary(figures, tables["partition_waits"]),

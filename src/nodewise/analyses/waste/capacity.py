@@ -77,7 +77,7 @@ def capacity(scope: Scope, lead: Resource | None, by: str | None) -> Result:
         figures=totals,
         tables={"capacity": grouped, "node_capacity": each},
         charts=[Chart(grouped.title, "bar", "capacity", hours, group, series=parts, limit=20)],
-        notes=_notes(scope, placed, totals, lead),
+        notes=_notes(scope, placed, nodes, totals, lead),
         headline=[
             f"{part}_{measure}"
             for measure in (hours, "cost")
@@ -130,8 +130,6 @@ def _per_node(scope: Scope, placed: str) -> str:
             LEFT JOIN {placed} a ON a.cluster = w.cluster AND a.node = w.node
             JOIN {down} d ON d.cluster = w.cluster AND d.node = w.node
             {f"JOIN {unseen} x ON x.cluster = w.cluster AND x.node = w.node" if unseen else ""}
-            CROSS JOIN (SELECT count(*) > 0 AS has_events FROM node_events
-                        WHERE {scope.in_cluster} AND node IS NOT NULL) e
             LEFT JOIN (SELECT cluster, {named} AS named FROM {placed} j GROUP BY cluster) u
                 ON u.cluster = w.cluster) n"""
 
@@ -141,11 +139,14 @@ def _at_least_0(amount: str) -> str:
     return f"CASE WHEN {amount} < 1e-9 THEN 0 ELSE {amount} END"
 
 
-def _notes(scope: Scope, placed: str, totals: Row, lead: Resource) -> list[str]:
+def _notes(scope: Scope, placed: str, nodes: str, totals: Row, lead: Resource) -> list[str]:
     hours, notes = lead.hours, []
-    if totals[f"down_{hours}"] is None:
+    unknown = f"""SELECT cluster FROM {nodes} n WHERE capacity_{hours} > 0
+        GROUP BY 1 HAVING count(down_{hours}) = 0 ORDER BY 1"""
+    if bare := scope.engine.column(unknown):
+        whose = f" of {', '.join(bare)}" * (totals[f"down_{hours}"] is not None)
         notes.append(
-            "No node events are loaded, so time down counts as unallocated. "
+            f"No node events{whose} are loaded, so time down counts as unallocated. "
             "Load `sacctmgr -P show event`."
         )
     outside = scope.engine.row(f"""

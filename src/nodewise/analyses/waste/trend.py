@@ -1,6 +1,7 @@
 """The ledger over time, and against the period before."""
 
 from datetime import UTC, datetime, time, timedelta
+from itertools import pairwise
 from typing import Any
 
 from nodewise.analyses.compose import ratio
@@ -10,7 +11,7 @@ from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.times import Period, day_text, periods
 from nodewise.domain.units import DAY_S, number, percent
 from nodewise.marts.ledger import JOB_HOURS, LINES, Resource
-from nodewise.marts.recorded import first_full_record, gaps, last_full_record, missing_s
+from nodewise.marts.recorded import Record, is_recorded, records
 from nodewise.query.scope import Scope
 
 COMPARED = ("gpu_hours", "core_hours", "cost", "wasted_gpu_hours", "wasted_core_hours",
@@ -20,6 +21,8 @@ _DAY = timedelta(days=1)
 _USUAL_SPANS = (30 * _DAY, 7 * _DAY)
 # The share of a period that the data must cover for its days to stand for it.
 _ENOUGH = 0.9
+# Idle hours are wasted only if measured. The measured share may move this much by chance.
+_MEASURED_ALIKE = 0.2
 
 
 def trend(scope: Scope, lead: Resource) -> Result:
@@ -38,12 +41,11 @@ def trend(scope: Scope, lead: Resource) -> Result:
         name: 0.0 if any(row[name] is not None for row in found.values()) else None
         for name in AMOUNTS
     }
-    holes = gaps(scope) if len(scope.clusters) == 1 else []
+    recorded = records(scope)
     rows: list[Row] = []
     for name, start, end in periods(first, max(first, last), period, scope.zone):
-        is_missing = missing_s(holes, start, end) >= (end - start).total_seconds()
         if name in found or start < last:
-            amounts = found.get(name, {} if is_missing else empty)
+            amounts = found.get(name, empty if is_recorded(recorded, start, end) else {})
             rows.append({"period": name, "started_at": start, **dict.fromkeys(measures), **amounts})
     if None in found:
         rows.append({"period": None, "started_at": None, **found[None]})
@@ -75,23 +77,42 @@ def change(scope: Scope, lead: Resource) -> Result:
     figures: dict[str, Any] = {
         key: None for name in COMPARED for key in (f"previous_{name}", f"{name}_change_share")
     }
-    data_start = first_full_record(scope)
-    bounds = data_start and _periods_to_compare(scope, data_start)
-    if not data_start or not bounds or bounds[0] >= bounds[1]:
+    recorded = records(scope)
+    bounds = recorded and _periods_to_compare(scope, recorded)
+    if not bounds or bounds[0] >= bounds[1]:
         return Result("", figures=figures)
-    before, since, until = bounds
-    previous = _covered(scope, data_start, before, since)
-    current = _covered(scope, data_start, since, until)
-    if not previous or not current:
-        note = "No change is given, as the data misses part of the period before, or of this one."
-        return Result("", figures=figures, notes=[note])
+    # A cluster that only one period has would look like a rise or a fall.
+    compared = [it for it in recorded if it.covered_s(bounds[0], bounds[2])]
+    lacking = [
+        record.cluster
+        for record in compared
+        if any(record.covered_s(*it) < _ENOUGH * (it[1] - it[0]).total_seconds()
+               for it in pairwise(bounds))
+    ]  # fmt: skip
+    if lacking or not compared:
+        whose = f" of {', '.join(lacking)}" * (0 < len(lacking) < len(compared))
+        note = f"No change is given, as the data{whose} misses part of the period before, or of "
+        advice = " Choose another with --cluster." * bool(whose)
+        return Result("", figures=figures, notes=[f"{note}this one.{advice}"])
+    previous, current = (_sums(scope, compared, *sides) for sides in pairwise(bounds))
     if not previous["jobs"]:
         note = "No selected job ran in the period before, so no change is given."
         return Result("", figures=figures, notes=[note])
+    hours = lead.hours
+    unmeasured = [ratio(it[f"unmeasured_{hours}"], it[hours]) for it in (previous, current)]
+    measured = [1 - share for share in unmeasured if share is not None]
+    is_alike = not measured or max(measured) - min(measured) <= _MEASURED_ALIKE
     for name in COMPARED:
         growth = ratio(current[f"daily_{name}"], previous[f"daily_{name}"])
         figures[f"previous_{name}"] = previous[name]
-        figures[f"{name}_change_share"] = None if growth is None else growth - 1
+        if growth is not None and (is_alike or not name.startswith("wasted_")):
+            figures[f"{name}_change_share"] = growth - 1
+    if not is_alike:
+        note = (
+            f"No change in waste is given, as use is measured for {percent(measured[0])} of the "
+            f"{lead.noun} before and {percent(measured[1])} now."
+        )
+        return Result("", figures=figures, notes=[note])
     rows = [{"compared": "previous", **previous}, {"compared": "current", **current}]
     wasted = f"wasted_{lead.hours}"
     shown = ("compared", "started_at", "ended_at", lead.hours, wasted, f"daily_{wasted}")
@@ -114,15 +135,16 @@ def _days(scope: Scope, period: Row) -> str:
 
 
 def _periods_to_compare(
-    scope: Scope, data_start: datetime
+    scope: Scope, recorded: list[Record]
 ) -> tuple[datetime, datetime, datetime] | None:
     """Returns the start of the period before, and the start and end of the current one."""
     since, until = scope.window[0], scope.window[1] or scope.now
     if until is None:
         return None
     if since is None:
-        until = min(until, last_full_record(scope) or until)
-        span = next((span for span in _USUAL_SPANS if until - data_start >= 2 * span), None)
+        until = min(until, max(it.until for it in recorded))
+        length = until - min(it.since for it in recorded)
+        span = next((span for span in _USUAL_SPANS if length >= 2 * span), None)
         return None if span is None else (until - 2 * span, until - span, until)
     if since >= until:
         return None
@@ -136,21 +158,20 @@ def _periods_to_compare(
     return since - min(until - since, since - datetime(2, 1, 1, tzinfo=UTC)), since, until
 
 
-def _covered(scope: Scope, data_start: datetime, since: datetime, until: datetime) -> Row | None:
-    """Returns the sums and daily means of a period's part in the data, if that is enough of it."""
-    start, end = max(since, data_start), min(until, last_full_record(scope) or until)
-    length_s, holes = (end - start).total_seconds(), gaps(scope)
-    if length_s - missing_s(holes, start, end) < _ENOUGH * (until - since).total_seconds():
-        return None
-    rows = JOB_HOURS.summarise(scope.refine(since=start, until=end), ("jobs", *COMPARED), "cluster")
+def _sums(scope: Scope, recorded: list[Record], since: datetime, until: datetime) -> Row:
+    """Returns the sums and daily means of the part of a period that these records cover."""
+    start = max(since, min(it.since for it in recorded))
+    end = min(until, max(it.until for it in recorded))
+    days = {it.cluster: it.covered_s(start, end) / DAY_S for it in recorded}
+    summed = (*COMPARED, "unmeasured_gpu_hours", "unmeasured_core_hours")
+    rows = JOB_HOURS.summarise(scope.refine(since=start, until=end), ("jobs", *summed), "cluster")
+    rows = [row for row in rows if row["cluster"] in days]
     totals: Row = {"started_at": start, "ended_at": end, "jobs": sum(row["jobs"] for row in rows)}
-    for row in rows:
-        own = [gap for gap in holes if gap.cluster == row["cluster"]]
-        row["days"] = (length_s - missing_s(own, start, end)) / DAY_S
-    for name in COMPARED:
+    for name in summed:
         known = [row for row in rows if row[name] is not None]
         is_known = bool(known) or not rows
         totals[name] = float(sum(row[name] for row in known)) if is_known else None
-        daily = sum(row[name] / row["days"] for row in known)
-        totals[f"daily_{name}"] = float(daily) if is_known else None
+        if name in COMPARED:
+            daily = sum(row[name] / days[row["cluster"]] for row in known)
+            totals[f"daily_{name}"] = float(daily) if is_known else None
     return totals
