@@ -14,7 +14,6 @@ from nodewise import Selection
 from nodewise.domain.selection import BREAKDOWNS
 from nodewise.query import summaries
 from nodewise.simulator import simulate
-from nodewise.store import summaries as stored
 from support.records import job, load
 from support.summaries import assert_alike, from_rows, random_selection, viewer
 
@@ -222,8 +221,8 @@ def test_a_stored_table_does_not_outlast_the_code_that_made_it(workspace, monkey
     load(workspace, jobs=_months())
     package = tmp_path / "package"
     (package / "analyses").mkdir(parents=True)
-    monkeypatch.setattr(stored, "__file__", str(package / "store" / "summaries.py"))
-    monkeypatch.setattr(stored, "_source_digest", stored._source_digest.__wrapped__)
+    monkeypatch.setattr(summaries, "__file__", str(package / "query" / "summaries.py"))
+    monkeypatch.setattr("nodewise.store.summaries.code_digest", summaries.code_digest.__wrapped__)
 
     def saved(code, value):
         (package / "analyses" / "figure.py").write_text(code)
@@ -231,3 +230,19 @@ def test_a_stored_table_does_not_outlast_the_code_that_made_it(workspace, monkey
             return scope.engine.once_across_runs("figure", "", lambda: value)
 
     assert [saved("a", 1), saved("a", 2), saved("b", 3)] == [1, 1, 3]
+
+
+@pytest.mark.slow
+def test_a_load_that_fills_a_thin_start_renews_the_capacity(workspace):
+    def daily(days):
+        return [job(day, 24 * day, 12, nodes=["n1"]) for day in days]
+
+    long_job = job("long", -24 * 60, 24 * 61, nodes=["n1"])
+    load(workspace, jobs=[long_job, *daily(range(10))], nodes=[{"node": "n1", "gpus": 2.0}])
+    thin = workspace.waste()
+    assert_alike(thin, from_rows(workspace, lambda it: it.waste()))
+    load(workspace, jobs=daily(range(-25, 0)))
+    filled = workspace.waste()
+    assert_alike(filled, from_rows(workspace, lambda it: it.waste()))
+    more = filled.figures["unallocated_gpu_hours"] - thin.figures["unallocated_gpu_hours"]
+    assert more == pytest.approx(25 * 12)

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from nodewise.domain.times import day_text
-from nodewise.marts.recorded import missing_s, records
+from nodewise.marts.recorded import Gap, missing_s, records
 from nodewise.query.scope import Scope
 
 _DAY = timedelta(days=1)
@@ -23,6 +23,10 @@ def covered(scope: Scope) -> tuple[float | None, list[str]]:
         return None, []
     start, end = max(first, since), min(last, until)
     silences = [gap for it in found for gap in it.gaps if it.since <= gap.since < it.until]
+    for it in found:
+        if scope.window[0] and it.covered_s(start, end):
+            sides = (Gap(it.cluster, start, it.since), Gap(it.cluster, it.until, end))
+            silences += [side for side in sides if side.until - side.since >= _DAY]
     holes = [gap for gap in silences if missing_s([gap], start, end)]
     inside = max(end - start - timedelta(seconds=missing_s(holes, start, end)), timedelta())
     share = inside / length if scope.window[0] else None

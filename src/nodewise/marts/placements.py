@@ -1,10 +1,8 @@
 """Joins jobs to what their nodes hold, and to the sizes that their GPUs and requests can have."""
 
-import hashlib
-
 import pyarrow as pa
 
-from nodewise.domain.gpus import CATALOGUE, identify
+from nodewise.domain.gpus import identify
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal
@@ -14,7 +12,7 @@ from nodewise.query.engine import Engine
 from nodewise.query.facts import of_site
 from nodewise.query.relation import Relation
 from nodewise.query.scope import Scope
-from nodewise.query.summaries import of_every_file, shared
+from nodewise.query.summaries import code_digest, of_every_file, shared
 
 # No node's name holds it.
 BETWEEN_NODES = "\x1f"
@@ -26,9 +24,9 @@ _PART_COLUMNS = pa.schema(
     | dict.fromkeys(("part", "low_gib", "high_gib"), pa.float64())
     | {"is_slice": pa.bool_()}
 )
-# A table that grows with the data, but says the same of each job, is named for the catalogue
-# alone. A new row in it then leaves the summaries' keys as they are.
-_EDITION = hashlib.sha256(repr(CATALOGUE).encode()).hexdigest()[:12]
+# A table that grows with the data, but says the same of each job, is named for the code that fills
+# it. A new row in it then leaves the summaries' keys as they are.
+_EDITION = code_digest("domain/gpus.py", "marts/gpu_memory.py", "marts/placements.py")
 
 
 def _joined(names: str, separator: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from nodewise.domain import states
 from nodewise.domain.sql import is_in, literal, seconds
+from nodewise.domain.units import HOUR_S
 from nodewise.marts.endings import CELL_S, ENDED, with_kind
 from nodewise.marts.summary import Summary
 from nodewise.query import facts
@@ -23,11 +24,10 @@ _HELD_GPUS = "coalesce(nullif(gpus, 0), gpus_requested, gpus)"
 IN_FAMILY = "instr(job_id, '+') = 0 AND family_id <> job_id"
 IS_TASK = "starts_with(job_id, family_id)"
 
-_HOUR = 3600
 _LENGTHS = {
-    "up to 1 min": 60.0, "1 to 10 min": 600, "10 min to 1 h": _HOUR, "1 to 4 h": 4 * _HOUR,
-    "4 to 12 h": 12 * _HOUR, "12 to 24 h": 24 * _HOUR, "1 to 3 d": 72 * _HOUR,
-    "3 to 7 d": 168 * _HOUR,
+    "up to 1 min": 60.0, "1 to 10 min": 600, "10 min to 1 h": HOUR_S, "1 to 4 h": 4 * HOUR_S,
+    "4 to 12 h": 12 * HOUR_S, "12 to 24 h": 24 * HOUR_S, "1 to 3 d": 72 * HOUR_S,
+    "3 to 7 d": 168 * HOUR_S,
 }  # fmt: skip
 _GPUS = {"under 1 GPU": 0.999, "1 GPU": 1, "2 GPUs": 2, "3 to 4 GPUs": 4, "5 to 8 GPUs": 8,
          "9 to 32 GPUs": 32}  # fmt: skip

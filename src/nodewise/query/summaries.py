@@ -8,7 +8,9 @@ import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
+from functools import cache
 from itertools import accumulate
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -68,6 +70,14 @@ def summary_key(name: str, query: Query) -> str:
     if found := _UNKEYED.search(text):
         raise AssertionError(f"The summary {name} reads {found[1]}, which its key lacks.")
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+@cache
+def code_digest(*patterns: str) -> str:
+    """Returns a key for some of nodewise's own files, which may change under one version number."""
+    package = Path(__file__).parents[1]
+    paths = sorted(path for pattern in patterns for path in package.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
 def store_missing(engine: Engine, queries: Mapping[str, Query], files: Mapping[int, str]) -> None:

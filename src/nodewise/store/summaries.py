@@ -6,7 +6,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,13 @@ import pyarrow.parquet as pq
 from nodewise.domain.errors import NodewiseError
 from nodewise.domain.jobs import JOBS
 from nodewise.query.engine import Engine
+from nodewise.query.summaries import code_digest
 from nodewise.store.duck import table_view
 from nodewise.store.folder import LOCK_FILE, Folder
 from nodewise.store.manifest import Manifest, read_manifest
 
 _KEPT_OF_A_NAME = 16
-_COMPUTING = ("domain", "query", "marts", "analyses", "risk")
+_COMPUTING = [f"{name}/**/*.py" for name in ("domain", "query", "marts", "analyses", "risk")]
 # A data file's name ends in a random UUID, whose last digits stand for the file.
 _ID_DIGITS, _SUFFIX = 12, len(".parquet")
 _FILE_ID = f"CAST('0x' || substr(filename, -{_ID_DIGITS + _SUFFIX}, {_ID_DIGITS}) AS BIGINT)"
@@ -89,7 +89,9 @@ class SummaryFiles:
         self, name: str, key: str, files: Collection[int], compute: Callable[[], pa.Table]
     ) -> pa.Table:
         """Returns a table that draws on several data files at once, and saves it if it is new."""
-        key = hashlib.sha256(f"{_source_digest()} {sorted(files)} {key}".encode()).hexdigest()
+        key = hashlib.sha256(
+            f"{code_digest(*_COMPUTING)} {sorted(files)} {key}".encode()
+        ).hexdigest()
         path = _path(self._folder, f"{name}.{key[:16]}")
         with suppress(*_UNREADABLE), _opened(path) as (stored, own_key, _):
             if own_key == key:
@@ -136,14 +138,6 @@ def forget_replaced(folder: Folder) -> None:
                     path.unlink()
         except _UNREADABLE:
             path.unlink(missing_ok=True)
-
-
-@cache
-def _source_digest() -> str:
-    """Other code may compute a table in another way, even under the same version number."""
-    package = Path(__file__).parents[1]
-    paths = sorted(path for name in _COMPUTING for path in (package / name).rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def _id(name: str) -> int:

@@ -206,3 +206,12 @@ def test_a_node_that_is_not_there_yet_is_no_capacity(loaded):
         "n1": pytest.approx([40, 10, 0, 30]),
         "late": pytest.approx([16, 0, 0, 16]),
     }
+
+
+def test_failures_after_the_window_do_not_make_a_node_suspect(loaded):
+    idle = {"nodes": ["n1"], "gpu_util": 0.01}
+    done = [job(n, n, **idle) for n in range(5)]
+    siblings = [job(f"50_{n}", 6, state="FAILED", **idle) for n in range(6)]
+    later = [job(60 + n, 8, 20, state="FAILED", **idle) for n in range(6)]
+    result = loaded(jobs=[*done, *siblings, *later]).waste(until=at(10))
+    assert result.table("underused_nodes").rows[0]["verdict"] == "safe to reclaim"

@@ -176,3 +176,12 @@ def test_time_down_is_unknown_for_a_cluster_without_events_beside_one_with(works
     down = {row["cluster"]: row["down_gpu_hours"] for row in result.table("capacity").rows}
     assert down == {"watched": pytest.approx(1), "bare": None}
     assert "No node events of bare are loaded" in " ".join(result.notes)
+
+
+def test_a_cluster_whose_data_stops_early_is_named(workspace):
+    load(workspace, "steady", jobs=_daily(range(-32, 31)))
+    load(workspace, "stale", jobs=[job(day, 24 * day, 24) for day in range(-32, 8)])
+    both, alone = (workspace.waste(month="2025-03", cluster=it) for it in (None, "stale"))
+    assert both.figures["window_covered_share"] == pytest.approx(10 / 31)
+    assert alone.figures["window_covered_share"] == pytest.approx(10 / 31)
+    assert "jobs of stale are missing from 11 March 2025" in " ".join(both.summary)

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from nodewise import Selection
+from nodewise.serving.served import ServedWorkspace
 from support.records import at, job
 
 GIB = 2**30
@@ -131,6 +132,12 @@ def test_a_user_is_compared_with_unnamed_peers(memory):
     assert rows["Median of all users"]["allocated_vram_efficiency"] == pytest.approx(
         (0.9 + 0.05) / 2
     )
+
+
+def test_a_part_of_the_users_is_not_called_all_users(memory):
+    accounts = [row["account"] for row in memory.sql("SELECT DISTINCT account FROM jobs").rows]
+    lead = ServedWorkspace(memory.path).limited_to("ua", list(filter(None, accounts)))
+    assert list(by_name(lead.vram(user="ua").table("peers"))) == ["ua", "Median in the account"]
 
 
 @pytest.fixture(scope="module")

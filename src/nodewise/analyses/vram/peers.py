@@ -44,7 +44,8 @@ def peers(scope: Scope) -> Result:
             )
         rows.append(user | {"who": user["user_name"], "users": 1, "peers_below_share": ahead})
     rows += _median("Median in the account", [p for p in others if p["user_name"] in colleagues])
-    rows += _median("Median of all users", others)
+    if not (scope.visible_jobs or scope.selection.account):
+        rows += _median("Median of all users", others)
     efficiencies = (_EFFICIENCY, *(f"gpu_job_{it}_efficiency" for it in ("ram", "cpu", "time")))
     table = Table.of(
         "Against other users",

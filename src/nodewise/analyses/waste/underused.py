@@ -109,7 +109,8 @@ def _by_families(scope: Scope) -> dict[tuple[str, str], Row]:
     nodes = f"""(
         WITH families AS (
             SELECT cluster, grp, max(CASE WHEN outcome = 'failed' THEN 1 ELSE 0 END) AS failed
-            FROM {on_whole_nodes(scope).slices("node")} j WHERE outcome IN ('failed', 'completed')
+            FROM {on_whole_nodes(scope).slices("node")} j
+            WHERE outcome IN ('failed', 'completed') AND {scope.ends_in_time}
             GROUP BY cluster, grp, family_id)
         SELECT cluster, grp AS node, sum(failed) AS failed_jobs, sum(1 - failed) AS completed_jobs
         FROM families GROUP BY cluster, grp)"""
