@@ -170,7 +170,7 @@ def test_up_to_four_nodes_are_compared(tab, data):
 def test_placement_ranks_nodes_gives_the_risk_and_copies_its_line(tab, data):
     user = data.jobs(limit=1).table().rows[0]["user_name"]
     page = tab.open("/placement")
-    for label, text in (("GPUs in all", "2"), ("Submitted by", user), ("Best nodes", "3")):
+    for label, text in (("GPUs in all", "2"), ("Submitted by", user), ("nodes to show", "3")):
         page.get_by_label(label).fill(text)
     page.get_by_role("button", name="Find nodes").click()
     placed = data.place(gpus=2, top=3)
