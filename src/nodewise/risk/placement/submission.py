@@ -20,6 +20,8 @@ from nodewise.domain.units import size_bytes
 from nodewise.risk.placement.avoid import host_list
 
 ANY_SCRIPT = "job.sh"
+# A --gres on the command line would not replace these, but clash with them.
+_OTHER_GPU_OPTIONS = re.compile(r"--(?:gpus-per-[ns]|ntasks-per-g|tres-per-t)")
 _EXCLUDES_BY_FILE = re.compile(r"(?<!\S)(?:--exclud?e?[= ]|-x)\s*\S*/")
 
 
@@ -49,8 +51,11 @@ class Submission:
     @property
     def excludes_by_file(self) -> bool:
         """Whether it takes its exclude list from a file, which another list would replace."""
+        return self._states(_EXCLUDES_BY_FILE)
+
+    def _states(self, option: re.Pattern[str]) -> bool:
         own = [line for line in (self.script or "").splitlines() if line.startswith("#SBATCH")]
-        return any(map(_EXCLUDES_BY_FILE.search, [*own, " ".join(self.words)]))
+        return any(map(option.search, [*own, " ".join(self.words)]))
 
     def options_for(self, offer: Offer, way: Fit, barred: Sequence[str]) -> list[str] | None:
         """Returns the options that send it one way and off some nodes; None if none can.
@@ -61,7 +66,11 @@ class Submission:
         stays = self.request.partitions and way.partition in given.partitions
         wanted = replace(self.request, partitions=way.request.partitions)
         if (way.request.gpu_model, wanted.vram_bytes) != (given.gpu_model, None):
-            wanted = _naming_its_gpus(offer, replace(wanted, gpu_model=way.request.gpu_model))
+            wanted = replace(wanted, gpu_model=way.request.gpu_model)
+            if not self._states(_OTHER_GPU_OPTIONS):
+                wanted = _naming_its_gpus(offer, wanted)
+            elif wanted.gres_type != given.gres_type:
+                return None
         elif stays and fit(offer, self.request).fits:
             wanted = self.request
         changes = [option for option in options(wanted) if option not in options(given)]
