@@ -23,6 +23,7 @@ FITTING = [
     ("-n 33 -p gpu", {}, None),
     ("-w gpu01", {}, None),
     ("-t 3-0", {}, "gpu01"),
+    ("-t 3-0 -G 1", {}, "gpu01"),
     ("-p short,gpu -t 5:00:00 --gres=gpu:1", {}, "gpu01"),
     ("-p wide", {}, "gpu01"),
     ("-p ml -q long -G 2 -C a100", {}, "gpu01"),
@@ -34,7 +35,16 @@ FITTING = [
     ("--mem-per-cpu=1G", {"options": ["--comment=it's; $(x)"], "vram": "40G"}, "gpu01"),
     ("-J any", {"gpus": 4, "nodes": 2, "partition": "gpu"}, "gpu01"),
 ]
-UNFIT = ["-t 300-0 -G 1", "-p short -N 2", "-q long -G 3", "--gres=gpu:5", "-x gpu0[1-3] -G 1"]
+UNFIT = [
+    "-t 300-0 -G 1 -p gpu",
+    "-p short -N 2",
+    "-q long -G 3",
+    "--gres=gpu:5",
+    "-x gpu0[1-3] -G 1",
+    "--gres=gpu:a100:2 -G 2",
+    "--gres=gpu:1,gpu:a100:1",
+    "--gpus-per-task=a100:1 -G 2",
+]
 
 
 def test_sbatch_accepts_every_line_and_keeps_off_the_bad_node(new_workspace):
@@ -47,7 +57,7 @@ def test_sbatch_accepts_every_line_and_keeps_off_the_bad_node(new_workspace):
         load(workspace, cluster="testcl", node_events=faults)
         path = slurm.work / "it's a $job.sh"
 
-        def line_for(options, **arguments):
+        def line_for(options, /, **arguments):
             path.write_text(f"#!/bin/sh\n#SBATCH {options}\ntrue\n")
             return workspace.place(script=path, **arguments).figures["sbatch"]
 
@@ -63,4 +73,6 @@ def test_sbatch_accepts_every_line_and_keeps_off_the_bad_node(new_workspace):
             shown = slurm.run("scontrol", "show", "job", job_id).stdout
             found.append(re.search(r"ExcNodeList=(\S+)", shown)[1].replace("(null)", "") or None)
         assert found == [excluded for *_, excluded in FITTING]
-        assert [line_for(options) for options in UNFIT] == [None] * len(UNFIT)
+        for options in UNFIT:
+            assert line_for(options) is None, options
+            assert slurm.run("sbatch", "--test-only", path, user="alice", check=False).returncode

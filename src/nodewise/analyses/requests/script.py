@@ -180,6 +180,8 @@ def _contradictions(given: Given, request: Request) -> Iterator[str]:
     for rivals in _RIVALS:
         if len(both := [f"--{name}" for name in rivals if name in given]) > 1:
             yield f"sbatch takes only one of {' and '.join(both)}. Remove the other."
+    if request.gres_type and any(given.get(name, {}).get("gpu") for name in _GPU_OPTIONS):
+        yield "It asks for GPUs both with and without a type. Name the type each time."
     if "gpus-per-socket" in given and "sockets-per-node" not in given:
         yield "--gpus-per-socket needs --sockets-per-node."
     if "ntasks-per-gpu" in given and not request.gpus:

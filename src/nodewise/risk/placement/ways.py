@@ -160,6 +160,7 @@ def _preference(way: Way, job: Submission) -> tuple[float, ...]:
         bool(is_reserved),
         not way.holds_without(avoided),
         name != offer.default_partition,
+        run.node_count,
         name not in offer.seen,
         job.wants_no_gpu and all(size_of(machine, job) for machine in sound),
         sum(bool(is_free(machine, run)) for machine in sound) < run.node_count,
