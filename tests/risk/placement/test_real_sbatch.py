@@ -23,7 +23,7 @@ FITTING = [
     ("-n 33 -p gpu", {}, None),
     ("-w gpu01", {}, None),
     ("-t 3-0", {}, "gpu01"),
-    ("-t 3-0 -G 1", {}, "gpu01"),
+    ("-t 3-0 -G 2", {}, "gpu01"),
     ("-p short,gpu -t 5:00:00 --gres=gpu:1", {}, "gpu01"),
     ("-p wide", {}, "gpu01"),
     ("-p ml -q long -G 2 -C a100", {}, "gpu01"),
@@ -37,6 +37,7 @@ FITTING = [
 ]
 UNFIT = [
     "-t 300-0 -G 1 -p gpu",
+    "-p wide -G 1",
     "-p short -N 2",
     "-q long -G 3",
     "--gres=gpu:5",

@@ -65,6 +65,9 @@ def lay_out(
     if _total(left) < fewest:
         lack = f"{count(fewest, 'node')}, and only {_total(left):,} would do"
         return Layout({}, (), steps, "nodes", lack)
+    if (request.gpus_per_job or fewest) < fewest:
+        lack = f"{count(request.gpus, 'GPU')}, and each of its {fewest:,} nodes needs one"
+        return Layout({}, (), steps, "minimum", lack)
     room = {make: _room(make, request, cores_allowed) for make in left}
     order = [make_of[name] for name in request.nodelist if name in make_of]
     for make in sorted(left, key=room.__getitem__, reverse=True):
