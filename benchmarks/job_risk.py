@@ -26,6 +26,14 @@ TRACES = {
     "pai": ("pai2020/instances/pai_instance_table.csv", None),
 }
 CONTROLS = {"shuffled": "helios", "pai-blind": "pai", "pai-filled": "pai"}
+SHARES = {
+    "baseline_used_share": "Baseline used",
+    "costliest_tenth_share": "Top tenth",
+    "baseline_costliest_tenth_share": "Simple order's",
+    "short_request_kill_rate": "Killed if short",
+    "wait_close_share": "Waits close",
+    "baseline_wait_close_share": "Partition's",
+}
 # An earlier job without an end time looks unfinished, and only these features can tell.
 BLINDED = {
     name: replace(feature, value=lambda facts: np.zeros(len(facts["n"])))
@@ -75,9 +83,14 @@ def measure(name: str, traces: Path, scratch: Path) -> str:
     row = (
         "| {name} | {test_jobs:,} | {roc_auc:.3f} ({roc_auc_low:.3f} to {roc_auc_high:.3f}) "
         "| {baseline_roc_auc:.3f} ({baseline_name}) | {brier_score:.3f} "
-        "| {base_rate_brier_score:.3f} | {cpu_s:.0f} |"
+        "| {base_rate_brier_score:.3f} | {shares} | {cpu_s:.0f} |"
     )
+    found = {**found, "shares": " | ".join(_percent(found[key]) for key in SHARES)}
     return row.format(name=name, cpu_s=time.process_time() - began, **found)
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
 
 
 def main() -> None:
@@ -86,8 +99,10 @@ def main() -> None:
     parser.add_argument("traces", type=Path, help="the folder of the traces")
     parser.add_argument("names", nargs="*", default=[*TRACES, *CONTROLS])
     arguments = parser.parse_args()
-    print("| Trace | Test jobs | ROC-AUC | Best baseline | Brier | Base rate's | CPU s |")
-    print("|---" * 7 + "|")
+    scores = ["Trace", "Test jobs", "ROC-AUC", "Best baseline", "Brier", "Base rate's"]
+    headings = [*scores, *SHARES.values(), "CPU s"]
+    print(f"| {' | '.join(headings)} |")
+    print("|---" * len(headings) + "|")
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as scratch:
             print(measure(name, arguments.traces, Path(scratch)), flush=True)

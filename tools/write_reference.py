@@ -120,7 +120,8 @@ def _figures() -> Iterator[str]:
 def _commands() -> Iterator[str]:
     shared = click.command()(selection_options(view_options(workspace_option(lambda: None))))
     yield "Results go to standard output, progress and warnings to standard error. The exit status"
-    yield 'is 0 for success (also "no data for this"), 1 for a refusal and 2 for a wrong call.\n'
+    yield 'is 0 for success (also "no data for this"), 1 for a refusal and 2 for a wrong call.'
+    yield "`predict --strict` gives 3 for any verdict but fine.\n"
     yield "## Shared options\n\nEach command that asks about the data takes these.\n"
     yield from _table(["Option", "Meaning"], _options(shared))
     for name, command in _leaves(cli, "nodewise"):

@@ -36,6 +36,7 @@ SBATCH_OPTIONS = (
     ("--exclude -x", "LIST", None),
     ("--clusters -M", "NAME", None),
 )
+_BAD_VERDICT = 3
 
 
 @adapts(
@@ -51,14 +52,20 @@ SBATCH_OPTIONS = (
         click.option(*flags.split(), metavar=metavar, help=text, hidden=text is None)
         for flags, metavar, text in SBATCH_OPTIONS
     ),
+    click.option(
+        "--strict", is_flag=True, help=f"Exit with status {_BAD_VERDICT} on any verdict but fine."
+    ),
     ignore_unknown_options=True,
 )
-def _predict(view: View, /, words: tuple[str, ...], **given: Any) -> None:
+def _predict(view: View, /, words: tuple[str, ...], strict: bool = False, **given: Any) -> None:
     selection = Selection(**{name: given.pop(name, None) for name in SELECTION})
     options = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
     rest = list(words)
     job = {} if (target := take_target(rest)) is None else _job(target)
-    show(ask("predict", selection, options=rest + options, **job), view)
+    result = ask("predict", selection, options=rest + options, **job)
+    show(result, view)
+    if strict and result.figures["verdict"] not in ("fine", None):
+        click.get_current_context().exit(_BAD_VERDICT)
 
 
 def take_target(words: list[str]) -> str | None:

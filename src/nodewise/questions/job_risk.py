@@ -33,7 +33,7 @@ _MODEL = "job-model"
 # Slurm's own default limit on a batch script.
 _LARGEST_SCRIPT = 4 * 2**20
 _UNUSED_FILTERS = (
-    "--account, --node and --since have no effect on a job's risk. `nodewise place` compares nodes."
+    "--node and --since have no effect on a job's risk. `nodewise place` compares nodes."
 )
 _Protocol = Annotated[
     str,
@@ -141,13 +141,14 @@ class JobRiskMethods(WorkspaceBase):
         ] = None,
         **filters: Unpack[Submission],
     ) -> "Result":
-        """The risk that a job fails, how, and why.
+        """Whether a job will be refused, fail or ask too much; its wait and its cost.
 
         It takes a script, sbatch's options, or the id of a queued job. The command reads the script
         `-` from standard input. Only the #SBATCH lines are read, and nothing is run. The
-        selection's one cluster, partition, GPU model or user is the job's.
+        selection's cluster, partition, account, GPU model or user is the job's.
 
         nodewise predict train.sh
+        nodewise predict --strict train.sh
         nodewise predict --user ada -p gpu --gres gpu:a100:4 --time 12:00:00
         nodewise predict 4711_3
         """
@@ -172,19 +173,21 @@ class JobRiskMethods(WorkspaceBase):
                 # A user's record on the site's other clusters counts, as it does in training.
                 scope = scope.select(Selection(until=chosen.until))
                 result = predict(scope, self._job_model(), request, user)
-            if chosen.account or chosen.node or chosen.since is not None:
+            if chosen.node or chosen.since is not None:
                 result = replace(result, notes=[*result.notes, _UNUSED_FILTERS])
             return scope.stamp(noting_hidden_jobs(result, snapshot))
 
     @question("Risk", rights.OWN_JOBS)
     def running(self, selection: Selection | None = None, **filters: Unpack[Filters]) -> "Result":
-        """The risk that each running job fails, from its GPU telemetry so far.
+        """Running jobs by what they are expected to lose, and those with idle GPUs.
 
         nodewise running
         """
         from nodewise.risk.jobs.running import running_risk
 
-        return self._answer(selection, filters, running_risk, self._threads, self._progress)
+        return self._answer(
+            selection, filters, running_risk, self._job_model(), self._threads, self._progress
+        )
 
     @question("Risk", rights.NO_USERS)
     def model(self, selection: Selection | None = None, **filters: Unpack[Filters]) -> "Result":
@@ -233,7 +236,8 @@ def _completed(request: "Request", chosen: Selection, script: File | None) -> "R
         request,
         job_name=request.job_name or (None if script is None else Path(script).name),
         cluster=_only("cluster", chosen.cluster) or request.cluster,
-        partitions=chosen.partition if _only("partition", chosen.partition) else request.partitions,
+        partitions=chosen.partition or request.partitions,
+        account=_only("account", chosen.account) or request.account,
         gpu_model=_only("GPU model", chosen.gpu_model) or request.gpu_model,
     )
 

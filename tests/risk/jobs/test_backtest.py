@@ -2,6 +2,7 @@ import csv
 import json
 import sys
 
+import numpy as np
 import pytest
 from sklearn import metrics
 
@@ -10,6 +11,8 @@ from nodewise import NodewiseError, Selection
 from nodewise.domain.progress import silent
 from nodewise.render.charts import chart_spec
 from nodewise.risk.jobs import backtest, replay
+from nodewise.risk.jobs.predictor import better_lately
+from nodewise.risk.jobs.presenting import trust
 from support.needs import trace
 from support.records import at, job, load
 
@@ -24,7 +27,7 @@ def test_the_figures_are_those_of_the_predictions_file(site, rows, run, tmp_path
         for row in rows
         if row["submitted_at"] >= at(70) and row["state"] != "CANCELLED"
     }
-    assert list(written[0]) == ["cluster", "job_id", "submitted_at", "probability"]
+    assert " ".join(written[0]) == "cluster job_id submitted_at probability expected_lost_cost"
     assert sorted(row["job_id"] for row in written) == sorted(failed)
     pair = [failed[row["job_id"]] for row in written], [float(r["probability"]) for r in written]
     assert figures["test_jobs"] == len(failed)
@@ -34,6 +37,12 @@ def test_the_figures_are_those_of_the_predictions_file(site, rows, run, tmp_path
     assert figures["roc_auc"] > figures["baseline_roc_auc"] - 0.01
     assert figures["brier_score"] < figures["base_rate_brier_score"]
     assert figures["calibration_error"] < 0.08
+    hours = {r["job_id"]: r["gpus"] * (r["ended_at"] - r["started_at"]).seconds for r in rows}
+    ranked = sorted(written, key=lambda row: -float(row["expected_lost_cost"]))
+    lost = [hours[row["job_id"]] * failed[row["job_id"]] for row in ranked]
+    whole, part = divmod(len(lost), 10)
+    top = sum(lost[:whole]) + lost[whole] * part / 10
+    assert figures["costliest_tenth_share"] == pytest.approx(top / sum(lost))
 
 
 def test_a_long_test_period_is_sampled_and_still_written_whole(site, monkeypatch, tmp_path):
@@ -160,6 +169,47 @@ def test_helios(workspace):
     assert figures["roc_auc"] >= 0.90
     assert figures["baseline_roc_auc"] == pytest.approx(0.871, abs=0.005)
     assert figures["brier_score"] < figures["base_rate_brier_score"]
+    assert figures["costliest_tenth_share"] >= 0.90
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({}, "can be trusted here: of the jobs called risky, 8 in 10 failed, against 2 in 10"),
+        ({}, "model beats a simple rule"),
+        ({"gain_roc_auc_low": -0.001}, "is not clearly better than"),
+        ({"gain_roc_auc_low": None, "gain_roc_auc_high": None}, "is not clearly better than"),
+        ({"gain_roc_auc_low": -0.2, "gain_roc_auc_high": -0.1}, "is worse than"),
+        ({"precision": 0.1}, "only a rough guide"),
+        ({"roc_auc_low": 0.45}, "cannot be trusted"),
+        ({"roc_auc_low": None}, "cannot be trusted"),
+    ],
+)
+def test_the_verdict_claims_only_what_the_intervals_show(changes, words):
+    figures = {"roc_auc_low": 0.9, "gain_roc_auc_low": 0.01, "gain_roc_auc_high": 0.1}
+    figures |= {"precision": 0.8, "failure_rate": 0.2, "test_jobs": 500}
+    assert words in trust(figures | changes)
+
+
+def test_a_simple_rule_answers_once_it_has_lately_done_better():
+    labels = np.arange(2000) % 4 == 0
+    sound, blind = labels + 0.0, np.zeros(2000)
+    assert better_lately(labels, sound, np.column_stack([blind, sound, blind])) is None
+    assert better_lately(labels, blind, np.column_stack([blind, sound, blind])) == "baseline_50"
+    assert better_lately(labels[:99], blind[:99], np.column_stack([sound[:99]] * 3)) is None
+
+
+def test_with_too_few_failures_to_vouch_for_the_model_the_users_rate_answers(loaded):
+    jobs = [job(n, n, 0.5, state="COMPLETED" if n % 100 else "FAILED") for n in range(2500)]
+    workspace = loaded(jobs=jobs)
+    trained, said = workspace.train(), workspace.predict(user="ua")
+    assert 0 < trained.figures["baseline_used_share"] < 1
+    assert "a simple rule answers" in trained.summary[-1]
+    assert said.figures["failure_probability"] == pytest.approx(0.01 + 0.98 * 3 / 300)
+    (why,) = said.table("reasons").rows
+    assert why["reason"].startswith("3 of the last 300 jobs by this user failed.")
+    score = said.figures["usual_log_odds_score"] + why["shap_score"]
+    assert score == pytest.approx(said.figures["log_odds_score"])
 
 
 def test_a_model_that_has_seen_no_failure_says_so(loaded):

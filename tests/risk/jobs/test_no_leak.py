@@ -21,7 +21,7 @@ def predicted(tmp_path_factory):
         rows = list(csv.DictReader(file.read_text().splitlines()))
         return [
             {
-                row["job_id"]: row["probability"]
+                row["job_id"]: (row["probability"], row["expected_lost_cost"])
                 for row in rows
                 if (datetime.fromisoformat(row["submitted_at"]) <= moment) == early
             }

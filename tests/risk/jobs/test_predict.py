@@ -30,7 +30,8 @@ def test_a_risky_job_is_explained_by_values_that_sum_to_its_score(site):
 def test_a_new_user_falls_between_a_safe_and_a_risky_one(site):
     safe, new = (site.predict(options="-G 1", user=user) for user in ("solid", "o'brien"))
     assert safe.figures["failure_probability"] < 0.1 < new.figures["failure_probability"] < 0.6
-    assert any("No job by o'brien" in note for note in new.notes)
+    assert "The user o'brien is unknown here" in new.summary[-1]
+    assert (safe.figures["user_known"], new.figures["user_known"]) == (True, False)
 
 
 def test_it_says_that_a_node_has_no_effect(site):

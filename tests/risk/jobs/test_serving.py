@@ -8,6 +8,7 @@ from nodewise.risk.jobs import earlier_jobs, serving
 from nodewise.risk.jobs.earlier_jobs import with_history
 from nodewise.risk.jobs.features import inputs_of
 from nodewise.risk.jobs.history import as_facts
+from nodewise.risk.jobs.losses import failed_run_s
 from nodewise.risk.jobs.serving import Past, new_job
 from nodewise.risk.jobs.submissions import numbered, submissions
 from support.records import at, job, load
@@ -28,7 +29,7 @@ def test_a_request_gets_the_features_that_training_gives_it_once_stored(
     workspace = loaded(jobs=rows)
     with workspace._reading(None) as (scope, _):
         candidate = new_job(scope, read_request(None, options), user, int(NOW.timestamp()))
-        served = inputs_of(Past(scope, candidate).facts)
+        served = Past(scope, candidate).facts
     asked = ("user_name", "job_name", "partition_name", "gpus", "cpus", "time_limit_s")
     stored = {name: candidate.values[name] for name in asked}
     job_id = "9000_0" if candidate.tasks > 1 else "9000"
@@ -36,8 +37,9 @@ def test_a_request_gets_the_features_that_training_gives_it_once_stored(
     with workspace._reading(None) as (scope, _):
         jobs = numbered(scope.engine, submissions(scope))
         facts = with_history(scope.engine, jobs, f"job_id = '{job_id}'")
-        trained = inputs_of(as_facts(scope.engine.table(f"SELECT * FROM {facts}")))
-    np.testing.assert_array_equal(served, trained)
+        trained = as_facts(scope.engine.table(f"SELECT * FROM {facts}"))
+    np.testing.assert_array_equal(inputs_of(served), inputs_of(trained))
+    assert failed_run_s(served) == failed_run_s(trained)
 
 
 def test_further_predictions_read_no_table(site, monkeypatch):

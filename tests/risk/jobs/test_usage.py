@@ -85,3 +85,17 @@ def test_random_rows_flatter_a_model_that_only_recognises_siblings(loaded):
     flagged = [j["cpus_busy"] > 4 or j["gpu_util"] > 0.8 for j in jobs[105 * 12 :]]
     rule = next(row for row in result.table("scores").rows if row["predictor"] == "published rule")
     assert rule["true_positives"] + rule["false_positives"] == sum(flagged)
+
+
+def test_running_leads_with_idle_gpus_and_unmeasured_ones_are_not_idle(loaded):
+    now = {"state": "RUNNING", "ended_at": None, "observed_at": at(5), "elapsed_s": 18000.0}
+    unmeasured = job("unmeasured", **now)
+    going = [
+        job("stalled", gpus=4.0, gpu_util=0.4, gpu_idle_s=7200.0, **now),
+        job("pausing", gpu_util=0.9, gpu_idle_s=60.0, **now),
+    ]
+    result = loaded(jobs=[unmeasured, *going]).running()
+    assert (result.figures["idle_jobs"], result.figures["idle_gpus"]) == (1, 4)
+    assert "Job stalled has left 4 GPUs idle for 2 h" in result.summary[0]
+    assert [row["job_id"] for row in result.table("idle").rows] == ["stalled"]
+    assert loaded(jobs=[unmeasured]).running().figures["idle_gpus"] is None

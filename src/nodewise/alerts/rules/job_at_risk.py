@@ -17,6 +17,8 @@ from nodewise.risk.jobs.running import running_risk
 # Without telemetry each job takes queries of its own, so only the largest are scored.
 _MOST_WITHOUT_TELEMETRY = 5
 _NEEDS = "It needs GPU telemetry over time (`nodewise sync`), or a job model (`nodewise train`)."
+# A probability, an expected loss, and what they rest on.
+_Risk = tuple[float, float | None, str]
 
 
 def _check(evidence: Evidence) -> Iterator[Finding]:
@@ -37,7 +39,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
     if not any(job["job_id"] in risks for job in large):
         raise LacksDataError(_NEEDS)
     for job in large:
-        chance, basis = risks.get(job["job_id"], (None, ""))
+        chance, lost_cost, basis = risks.get(job["job_id"], (None, None, ""))
         if chance is None or chance < limits.min_probability:
             continue
         stake = Stake(hours=job["gpu_hours"], unit="GPU-hours", cost=job["cost"])
@@ -54,7 +56,8 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             evidence=f"It has held {held}, and has a {percent(round(chance, 2))} chance of failing "
             f"or timing out, {basis}.",
             stake=stake,
-            chance=chance,
+            # Warnings are ordered by their stake times this, which is then the expected loss.
+            chance=max(chance, lost_cost / job["cost"]) if lost_cost and job["cost"] else chance,
             action="Check its output, and make sure that it writes checkpoints.",
             effect="if it fails, a checkpoint now saves up to "
             + amount(stake, scope.settings.prices.currency),
@@ -63,31 +66,32 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _from_telemetry(evidence: Evidence, scope: Scope) -> dict[str, tuple[float, str]]:
-    found = running_risk(scope, evidence.around.threads, evidence.around.progress)
+def _from_telemetry(evidence: Evidence, scope: Scope) -> dict[str, _Risk]:
+    around = evidence.around
+    found = running_risk(scope, around.job_model(), around.threads, around.progress)
     return {
         row["job_id"]: (
             row["failure_probability"],
-            "by its telemetry" + f" ({row['reason']})" * (row["reason"] != "nothing"),
+            row["expected_lost_cost"],
+            "by its request and telemetry" + f" ({row['reason']})" * (row["reason"] != "nothing"),
         )
         for row in (found.table().rows if found.tables else [])
         if row["failure_probability"] is not None
     }
 
 
-def _from_requests(evidence: Evidence, jobs: list[Row]) -> dict[str, tuple[float, str]]:
+def _from_requests(evidence: Evidence, jobs: list[Row]) -> dict[str, _Risk]:
     model = evidence.around.job_model() if jobs else None
     if model is None:
         return {}
     scope = evidence.scope
     whole = scope.select(Selection(cluster=scope.selection.cluster, until=scope.window[1]))
     basis = "by its request and its user's record when it was submitted"
+    dated = [job["job_id"] for job in jobs[:_MOST_WITHOUT_TELEMETRY] if job["submitted_at"]]
     return {
-        job["job_id"]: (chance, basis)
-        for job in jobs[:_MOST_WITHOUT_TELEMETRY]
-        if job["submitted_at"]
-        and (chance := predict(whole, model, job["job_id"]).figures["failure_probability"])
-        is not None
+        said["job_id"]: (said["failure_probability"], said["expected_lost_cost"], basis)
+        for said in (predict(whole, model, job_id).figures for job_id in dated)
+        if said["failure_probability"] is not None
     }
 
 

@@ -1,7 +1,7 @@
 """How well failures could have been predicted at submission, on the site's own history."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -10,14 +10,17 @@ import pyarrow as pa
 
 from nodewise.analyses.caveats import no_jobs
 from nodewise.domain.progress import Progress
-from nodewise.domain.result import Result
+from nodewise.domain.result import Result, Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import HOUR_S, count
 from nodewise.query.scope import Scope
-from nodewise.risk.jobs import drift
+from nodewise.risk.evidence import Array, captured_share
+from nodewise.risk.jobs import drift, waits
 from nodewise.risk.jobs.features import BASELINES, FEATURES, TOPICS, baseline_name
+from nodewise.risk.jobs.history import Facts, as_facts
+from nodewise.risk.jobs.losses import PRICED_BY, hourly_costs
 from nodewise.risk.jobs.predictor import BLEND_PARTS
-from nodewise.risk.jobs.presenting import present, tested_jobs, verdict
+from nodewise.risk.jobs.presenting import present, trust, verdict
 from nodewise.risk.jobs.replay import Plan, Replay, even_sample
 from nodewise.risk.jobs.scoring import MODEL, Evidence, Tested, judge
 from nodewise.risk.jobs.submissions import (
@@ -32,7 +35,9 @@ TITLE = "Predicting job failures at submission"
 FEWEST_JOBS = 50
 TRAINING_SHARE = 0.7
 NO_EVIDENCE = {"roc_auc": None, "baseline_roc_auc": None, "baseline_name": None, "test_jobs": 0}
-NO_PREDICTIONS = pa.table({n: [] for n in ("cluster", "job_id", "submitted_at", "probability")})
+_NAMED = ("cluster", "job_id", "submitted_at")
+_ASKED = ", ".join([*PRICED_BY, "gpus", "cpus"])
+NO_PREDICTIONS = pa.table({n: [] for n in (*_NAMED, "probability", "expected_lost_cost")})
 _FEW_FAILURES = 30
 # Of more test jobs than this, an even sample is judged.
 _MOST_JUDGED = 1_000_000
@@ -94,15 +99,9 @@ def _quick_count(scope: Scope, jobs: str) -> int:
 def gist(full: Result, how: str = "on") -> Result:
     """Returns a backtest's main figures, and one sentence."""
     figures = {key: full.figures[key] for key in NO_EVIDENCE}
-    ours, theirs = figures["roc_auc"], figures["baseline_roc_auc"]
-    if ours is None:
-        return Result(TITLE, summary=full.summary[-1:], figures=figures)
-    claim = "beats" if ours > theirs else "does no better than"
-    summary = (
-        f"At submission the model {claim} a simple rule: ROC-AUC {ours:.3f} against {theirs:.3f}, "
-        f"backtested {how} {tested_jobs(full.figures)}."
-    )
-    return Result(TITLE, summary=[summary], figures=figures)
+    if figures["roc_auc"] is None:
+        return Result(TITLE, summary=full.summary[:1], figures=figures)
+    return Result(TITLE, summary=[trust(full.figures, how)], figures=figures)
 
 
 def too_little(scope: Scope, title: str, reason: str) -> Result:
@@ -148,7 +147,14 @@ def _run(
         evidence.figures["sampled_from_jobs"] = tested
         notes.append(f"The figures are those of an even sample of the {tested:,} test jobs.")
     result = present(TITLE, evidence, verdict(evidence.figures), notes)
-    return Backtest(result, evidence, replay, jobs, replay.predictions(judged))
+    return Backtest(result, evidence, replay, jobs, _predictions(scope, replay, judged))
+
+
+def _predictions(scope: Scope, replay: Replay, judged: str) -> Iterator[pa.Table]:
+    for jobs, probability, run_s in replay.predictions(judged, f"job_id, submitted_at, {_ASKED}"):
+        lost = probability * hourly_costs(scope, jobs) * run_s / HOUR_S
+        columns = [*jobs.select(_NAMED).columns, probability, pa.array(lost, from_pandas=True)]
+        yield pa.table(columns, NO_PREDICTIONS.column_names)
 
 
 def is_filtered(scope: Scope) -> bool:
@@ -170,23 +176,24 @@ def _evidence(scope: Scope, replay: Replay, judged: str, start: int, plan: Plan)
     # Siblings fail together, and so do the jobs that one user submits within an hour.
     rows = scope.engine.table(f"""
         SELECT n, label, submit_s, coalesce(label * held_gpus * run_s / {HOUR_S}, 0) AS lost,
+            coalesce(CASE WHEN coalesce(held_gpus, 0) = 0
+                THEN label * held_cpus * run_s / {HOUR_S} END, 0) AS lost_on_cores, {_ASKED},
             min(n) OVER (PARTITION BY user_name,
                 CASE WHEN user_name IS NULL THEN family_id END, family_hour) AS kin
         FROM (SELECT *, floor(min(submit_s) OVER (PARTITION BY cluster, family_id) / {HOUR_S})
                 AS family_hour FROM {judged} j) j
         ORDER BY n""")
     tested = Tested(*(rows[name].to_numpy() for name in ("label", "kin", "submit_s", "lost")))
-    probabilities = {MODEL: replay.probabilities} | {
-        baseline_name(name): replay.baselines[:, place].astype(float)
-        for place, name in enumerate(BASELINES)
-    }
+    said = replay.said
+    probabilities = {MODEL: said["probability"]}
+    probabilities |= {baseline_name(name): said[name].astype(float) for name in BASELINES}
     settings = plan.settings
     found = judge(
         tested,
         probabilities,
         threshold=settings.risky_probability,
         seed=settings.seed,
-        intervals=plan.explains,
+        every_interval=plan.explains,
     )
     figures = found.figures | {"test_from_at": start, "refits": replay.fits}
     if not plan.explains:
@@ -195,7 +202,46 @@ def _evidence(scope: Scope, replay: Replay, judged: str, start: int, plan: Plan)
     after = latest[latest.submit_s >= start]
     moved = drift.drift(drift.profile(before.inputs, before.weights), after.inputs, after.weights)
     figures |= {"psi_score": moved[0]["psi_score"] if moved else None}
-    return Evidence(figures, found.tables | _workings(replay) | {"drift": moved})
+    losses = _by_expected_loss(scope, rows, said)
+    best = max(losses[1:], key=lambda row: row["costliest_tenth_share"] or 0)
+    short = tested.labels[said["short"]]
+    kills = said["short_kills"][~np.isnan(said["short_kills"])]
+    figures |= {
+        "costliest_tenth_share": losses[0]["costliest_tenth_share"],
+        "baseline_costliest_tenth_share": best["costliest_tenth_share"],
+        "lost_hours_of": losses[0]["lost_hours_of"],
+        "short_request_jobs": len(short),
+        "short_request_failure_rate": float(short.mean()) if len(short) else None,
+        "short_request_kill_rate": float(kills.mean()) if len(kills) else None,
+        "baseline_used_share": float(said["by_rate"].mean()),
+        **waits.backtest(scope, start),
+    }
+    tables = found.tables | _workings(replay) | {"drift": moved, "losses": losses}
+    return Evidence(figures, tables)
+
+
+def _by_expected_loss(scope: Scope, jobs: pa.Table, said: Facts) -> list[Row]:
+    """Returns the share of the lost hours in the top tenth: by the model, then by simple rules."""
+    on_gpus, on_cores = as_facts(jobs.select(["lost", "lost_on_cores"])).values()
+    prices = scope.settings.prices
+    has_gpus = on_gpus.sum() * prices.for_gpu(None) >= on_cores.sum() * prices.for_core()
+    size = hourly_costs(scope, jobs)
+    orders: dict[str, Array] = {
+        "expected loss": size * said["failed_run_s"] * said["probability"],
+        "size": size,
+        "size x user's mean run": size * said["user_run_s"],
+        "size x user's mean run x user's rate": size * said["user_run_s"] * said["baseline_50"],
+    }
+    return [
+        {
+            "order": name,
+            "costliest_tenth_share": captured_share(
+                np.nan_to_num(values), on_gpus if has_gpus else on_cores
+            ),
+            "lost_hours_of": "GPU" if has_gpus else "core",
+        }
+        for name, values in orders.items()
+    ]
 
 
 def _workings(replay: Replay) -> dict[str, list[dict[str, object]]]:
@@ -210,7 +256,7 @@ def _workings(replay: Replay) -> dict[str, list[dict[str, object]]]:
         order = sorted(sizes, key=lambda name: -sizes[name])
         return [{column: name, "shap_score": sizes[name]} for name in order if sizes[name] > 0]
 
-    weights = zip(("intercept", *BLEND_PARTS), replay.blend.tolist(), strict=True)
+    weights = zip(("intercept", *BLEND_PARTS), replay.latest.blend.tolist(), strict=True)
     return {
         "importance": ranked("topic", by_topic),
         "features": ranked("feature", by_feature),

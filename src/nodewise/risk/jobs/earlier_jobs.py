@@ -22,33 +22,37 @@ from nodewise.risk.evidence import Array
 from nodewise.risk.grouping import coded
 from nodewise.risk.jobs.history import (
     GROUPS,
+    KIND_RUNS,
     OWN_GROUPS,
+    RUN_REACH,
     SHAPE,
     SHARED_GROUPS,
+    SIZES,
     TIMES,
     Facts,
     Keys,
     as_facts,
     group_key,
     key_columns,
-    outcome_counts,
+    shared_history,
+    shortfalls,
     submission_order,
     user_history,
 )
-from nodewise.risk.jobs.submissions import AMOUNTS, ORDER, submissions
+from nodewise.risk.jobs.submissions import AMOUNTS, ORDER, submission_columns, submissions
 
 # Only a user's lifetime rate reaches further back than this.
 MOST_OWN_JOBS = 50_000
 # Reading one user's jobs costs nearly as much as reading many users', so they come in batches.
 _BATCH_JOBS = 500_000
-_MOST_HELD = 10
+_MOST_HELD = 11
 _MOST_REQUESTS = 100_000
 _USUALLY_ENOUGH_S = 30 * DAY_S
 _ASKED_FOR = (*SHAPE, "mem_bytes", "time_limit_s")
 _OWN = tuple(dict.fromkeys([*key_columns(*GROUPS), *_ASKED_FOR, "job_name", "state"]))
 _PASSED_ON = ("n", "submit_s", "end_s", "label", *AMOUNTS)
 _SHARED = (*SHAPE, "user_name", "state")
-_LONGEST_HORIZON = max(max(GROUPS[name].horizons) for name in SHARED_GROUPS)
+NUMBERS = (*TIMES, *SIZES)
 
 
 def with_history(
@@ -69,7 +73,7 @@ def with_history(
         SELECT min(n) AS low, max(n) AS high, min(submit_s) AS start_s FROM {marked} j
         WHERE wanted = 1 GROUP BY floor(n / {_BATCH_JOBS})""")
     shared = [
-        _counted(engine, _around(engine, jobs, wanted, **stretch), SHARED_GROUPS, outcome_counts)
+        _counted(engine, _around(engine, jobs, wanted, **stretch), SHARED_GROUPS, shared_history)
         for stretch in starts or [{"low": 0, "high": 0, "start_s": 0}]
     ]
     left, right = (" UNION ALL ".join(parts) for parts in (own, shared))
@@ -92,15 +96,39 @@ def _counted(
     passed_on: Sequence[str] = ("n",),
 ) -> str:
     """Returns a query for what `count` finds for each wanted job, beside some of its columns."""
-    columns = dict.fromkeys([*passed_on, *TIMES, *key_columns(*groups), "wanted"])
+    columns = dict.fromkeys([*passed_on, *NUMBERS, *key_columns(*groups), "wanted"])
     rows = engine.table(f"SELECT {', '.join(columns)} FROM {jobs} j ORDER BY n")
     places = np.flatnonzero(rows["wanted"].to_numpy())
     codes = {column: coded(rows[column])[0] for column in key_columns(*groups)}
     keys = {name: group_key(name, codes) for name in groups}
-    known = count(as_facts(rows.select(TIMES)), keys, places)
+    known = count(as_facts(rows.select(NUMBERS)), keys, places)
     found = {name: rows[name].take(places) for name in passed_on}
     found |= {name: pa.array(values, from_pandas=True) for name, values in known.items()}
     return f"SELECT * FROM {engine.keep_rows(pa.table(found))}"
+
+
+def shortfalls_of(scope: Scope, jobs: str) -> Facts:
+    """Returns the `shortfalls` of some rows of the table, in the order of their `attempt`."""
+    engine, kind = scope.engine, GROUPS["kind"].columns
+    listed, columns = ", ".join(kind), ", ".join([*kind, *NUMBERS, "job_id"])
+    asked = engine.keep(f"""SELECT attempt, {submission_columns(scope)}
+        FROM (SELECT *, coalesce(submitted_at, started_at) AS moment FROM {jobs} j) j""")
+    kinds = f"""SELECT {", ".join(f"{c} AS its_{c}" for c in kind)}, min(submit_s) AS first_s
+        FROM {asked} a WHERE job_name IS NOT NULL GROUP BY {listed}"""
+    same = " AND ".join(f"{c} IS NOT DISTINCT FROM its_{c}" for c in kind)
+    runs = engine.keep(f"""SELECT {columns}, first_s
+        FROM {submissions(scope)} s JOIN ({kinds}) k ON {same} WHERE label = 0""")
+    before = f"(SELECT * FROM {runs} r WHERE end_s < first_s)"
+    before = _latest_days(engine, before, kind, "end_s", KIND_RUNS)
+    rows = engine.table(f"""
+        SELECT attempt, {columns} FROM {asked} a
+        UNION ALL SELECT 0, {columns} FROM {runs} r WHERE end_s >= first_s
+        UNION ALL SELECT 0, {columns} FROM {before} r
+        ORDER BY attempt, submit_s, job_id""")
+    numbers, is_asked = as_facts(rows.select(NUMBERS)), rows["attempt"].to_numpy() > 0
+    numbers["label"] = np.where(is_asked, np.nan, numbers["label"])
+    key = group_key("kind", {column: coded(rows[column])[0] for column in kind})
+    return shortfalls(numbers, key, np.flatnonzero(is_asked))
 
 
 class JobIndex:
@@ -162,12 +190,12 @@ def usual_requests(scope: Scope) -> JobIndex:
             ORDER BY submit_s DESC, {", ".join(_ASKED_FOR)} LIMIT {_MOST_REQUESTS}""")
         return JobIndex(rows, _ASKED_FOR, ("submit_s", "with_user", "with_name"))
 
-    return _once(scope, "requests", read)
+    return held(scope, "requests", read)
 
 
 def shared_outcomes(scope: Scope, now_s: int) -> JobIndex:
     """Returns the latest outcomes of each shape, which hold those of each partition and cluster."""
-    return _once(scope, ("outcomes", now_s), lambda: _outcomes(scope, now_s))
+    return held(scope, ("outcomes", now_s), lambda: _outcomes(scope, now_s))
 
 
 def outcomes_before(scope: Scope, job: Mapping[str, Any]) -> JobIndex:
@@ -175,8 +203,7 @@ def outcomes_before(scope: Scope, job: Mapping[str, Any]) -> JobIndex:
     then, moment_s = _as_of(scope, job).refine(cluster=job["cluster"]), job["submit_s"]
     since = datetime.fromtimestamp(moment_s - _USUALLY_ENOUGH_S, UTC)
     recent = _outcomes(then, moment_s, f"ended_at >= {literal(since)}")
-    needs = [GROUPS[name] for name in SHARED_GROUPS]
-    if all(len(recent.matching(job, group.columns)) >= max(group.horizons) for group in needs):
+    if len(recent.matching(job, SHAPE)) >= RUN_REACH:
         return recent
     return _outcomes(then, moment_s)
 
@@ -189,7 +216,7 @@ def _outcomes(scope: Scope, before_s: int, condition: str = "TRUE") -> JobIndex:
 
 def _latest_outcomes(engine: Engine, jobs: str, before_s: int) -> str:
     ended = f"(SELECT * FROM {jobs} s WHERE label IS NOT NULL AND end_s < {before_s})"
-    return _latest_days(engine, ended, SHAPE, "end_s", _LONGEST_HORIZON)
+    return _latest_days(engine, ended, SHAPE, "end_s", RUN_REACH)
 
 
 def _as_of(scope: Scope, job: Mapping[str, Any]) -> Scope:
@@ -201,15 +228,15 @@ def _as_of(scope: Scope, job: Mapping[str, Any]) -> Scope:
 def latest_jobs(scope: Scope, user: str | None, now_s: int) -> JobIndex:
     """Returns the latest jobs of a batch of users that includes this one."""
     jobs = f"(SELECT user_name FROM jobs WHERE {scope.in_cluster})"
-    batches = _once(scope, "batches", lambda: _batches(scope.engine, jobs, MOST_OWN_JOBS))
+    batches = held(scope, "batches", lambda: _batches(scope.engine, jobs, MOST_OWN_JOBS))
     number = next((place for place, users in enumerate(batches) if user in users), 0)
 
     def read() -> JobIndex:
         return JobIndex(
-            _in_order(scope, _jobs_of(scope, batches[number], now_s), _OWN), _OWN, TIMES
+            _in_order(scope, _jobs_of(scope, batches[number], now_s), _OWN), _OWN, NUMBERS
         )
 
-    return _once(scope, ("batch", number, now_s), read)
+    return held(scope, ("batch", number, now_s), read)
 
 
 def jobs_before(scope: Scope, job: Mapping[str, Any]) -> JobIndex:
@@ -223,10 +250,11 @@ def jobs_before(scope: Scope, job: Mapping[str, Any]) -> JobIndex:
     is_it, submit_s = rows["itself"].to_numpy(), rows["submit_s"].to_numpy()
     # Of the jobs that were submitted in the same second, only some came first.
     earlier = ~is_it & (np.cumsum(is_it & (submit_s == moment_s)) == 0)
-    return JobIndex(rows.filter(earlier), _OWN, TIMES)
+    return JobIndex(rows.filter(earlier), _OWN, NUMBERS)
 
 
-def _once(scope: Scope, what: Hashable, read: Callable[[], Fact]) -> Fact:
+def held(scope: Scope, what: Hashable, read: Callable[[], Fact]) -> Fact:
+    """Returns what `read` gives, kept in memory for as long as the data stays the same."""
     key = (scope.selection.cluster, scope.window[1], what)
     return scope.engine.memo.apart("history for predictions", _MOST_HELD).get(key, read)
 
@@ -268,6 +296,6 @@ def _latest_days(engine: Engine, jobs: str, columns: Sequence[str], clock: str, 
 
 
 def _in_order(scope: Scope, jobs: str, named: Sequence[str]) -> pa.Table:
-    columns = ", ".join(dict.fromkeys([*named, *TIMES, *ORDER]))
+    columns = ", ".join(dict.fromkeys([*named, *NUMBERS, *ORDER]))
     rows = scope.engine.table(f"SELECT {columns} FROM {jobs} s")
     return rows.take(submission_order(rows))

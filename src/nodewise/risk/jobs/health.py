@@ -19,7 +19,6 @@ from nodewise.risk.jobs.replay import is_sampled
 from nodewise.risk.jobs.saved import TITLE, SavedModel
 from nodewise.risk.jobs.scoring import Evidence
 from nodewise.risk.jobs.submissions import latest_submissions, numbered
-from nodewise.risk.logistic import sigmoid
 
 _HISTORY_JOBS = 200_000
 _CHECKED_JOBS = 50_000
@@ -46,6 +45,7 @@ def model_health(scope: Scope, model: SavedModel | None, progress: Progress = si
         f"Model {figures['model_id']} was fitted on {count(figures['training_jobs'], 'job')}"
         + (f", and lacks the last {duration(age_s)} of data." if age_s else ", and is up to date."),
         *verdict(figures),
+        *model.stand_in_words,
     ]
     if figures["recent_roc_auc"] is not None:
         summary.append(
@@ -84,7 +84,8 @@ def _since_training(
     }
     if ended.sum() < drift.FEWEST_JOBS:
         return figures, moved
-    labels, probabilities = labels[ended], sigmoid(model.predictor.score(inputs[ended]))
+    said = model.predictor.probability(model.predictor.score(inputs), facts)
+    labels, probabilities = labels[ended], said[ended]
     rivals = {baseline_name(column): column for column in BASELINES}
     rival = rivals.get(model.evidence.figures["baseline_name"], "baseline_50")
     return {

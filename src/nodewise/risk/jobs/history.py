@@ -24,8 +24,14 @@ Keys = Mapping[str, Array]
 _BURST_S = 600
 _RECENT = 8
 _UNFINISHED = 3
+# Run times are those of the latest few among this many outcomes.
+RUN_REACH = 300
+# A kind is judged by its latest completed runs, once it has a few. The most is a power of two.
+KIND_RUNS, FEWEST_KIND_RUNS = 32, 5
 
 TIMES = ("submit_s", "end_s", "label", "run_s")
+# What `shortfalls` reads besides.
+SIZES = ("gpus", "cpus", "node_count", "mem_bytes", "time_limit_s", "mem_peak_bytes")
 SHAPE = ("cluster", "partition_name", "task_role", "gpu_model", "gpus", "cpus", "node_count")
 
 
@@ -49,11 +55,14 @@ GROUPS = {
     "same": Group(("user_name", *SHAPE, "time_limit_s"), (1, 3, 10, 50)),
     "name": Group(("user_name", "name_stem"), (1, 10, 50), needs="name_stem"),
     "family": Group(("user_name", "cluster", "shared_id"), (10,), needs="shared_id"),
+    "kind": Group(("user_name", "cluster", "job_name"), (), needs="job_name"),
 }
 SHARED_GROUPS = tuple(name for name, group in GROUPS.items() if "user_name" not in group.columns)
 OWN_GROUPS = tuple(name for name in GROUPS if name not in SHARED_GROUPS)
 # Of these groups the times and the latest submissions count too.
 _TIMED = ("user", "same")
+# From the widest to the narrowest, with how many of their runs tell how long a job will take.
+RUN_GROUPS = {"cluster": RUN_REACH, "user": 10, "shape": 10, "same": 10}
 
 
 def key_columns(*names: str) -> tuple[str, ...]:
@@ -93,19 +102,58 @@ def outcome_counts(jobs: Facts, keys: Keys, wanted: Array) -> dict[str, Array]:
     }
 
 
+def shared_history(jobs: Facts, keys: Keys, wanted: Array) -> dict[str, Array]:
+    """Returns the `outcome_counts` of `SHARED_GROUPS`, with their run times."""
+    ends = _Ends(jobs, wanted)
+    return {
+        f"{name}_{fact}": values
+        for name, key in keys.items()
+        for fact, values in _Outcomes(ends, key).record(name).items()
+    }
+
+
 def user_history(jobs: Facts, keys: Keys, wanted: Array) -> dict[str, Array]:
-    """Returns the `outcome_counts` of `OWN_GROUPS`, with the user's pace and latest jobs."""
+    """Returns the same of `OWN_GROUPS`, with `shortfalls` and the user's pace and latest jobs."""
     ends = _Ends(jobs, wanted)
     submitted = {name: _Submitted(jobs, keys[name], wanted) for name in _TIMED}
     burst = submitted["user"].bursts()
     facts = {"burst": burst[wanted], **submitted["user"].unfinished()}
     for name, key in keys.items():
+        if name == "kind":
+            facts |= {k: v for k, v in shortfalls(jobs, key, wanted).items() if "short" in k}
+            continue
         outcomes = _Outcomes(ends, key)
-        found = outcomes.counts(GROUPS[name].horizons)
+        found = outcomes.record(name)
         if name in _TIMED:
             found |= outcomes.timing(burst) | submitted[name].recent()
         facts |= {f"{name}_{fact}": values for fact, values in found.items()}
     return facts
+
+
+def shortfalls(jobs: Facts, kind: Array, wanted: Array) -> dict[str, Array]:
+    """Returns whether each job asks for less time, or RAM, than its kind's completed runs all took.
+
+    A run that overstepped its request counts with that request, which was evidently enough. More
+    GPUs, cores or nodes may shorten a run or spread its RAM, so a request must be short both ways.
+    """
+    completed = {**jobs, "label": np.where(jobs["label"] == 0, 0, np.nan)}
+    runs, found = _Outcomes(_Ends(completed, wanted), kind), {}
+    width = np.where(jobs["gpus"] > 0, jobs["gpus"], np.fmax(jobs["cpus"], 1))
+    for name, asked, used, scale in (
+        ("time", jobs["time_limit_s"], jobs["run_s"], width),
+        ("memory", jobs["mem_bytes"], jobs["mem_peak_bytes"], 1 / jobs["node_count"]),
+    ):
+        took = np.where(used > asked, asked, used)
+        least, (measured, total) = runs.least(took), runs.sums(took, KIND_RUNS)
+        short = (asked[wanted] < least) & ((asked * scale)[wanted] < runs.least(took * scale))
+        is_judged = measured >= FEWEST_KIND_RUNS
+        found[f"short_of_{name}"] = (short & is_judged).astype(float)
+        # For the backtest alone: whether a request just short would have killed a completed run.
+        is_judged &= (jobs["label"][wanted] == 0) & ~np.isnan(took[wanted])
+        found[f"short_{name}_kills"] = np.where(is_judged, took[wanted] >= least, np.nan)
+        found |= {f"kind_least_{name}": least, f"kind_measured_{name}": measured}
+        found[f"kind_mean_{name}"] = total / np.where(measured > 0, measured, np.nan)
+    return found
 
 
 def _running(values: Array) -> Array:
@@ -138,7 +186,7 @@ class _Outcomes:
         self._rows = ends.rows[members]
         self._labels = self._jobs["label"][self._rows].astype(np.int64)
         self._failed = _running(self._labels)
-        theirs = theirs[members]
+        self._keys = theirs = theirs[members]
         sizes = np.bincount(theirs + 1, minlength=asked.max(initial=0) + 1)
         self._first, self._last = np.cumsum(sizes)[np.maximum(asked, 0)], np.empty_like(asked)
         # Searching in order spares the processor's cache.
@@ -153,6 +201,31 @@ class _Outcomes:
             f"failed_{among}": failed - self._failed[np.maximum(last - among, first)]
             for among in horizons
         }
+
+    def record(self, group: str) -> dict[str, Array]:
+        found = self.counts(GROUPS[group].horizons)
+        if latest := RUN_GROUPS.get(group):
+            run_s = np.maximum(self._jobs["run_s"], 0)
+            failed_s = np.where(self._jobs["label"] == 1, run_s, np.nan)
+            for name, values in (("runs", run_s), ("failed_runs", failed_s)):
+                found[name], found[f"{name}_s"] = self.sums(values, RUN_REACH, latest)
+        return found
+
+    def sums(self, values: Array, reach: int, most: int = RUN_REACH) -> tuple[Array, Array]:
+        """Returns the count and sum of the latest `most` values known among `reach` outcomes."""
+        known = ~np.isnan(values := values[self._rows])
+        places, sums = _running(known), _running(values[known])
+        last = places[self._last]
+        first = np.maximum(places[np.maximum(self._last - reach, self._first)], last - most)
+        return (last - first).astype(float), (sums[last] - sums[first]).astype(float)
+
+    def least(self, values: Array) -> Array:
+        """Returns the least value among the latest `KIND_RUNS` outcomes."""
+        least, keys, step = values[self._rows], self._keys, 1
+        while step < KIND_RUNS:
+            earlier = np.where(keys[step:] == keys[:-step], least[:-step], np.nan)
+            least[step:], step = np.fmin(least[step:], earlier), 2 * step
+        return _at(least, self._last - 1, self._last > self._first)
 
     def timing(self, burst: Array) -> dict[str, Array]:
         first, last = self._first, self._last

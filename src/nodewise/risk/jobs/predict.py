@@ -1,25 +1,30 @@
-"""The risk of one job: how likely it is to fail, how, at what cost, and why."""
+"""The answer on one job: a verdict, its wait and cost, and how likely it is to fail, and why."""
 
+import math
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from nodewise.analyses.prices import price_notes
 from nodewise.analyses.requests.request import Request
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import Result, Table
-from nodewise.domain.units import DAY_S, HOUR_S, count, display, duration, number, percent, unit_of
+from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.units import DAY_S, HOUR_S, count, display, duration, money, percent, unit_of
 from nodewise.query.facts import rows_of_site
 from nodewise.query.scope import Scope
+from nodewise.risk.jobs import verdict
 from nodewise.risk.jobs.backtest import FEWEST_JOBS
 from nodewise.risk.jobs.features import BASELINES, FEATURES, inputs_of
+from nodewise.risk.jobs.losses import failed_run_s, hourly_cost, usual_run_s
 from nodewise.risk.jobs.predictor import Predictor
-from nodewise.risk.jobs.reasons import Facts, reasons
-from nodewise.risk.jobs.request_checks import request_problems
+from nodewise.risk.jobs.presenting import trust
+from nodewise.risk.jobs.reasons import Facts, reason, reasons, stand_in_reason
 from nodewise.risk.jobs.saved import SavedModel
 from nodewise.risk.jobs.serving import Candidate, Past, known_job, new_job
 from nodewise.risk.jobs.submissions import submissions
-from nodewise.risk.logistic import sigmoid
+from nodewise.risk.jobs.waits import latest_waits
 
 TITLE = "Risk of failure"
 _WAYS = {
@@ -38,6 +43,12 @@ _BORROWED = {
     "mem_bytes": "RAM",
 }
 _REQUEST = ("cluster", "user_name", "job_name", "gpus", "node_count", *_BORROWED)
+_FORECAST = (
+    "failure_probability", "expected_wait_s", "expected_cost", "expected_lost_cost",
+    "at_stake_cost", "at_stake_gpu_hours", "expected_lost_gpu_hours", "baseline_probability",
+    "likeliest_failure", "log_odds_score", "usual_log_odds_score",
+)  # fmt: skip
+_NO_HISTORY = "No finished jobs are loaded to learn from. Load some with `nodewise ingest FILE`."
 _LATEST_OUTCOMES = 1000
 # A wider group's failures count as this many of the narrower group's.
 _WIDER_WEIGHT = 3
@@ -48,62 +59,113 @@ _OLD_DAYS = 30
 def predict(
     scope: Scope, model: SavedModel | None, job: Request | str, user: str | None = None
 ) -> Result:
-    """Returns the risk of a request by `user`, or of the job with that id."""
-    now = scope.now
+    """Returns the answer on a request by `user`, or on the job with that id."""
     jobs = submissions(scope, table=scope.engine.every_job)
     usable = f"SELECT 1 AS found FROM {jobs} s WHERE label IS NOT NULL LIMIT 1"
-    if now is None or not rows_of_site(scope.engine, usable):
-        advice = "No finished jobs are loaded to learn from. Load some with `nodewise ingest FILE`."
-        return Result(TITLE, summary=[advice], figures={"failure_probability": None})
-    now_s = int(now.timestamp()) + 1
+    has_history = bool(rows_of_site(scope.engine, usable))
+    now_s = int(scope.now.timestamp()) + 1 if scope.now else 0
     is_id = isinstance(job, str)
     candidate = (
         known_job(scope, job, now_s) if isinstance(job, str) else new_job(scope, job, user, now_s)
     )
-    past = Past(scope, candidate)
-    facts, inputs = _in_plain_values(past, candidate), inputs_of(past.facts)
-    predictor = model.predictor if model else Predictor()
-    score, shap = predictor.score(inputs), predictor.contributions(inputs)[0]
-    probability = float(sigmoid(score)[0])
-    ways, hours = _how_it_would_fail(past, candidate.limit_s)
-    gpus = float(facts["gpus"] * candidate.tasks)
-    evidence = model.evidence.figures if model else {}
-    figures = {
-        "failure_probability": probability,
-        "baseline_probability": float(facts["baseline_50"]),
-        "likeliest_failure": ways[0]["state"] if ways else None,
-        "at_stake_gpu_hours": None if hours["whole"] is None else gpus * hours["whole"],
-        "expected_lost_gpu_hours": None if not ways else gpus * hours["failed"] * probability,
-        "log_odds_score": float(score[0]),
-        "usual_log_odds_score": float(shap[-1]),
-        **{key: evidence.get(key) for key in ("roc_auc", "baseline_roc_auc", "model_id")},
-        "job_id": facts["job_id"] if is_id else None,
-        "tasks": candidate.tasks,
-        **{name: candidate.values.get(name) for name in _REQUEST},
-    }
-    why = reasons(facts, shap[:-1])
-    ways = [way | {"probability": way["failures_share"] * probability} for way in ways]
-    tables = {
-        "reasons": Table.of(
-            "Why",
-            _with_rest(why),
-            ("reason", "effect", "shap_score", "topic"),
-            shown=("reason", "effect"),
-        ),
-        "ways": Table.of("How it may fail", ways, ("state", "failures_share", "probability")),
-    }
+    values, evidence = candidate.values, model.evidence.figures if model else {}
+    forecast = Result(TITLE, notes=[] if has_history else [_NO_HISTORY])
+    if has_history and verdict.can_run(candidate):
+        forecast = _forecast(scope, model, candidate)
+    word, objections = verdict.judge(scope, candidate, forecast.figures.get("failure_probability"))
+    is_known = bool(is_id or len(candidate.own.matching(values, ["user_name"])))
+    stranger = (
+        f"The user {user or 'who asks'} is unknown here: no job of theirs is loaded, so their "
+        "record cannot count. Name another with --user."
+    )
+    subject = f"Job {values['job_id']}" if is_id else "This job"
+    lead = f"{subject} {'looks ' * (word == verdict.FINE)}{word}." if word else _NO_HISTORY
+    if word and candidate.has_started:
+        lead = f"When job {values['job_id']} was submitted, the verdict would have been: {word}."
     return Result(
         TITLE,
         summary=[
-            *([] if isinstance(job, str) else request_problems(scope, job, candidate)),
-            *_summary(figures, why, hours["failed"]),
+            lead,
+            *objections,
+            *([] if isinstance(job, str) else job.notes),
+            *forecast.summary,
+            *[stranger] * (has_history and not is_known),
         ],
-        figures=figures,
-        tables=tables,
-        charts=[Chart("What moves this job's risk", "bar", "reasons", "shap_score", "topic")],
-        notes=_notes(scope, model, candidate, facts),
+        figures={
+            "verdict": word,
+            **{key: forecast.figures.get(key) for key in _FORECAST},
+            **{key: evidence.get(key) for key in ("roc_auc", "baseline_roc_auc", "model_id")},
+            "job_id": values["job_id"] if is_id else None,
+            "tasks": candidate.tasks,
+            "user_known": is_known,
+            **{name: values.get(name) for name in _REQUEST},
+        },
+        tables=forecast.tables,
+        charts=forecast.charts,
+        notes=[note for note in forecast.notes if note != lead],
         labels={"shap_score": "Log-odds", "failures_share": "Of failures"},
     )
+
+
+def _forecast(scope: Scope, model: SavedModel | None, candidate: Candidate) -> Result:
+    """Returns what to expect of a job that can start."""
+    past, predictor = Past(scope, candidate), model.predictor if model else Predictor()
+    facts, inputs = _in_plain_values(past, candidate), inputs_of(past.facts)
+    score, shap = predictor.score(inputs), predictor.contributions(inputs)[0]
+    ordinary = float(predictor.ordinary_probability(score, past.facts)[0])
+    probability = float(predictor.probability(score, past.facts)[0])
+    why = reasons(facts, shap[:-1])
+    if predictor.stand_in:
+        why = [stand_in_reason(predictor.stand_in, facts, _log_odds(ordinary) - shap[-1])]
+    short = verdict.shortfalls_in_words(candidate, past.facts)
+    if probability > ordinary:
+        raised = _log_odds(probability) - _log_odds(ordinary)
+        why.insert(0, reason("It asks for less than its earlier runs took.", raised, "its needs"))
+    shares = _ways_to_fail(past, next(iter(short), None), predictor.short_probability)
+    ways = [
+        {"state": state, "failures_share": share, "probability": share * probability}
+        for state, share in shares
+    ]
+    waits, whose = latest_waits(scope, candidate.values)
+    is_waiting = len(waits) and not candidate.has_started
+    figures = {
+        "failure_probability": probability,
+        "expected_wait_s": float(np.median(waits)) if is_waiting else None,
+        "baseline_probability": float(facts["baseline_50"]),
+        "likeliest_failure": shares[0][0] if shares else None,
+        "log_odds_score": _log_odds(probability),
+        "usual_log_odds_score": float(shap[-1]),
+        **_amounts(scope, candidate, past, probability),
+    }
+    tasks = f"Each of its {count(candidate.tasks, 'task')}" if candidate.tasks > 1 else "It"
+    summary = [
+        *short.values(),
+        f"{tasks} has a {percent(probability)} chance of failing"
+        + (f", most likely by {_WAYS[shares[0][0]]}." if shares else "."),
+    ]
+    if is_waiting:
+        summary.append(
+            f"Expect to wait about {duration(round(np.median(waits)))}: the last {len(waits)} "
+            f"jobs {whose} waited {duration(waits.min())} to {duration(waits.max())}."
+        )
+    columns = ("reason", "effect", "shap_score", "topic")
+    return Result(
+        TITLE,
+        summary=[*summary, *_cost_in_words(figures, scope.settings.prices.currency)],
+        figures=figures,
+        tables={
+            "reasons": Table.of("Why", _with_rest(why), columns, shown=columns[:2]),
+            "ways": Table.of(
+                "How it may fail", ways, ("state", "failures_share", "probability"), detail=True
+            ),
+        },
+        charts=[Chart("What moves this job's risk", "bar", "reasons", "shap_score", "topic")],
+        notes=list(_notes(scope, model, candidate, figures)),
+    )
+
+
+def _log_odds(probability: float) -> float:
+    return math.log(probability / (1 - probability))
 
 
 def _in_plain_values(past: Past, candidate: Candidate) -> Facts:
@@ -127,97 +189,91 @@ def _with_rest(why: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [*why[:_REASONS_SHOWN], other]
 
 
-def _how_it_would_fail(
-    past: Past, limit: float | None
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """Returns the shares of each way to fail, and the hours of a whole and of a failed run."""
+def _ways_to_fail(past: Past, foreseen: str | None, certainty: float) -> list[tuple[str, float]]:
+    """Returns each end state with its share of the failures, the likeliest first."""
     shares: dict[str, float] = {}
-    hours: dict[str, Any] = {"whole": None, "failed": 0.0}
-    for ends, run_s in past.outcomes_by_closeness(_LATEST_OUTCOMES):
-        run_hours = np.fmin(np.fmax(run_s, 0), np.inf if limit is None else limit) / HOUR_S
-        completed = ends == "COMPLETED"
-        if completed.any():
-            hours["whole"] = float(run_hours[completed].mean())
-        if tally := Counter(sorted(ends[~completed])):
+    for ends in past.outcomes_by_closeness(_LATEST_OUTCOMES):
+        if tally := Counter(sorted(ends[ends != "COMPLETED"])):
             wider = _WIDER_WEIGHT if shares else 0
             total = tally.total() + wider
             shares = {s: (tally[s] + wider * shares.get(s, 0)) / total for s in [*shares, *tally]}
-            hours["failed"] = (float(run_hours[~completed].sum()) + wider * hours["failed"]) / total
-    if limit is not None:
-        hours["whole"] = limit / HOUR_S
-    elif hours["whole"] is not None:
-        # Failures may run far longer than successes do.
-        hours["whole"] = max(hours["whole"], hours["failed"])
-    ranked = sorted(shares, key=lambda state: -shares[state])
-    return [{"state": state, "failures_share": shares[state]} for state in ranked], hours
+    if foreseen:
+        shares = {state: share * (1 - certainty) for state, share in shares.items()}
+        shares[foreseen] = shares.get(foreseen, 0) + 1 - sum(shares.values())
+    return sorted(shares.items(), key=lambda item: -item[1])
 
 
-def _summary(figures: dict[str, Any], why: list[dict[str, Any]], failed_hours: float) -> list[str]:
-    subject = f"Job {figures['job_id']}" if figures["job_id"] else "This job"
-    if figures["tasks"] > 1:
-        subject = f"Each of these {count(figures['tasks'], 'task')}"
-    way = figures["likeliest_failure"]
-    sentences = [
-        f"{subject} has a {percent(figures['failure_probability'])} chance of failing"
-        + (f", most likely by {_WAYS[way]}." if way else ".")
-    ]
-    if at_stake := figures["at_stake_gpu_hours"]:
-        lost = figures["expected_lost_gpu_hours"]
-        stake = f"It puts {count(at_stake, 'GPU-hour')} at stake."
-        if lost is not None:
-            after = duration(failed_hours * HOUR_S)
-            stake += f" Similar jobs that failed ran {after}, so expect to lose {number(lost)}."
-        sentences.append(stake)
-    return sentences + [row["reason"] for row in why[:1]]
+def _amounts(scope: Scope, job: Candidate, past: Past, probability: float) -> Row:
+    """Returns the hours and costs of all its tasks, with NaN for unknown."""
+    limit_s = job.limit_s or math.inf
+    facts = past.facts | {"time_limit_s": np.array([limit_s])}
+    failed_s, usual_s = float(failed_run_s(facts)[0]), float(usual_run_s(facts)[0])
+    kind_s = facts["kind_mean_time"][0]
+    whole_s = float(np.minimum(usual_s if np.isnan(kind_s) else kind_s, limit_s))
+    # Failures may run far longer than successes do.
+    most_s = job.limit_s or float(
+        np.fmax.reduce([whole_s, usual_s, usual_run_s(facts, "failed_runs")[0]])
+    )
+    hourly = hourly_cost(scope, job.values)
+    cost = math.nan if hourly is None else hourly * job.tasks / HOUR_S
+    gpu_hours = job.values["gpus"] * job.tasks / HOUR_S
+    return {
+        "expected_cost": cost * (probability * failed_s + (1 - probability) * whole_s),
+        "expected_lost_cost": cost * probability * failed_s,
+        "at_stake_cost": cost * most_s,
+        "at_stake_gpu_hours": gpu_hours * most_s,
+        "expected_lost_gpu_hours": gpu_hours * probability * failed_s,
+    }
 
 
-def _notes(scope: Scope, model: SavedModel | None, candidate: Candidate, facts: Facts) -> list[str]:
-    notes = [_trust(model)]
-    if model and (days := model.age_s(scope) // DAY_S) >= _OLD_DAYS:
-        notes.append(f"The model has not seen the last {days} days. Run `nodewise train`.")
-    if model and facts["cluster"] not in model.clusters:
-        notes.append(f"The model was not trained on cluster {facts['cluster']}.")
-    if facts["user_seen"] and facts["user_name"] is None:
-        notes.append(
+def _cost_in_words(figures: Row, currency: str) -> Iterator[str]:
+    costs = [figures[key] for key in ("expected_cost", "expected_lost_cost", "at_stake_cost")]
+    if not math.isnan(sum(costs)):
+        usual, lost, most = (money(cost, currency) for cost in costs)
+        if hours := figures["at_stake_gpu_hours"]:
+            most += f" ({count(hours, 'GPU-hour')})"
+        yield f"Expect it to cost {usual}, with {lost} lost to failure. It puts {most} at stake."
+
+
+def _notes(scope: Scope, model: SavedModel | None, job: Candidate, figures: Row) -> Iterator[str]:
+    values, evidence = job.values, model.evidence.figures if model else {}
+    if model is None:
+        yield (
+            "No model is trained, so this is an average of past failure rates, neither calibrated "
+            f"nor backtested. `nodewise train` fits one from {FEWEST_JOBS} finished jobs on."
+        )
+    elif evidence["roc_auc"] is None:
+        yield "The model is untested: the jobs of its backtest all ended the same way."
+    else:
+        yield trust(evidence)
+    if figures["expected_wait_s"] is not None and evidence.get("wait_jobs"):
+        close = percent(evidence["wait_close_share"])
+        yield f"The expected wait was close (10 minutes, or a factor of two) for {close} of jobs."
+    if model and "wait_jobs" not in evidence:
+        yield "An earlier release trained this model, without today's checks. Run `nodewise train`."
+    elif model and (days := model.age_s(scope) // DAY_S) >= _OLD_DAYS:
+        yield f"The model has not seen the last {days} days. Run `nodewise train`."
+    if model and values["cluster"] not in model.clusters:
+        yield f"The model was not trained on cluster {values['cluster']}."
+    if values["user_name"] is None:
+        yield (
             'Jobs that name no user count as one user\'s, so "this user" means all of them. '
             "sacct's User field would supply the strongest signal."
         )
-    elif facts["user_seen"]:
-        simple = percent(facts["baseline_50"])
-        notes.append(f"For comparison, {simple} of this user's latest jobs (up to 50) failed.")
-    else:
-        notes.append(
-            f"No job by {facts['user_name'] or 'this user'} has completed or failed here, so the "
-            "answer rests on other people's. Name another user with --user."
-        )
-    if candidate.borrowed:
+    if job.borrowed:
         taken = ", ".join(
-            f"{_BORROWED[name]} {display(candidate.values[name], unit_of(name), '', scope.zone)}"
-            for name in candidate.borrowed
+            f"{words} {display(values[name], unit_of(name), '', scope.zone)}"
+            for name, words in _BORROWED.items()
+            if name in job.borrowed
         )
-        notes.append(f"Not stated, so taken from the most similar earlier job: {taken}.")
-    if candidate.has_started:
-        notes.append(
+        yield f"Not stated, so taken from the most similar earlier job: {taken}."
+    if job.has_started:
+        yield (
             "This job is no longer queued. This is its risk from the history at its submission, "
             "by a model that may have learnt from it."
         )
     if not scope.engine.sees_all_jobs:
-        notes.append("The user's record holds only the jobs that you may see.")
-    if facts["gpus"] and candidate.limit_s is None:
-        notes.append("With no time limit, the hours at stake are those of similar completed jobs.")
-    return notes
-
-
-def _trust(model: SavedModel | None) -> str:
-    if model is None:
-        return (
-            "No model is trained, so this is an average of past failure rates, neither calibrated "
-            f"nor backtested. `nodewise train` fits one from {FEWEST_JOBS} finished jobs on."
-        )
-    figures = model.evidence.figures
-    if figures["roc_auc"] is None:
-        return "The model is untested: the jobs of its backtest all ended the same way."
-    return (
-        f"In its backtest here the model scored ROC-AUC {figures['roc_auc']:.3f}, against "
-        f"{figures['baseline_roc_auc']:.3f} for the best baseline ({figures['baseline_name']})."
-    )
+        yield "The user's record holds only the jobs that you may see."
+    if values["gpus"] and job.limit_s is None:
+        yield "With no time limit, the hours at stake are those of similar jobs."
+    yield from price_notes(scope, cores=not values["gpus"])

@@ -1,6 +1,6 @@
 """Evidence as a `Result`: its tables, charts and sentences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,6 +17,7 @@ _SCORES = (
 _TABLES = {
     "protocols": ("The same inputs, split in two ways", False),
     "scores": ("The model beside its baselines", False),
+    "losses": ("Lost hours in the top tenth of jobs, by each order", False),
     "folds": ("Through the test period", False),
     "importance": ("What moves the score", False),
     "drift": ("Drift of the inputs", True),
@@ -31,6 +32,7 @@ _TABLES = {
 }
 _SHOWN = {
     "scores": _SCORES,
+    "losses": ("order", "costliest_tenth_share"),
     "protocols": ("split", "predictor", "roc_auc", "accuracy", "precision", "recall", "f1"),
 }
 _CHARTS = (
@@ -48,6 +50,8 @@ _CHARTS = (
     Chart("Drift of the inputs in the backtest", "bar", "backtest_drift", "psi_score", "input",
           reference=0.25),
 )  # fmt: skip
+# Trust takes a ROC-AUC that is surely above this, and risky jobs that mostly fail.
+_TRUSTED_ROC_AUC = 0.75
 LABELS = {
     "roc_auc_low": "95% from",
     "roc_auc_high": "95% to",
@@ -57,6 +61,7 @@ LABELS = {
     "base_rate_brier_score": "Base rate's Brier score",
     "f1": "F1",
     "riskiest_tenth_share": "Lost GPU-hours in riskiest 10%",
+    "costliest_tenth_share": "Lost hours",
     "shap_score": "Mean |SHAP|",
     "psi_score": "PSI",
     "topic": "Topic",
@@ -98,40 +103,77 @@ def present(
     )
 
 
-def tested_jobs(figures: Mapping[str, Any]) -> str:
-    """Returns how many jobs the figures describe, and of how many they are a sample."""
-    jobs = count(figures["test_jobs"], "job")
-    whole = figures.get("sampled_from_jobs")
-    return f"{jobs} (an even sample of {whole:,})" if whole else jobs
+def trust(figures: Mapping[str, Any], how: str = "on", noun: str = "job") -> str:
+    """Returns whether to act on the predictions, and how they compare with the simple rule."""
+    low, precision = figures["roc_auc_low"] or 0, figures["precision"]
+    word = "are only a rough guide here" if low > 0.5 else "cannot be trusted here yet"
+    if low > _TRUSTED_ROC_AUC and (precision or 0) >= 0.5:
+        word = "can be trusted here"
+    hits = "no job was called risky"
+    if precision is not None:
+        hits = f"of the jobs called risky, {_in_ten(precision)} failed"
+    jobs = count(figures["test_jobs"], noun)
+    if whole := figures.get("sampled_from_jobs"):
+        jobs += f" (an even sample of {whole:,})"
+    return (
+        f"Predictions {word}: {hits}, against {_in_ten(figures['failure_rate'])} of all. "
+        f"Backtested {how} {jobs}, the model {comparison(figures)} a simple rule."
+    )
+
+
+def comparison(figures: Mapping[str, Any]) -> str:
+    """Returns how the model stands to its best baseline, as far as the interval shows."""
+    low, high = figures["gain_roc_auc_low"], figures["gain_roc_auc_high"]
+    if low is not None and low > 0:
+        return "beats"
+    return "is worse than" if high is not None and high < 0 else "is not clearly better than"
 
 
 def verdict(figures: Mapping[str, Any]) -> list[str]:
-    """Returns sentences on how well the model did."""
-    jobs = tested_jobs(figures)
+    """Returns sentences on how well the model did. An earlier release saved fewer figures."""
     if figures["roc_auc"] is None:
-        which = "All" if figures["test_failures"] else "None"
-        return [f"{which} of the {jobs} in the test period failed, so there is nothing to rank."]
-    interval = ""
-    if figures["roc_auc_low"] is not None:
-        interval = f" ({figures['roc_auc_low']:.3f} to {figures['roc_auc_high']:.3f})"
-    sentences = [
-        f"On {jobs} that it had not seen, the model scored ROC-AUC {figures['roc_auc']:.3f}"
-        f"{interval}, against {figures['baseline_roc_auc']:.3f} for the best baseline "
-        f"({figures['baseline_name']})."
-    ]
-    low, high = figures["gain_roc_auc_low"], figures["gain_roc_auc_high"]
-    if high is not None and high < 0:
-        sentences.append("It is worse than that baseline here.")
-    elif figures["gain_roc_auc"] <= 0:
-        sentences.append("It does no better than that baseline here.")
-    elif low is not None and low <= 0:
-        sentences.append("The difference could be chance.")
-    if (share := figures["riskiest_tenth_share"]) is not None:
+        which, jobs = "All" if figures["test_failures"] else "None", figures["test_jobs"]
+        nothing = f"{which} of the {count(jobs, 'job')} in the test period failed"
+        return [f"{nothing}, so there is nothing to rank.", *_on_waits(figures)]
+    sentences = [trust(figures)]
+    if (share := figures.get("costliest_tenth_share")) is not None:
         sentences.append(
-            f"Its riskiest 10% of jobs held {percent(share)} of the lost GPU-hours, and the "
-            f"baseline's {percent(figures['baseline_riskiest_tenth_share'])}."
+            f"The 10% of jobs with most expected loss held {percent(share)} of the lost "
+            f"{figures['lost_hours_of']}-hours; by the best simple order, "
+            f"{percent(figures['baseline_costliest_tenth_share'])}."
         )
-    return sentences
+    if share := figures.get("baseline_used_share"):
+        sentences.append(
+            f"For {percent(share)} of the jobs the user's own failure rate answered, as the model "
+            "had lately done no better."
+        )
+    return [*sentences, *_on_short_requests(figures), *_on_waits(figures)]
+
+
+def _on_short_requests(figures: Mapping[str, Any]) -> Iterator[str]:
+    if (rate := figures.get("short_request_kill_rate")) is not None:
+        yield (
+            "Asking for less time or RAM than a job's earlier runs all took would have killed "
+            f"{percent(rate)} or more of the runs that completed."
+        )
+    if jobs := figures.get("short_request_jobs"):
+        failed = percent(figures["short_request_failure_rate"])
+        yield f"Of {count(jobs, 'job')} that asked for so little, {failed} failed."
+
+
+def _on_waits(figures: Mapping[str, Any]) -> list[str]:
+    if not (jobs := figures.get("wait_jobs")):
+        return []
+    return [
+        f"The expected wait was close (within 10 minutes, or a factor of two) for "
+        f"{percent(figures['wait_close_share'])} of {count(jobs, 'job')}; the partition's usual "
+        f"wait, for {percent(figures['baseline_wait_close_share'])}."
+    ]
+
+
+def _in_ten(share: float) -> str:
+    tenths = round(10 * share)
+    return f"{tenths} in 10" if 0 < tenths < 10 else percent(share)
 
 
 def _dated(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -34,15 +34,24 @@ def reasons(facts: Facts, contributions: Array) -> list[dict[str, Any]]:
             topic = "cluster" if topic in SHARED_GROUPS else "user"
         totals[topic] += value
     return [
-        {
-            "reason": _sentence(topic, facts),
-            "effect": "slight" if abs(value) < _SLIGHT else "raises" if value > 0 else "lowers",
-            "shap_score": value,
-            "topic": TOPICS[topic],
-        }
+        reason(_sentence(topic, facts), value, TOPICS[topic])
         for topic, value in sorted(totals.items(), key=lambda item: -abs(item[1]))
         if value
     ]
+
+
+def reason(sentence: str, log_odds: float, topic: str) -> dict[str, Any]:
+    """Returns a row of the reasons."""
+    effect = "slight" if abs(log_odds) < _SLIGHT else "raises" if log_odds > 0 else "lowers"
+    return {"reason": sentence, "effect": effect, "shap_score": float(log_odds), "topic": topic}
+
+
+def stand_in_reason(baseline: str, facts: Facts, log_odds: float) -> dict[str, Any]:
+    """Returns the one reason of a simple rule that answers in the model's place."""
+    last = int(baseline.removeprefix("baseline_"))
+    record = _record("user", facts, (last,)) if facts["user_seen"] else _record("cluster", facts)
+    sentence = f"{record} That rate answers here, as the model has lately done no better."
+    return reason(sentence, log_odds, TOPICS["user"])
 
 
 def _sentence(topic: str, facts: Facts) -> str:
@@ -71,11 +80,11 @@ def _sentence(topic: str, facts: Facts) -> str:
     }[topic]
 
 
-def _record(group: str, facts: Facts) -> str:
-    whose, horizons = _RECORDS[group]
+def _record(group: str, facts: Facts, horizons: tuple[int, ...] = ()) -> str:
+    whose, usual = _RECORDS[group]
     if not (seen := facts[f"{group}_seen"]):
         return f"No job {whose} has completed or failed yet."
-    shares = {min(seen, last): facts[f"{group}_failed_{last}"] for last in horizons}
+    shares = {min(seen, last): facts[f"{group}_failed_{last}"] for last in horizons or usual}
     (among, failed), *longer = shares.items()
     more = "".join(f", and {some} of the last {jobs}" for jobs, some in longer)
     if among == 1:

@@ -22,20 +22,27 @@ from nodewise.risk.grouping import order_by
 from nodewise.risk.jobs.earlier_jobs import with_history
 from nodewise.risk.jobs.features import BASELINES, inputs_of
 from nodewise.risk.jobs.history import Facts, as_facts
+from nodewise.risk.jobs.losses import failed_run_s
 from nodewise.risk.jobs.predictor import (
     BLEND_PARTS,
     NAMES,
+    STAND_INS,
     WHOLE_BURST,
     Examples,
     Predictor,
+    better_lately,
     fit_blend,
+    is_short,
     search,
+    short_probability,
 )
 from nodewise.risk.jobs.trees import DEFAULT_PARAMETERS, Parameters
-from nodewise.risk.logistic import linear, sigmoid
+from nodewise.risk.logistic import linear
 
 _FEWEST_BETWEEN_FITS = 100
 _BLEND_JOBS = 20_000
+# The model is compared with the simple rules on the last tenth of the history, within these bounds.
+_LATELY_JOBS = (3000, 50_000)
 # The first blend learns from the predictions of these fits before the test period.
 _WARM_UP_FITS, _MOST_WARM_UP_JOBS = 3, 20_000
 # Features are built this many training samples back, as bursts and cancelled jobs are left out.
@@ -79,11 +86,34 @@ class _Stretch:
     facts: Facts
 
 
+class _Record:
+    """Predictions made so far, a row each, of which the latest to be settled count."""
+
+    def __init__(self, most: int, width: int) -> None:
+        self._most, self._rows = most, np.empty((0, 1 + width))
+
+    def add(self, end_s: Array, *columns: Array, kept: Array) -> None:
+        self._rows = np.vstack([self._rows, np.column_stack([end_s, *columns])[kept]])
+
+    def settled(self, before_s: int | None) -> Array:
+        """Returns those rows as of a moment, or of all, and forgets what is too old for either."""
+        ends = self._rows[:, 0]
+        latest = last = np.arange(len(ends))[-self._most :]
+        needed = np.ones(len(ends), bool)
+        if before_s is not None:
+            known = np.flatnonzero(ends < before_s)
+            latest = known[np.argsort(ends[known], kind="stable")][-self._most :]
+            needed = ends >= before_s
+            needed[latest] = needed[last] = True
+        rows, self._rows = self._rows[latest, 1:], self._rows[needed]
+        return rows
+
+
 class Replay:
     """The predictions of a test period, and the state of the model at its end.
 
-    `probabilities` and `baselines` have a row for each judged job, in their order, and `explained`
-    has the SHAP values of a sample.
+    `said` has columns with a row for each judged job, in their order, and `explained` has the SHAP
+    values of a sample.
     """
 
     def __init__(
@@ -98,21 +128,31 @@ class Replay:
         self._facts = with_history(engine, jobs, f"label IS NOT NULL AND n >= {reach}", progress)
         self._in_use: list[tuple[int, int, Predictor]] = []
         self._last: int = engine.value(f"SELECT count(*) FROM {jobs}")
-        self.parameters, self.blend, self.fits = DEFAULT_PARAMETERS, Predictor().blend, 0
-        # A row for each job predicted so far: its end, label and burst, then the blend's parts.
-        self._record = np.empty((0, 3 + len(BLEND_PARTS)))
-        nothing = np.empty(0), np.empty((0, len(BASELINES)), np.float32), np.empty((0, len(NAMES)))
-        blocks: list[tuple[Array, Array, Array]] = [nothing]
-        for stretch, predictor in self._fitted(first):
-            if stretch.low < first:
-                facts = stretch.facts
-                self._remember(facts, predictor.parts(inputs_of(facts)), is_sampled(facts))
-            else:
+        self.parameters, self.latest, self.fits = DEFAULT_PARAMETERS, Predictor(), 0
+        self._for_blend = _Record(_BLEND_JOBS, 2 + len(BLEND_PARTS))
+        self._for_choice = _Record(_LATELY_JOBS[1], 2 + len(STAND_INS))
+        self._short = self._read("short_of_time + short_of_memory > 0", "n, end_s, label, burst")
+        said, explained = [], []
+        for stretch, fitted in self._fitted(first):
+            facts, inputs = stretch.facts, inputs_of(stretch.facts)
+            parts, followed = fitted.parts(inputs, plan.threads), facts["followed"] > 0
+            predictor = fitted
+            if stretch.low >= first:
                 progress("Replaying the model", (stretch.low - first) / (self._last + 1 - first))
-                blocks.append(self._predict(predictor, stretch))
-        self.probabilities, self.baselines, self.explained = (
-            np.concatenate(column) for column in zip(*blocks, strict=True)
-        )
+                predictor = self._completed(fitted, stretch.low, stretch.moment_s)
+                self.latest, self.fits = predictor, self.fits + 1
+                self._in_use.append((stretch.low, stretch.high, predictor))
+                said.append(_said(predictor, parts, facts))
+                if plan.explains:
+                    rows = min(stretch.high - stretch.low, _ROWS_AT_ONCE)
+                    sample = np.flatnonzero(followed)[:: math.ceil(rows / _EXPLAINED_PER_FIT)]
+                    explained.append(predictor.contributions(inputs[sample])[:, :-1])
+            ended = facts["end_s"], facts["label"]
+            self._for_blend.add(*ended, facts["burst"], parts, kept=followed & is_sampled(facts))
+            rivals = linear(parts, predictor.blend), inputs_of(facts, STAND_INS)
+            self._for_choice.add(*ended, *rivals, kept=followed)
+        self.said = {name: np.concatenate([part[name] for part in said]) for name in said[0]}
+        self.explained = np.vstack([np.empty((0, len(NAMES))), *explained])
 
     def examples(self, before_s: float | None = None) -> Examples:
         """Returns the latest outcomes that ended before a moment, or else of all that are known."""
@@ -122,23 +162,20 @@ class Replay:
             LIMIT {self._plan.settings.training_jobs})"""
         return Examples.of(self._read(latest))
 
-    def predictions(self, jobs: str) -> Iterator[pa.Table]:
-        """Yields what was said of any labelled test jobs, however many, a part at a time."""
+    def predictions(self, jobs: str, columns: str) -> Iterator[tuple[pa.Table, Array, Array]]:
+        """Yields any labelled test jobs in parts: columns, probabilities and runs if they fail."""
         for low, high, predictor in self._in_use:
             for start in range(low, min(high, self._last + 1), _ROWS_AT_ONCE):
                 part = f"""FROM {jobs} j
                     WHERE n >= {start} AND n < {min(start + _ROWS_AT_ONCE, high)}"""
-                named = self._engine.table(
-                    f"SELECT cluster, job_id, submitted_at {part} ORDER BY n"
-                )
-                if named.num_rows:
-                    inputs = inputs_of(self._read(f"n IN (SELECT n {part})"))
-                    said = sigmoid(predictor.score(inputs))
-                    yield named.append_column("probability", pa.array(said))
+                if (named := self._engine.table(f"SELECT {columns} {part} ORDER BY n")).num_rows:
+                    facts = self._read(f"n IN (SELECT n {part})")
+                    score = predictor.score(inputs_of(facts))
+                    yield named, predictor.probability(score, facts), failed_run_s(facts)
 
     def final(self, examples: Examples) -> Predictor:
         """Returns the model for jobs yet to come."""
-        return replace(self._fit(examples, self.parameters), blend=self._blend(None))
+        return self._completed(self._fit(examples, self.parameters), self._last, None)
 
     def _marks(self, first: int) -> list[int]:
         """Returns the number at which each fit takes over: those of the warm-up, then `first`..."""
@@ -167,39 +204,19 @@ class Replay:
                     yield ahead[0][0], ahead.popleft()[1].result()
             yield from ((stretch, fit.result()) for stretch, fit in ahead)
 
-    def _predict(self, predictor: Predictor, stretch: _Stretch) -> tuple[Array, Array, Array]:
-        self.blend, self.fits = self._blend(stretch.moment_s), self.fits + 1
-        predictor, facts = replace(predictor, blend=self.blend), stretch.facts
-        self._in_use.append((stretch.low, stretch.high, predictor))
-        inputs, followed, judged = inputs_of(facts), facts["followed"] > 0, facts["judged"] > 0
-        parts = predictor.parts(inputs, self._plan.threads)
-        self._remember(facts, parts, followed & is_sampled(facts))
-        explained = np.empty((0, len(NAMES)))
-        if self._plan.explains:
-            step = math.ceil(min(stretch.high - stretch.low, _ROWS_AT_ONCE) / _EXPLAINED_PER_FIT)
-            explained = predictor.contributions(inputs[np.flatnonzero(followed)[::step]])[:, :-1]
-        said = sigmoid(linear(parts[judged], predictor.blend))
-        return said, inputs_of(facts, BASELINES)[judged], explained
-
     def _fit(self, examples: Examples, parameters: Parameters) -> Predictor:
         return Predictor.fit(examples, parameters, self._plan.settings.seed)
 
-    def _remember(self, facts: Facts, parts: Array, kept: Array) -> None:
-        rows = np.column_stack([facts["end_s"], facts["label"], facts["burst"], parts])
-        self._record = np.vstack([self._record, rows[kept]])
-
-    def _blend(self, before_s: int | None) -> Array:
-        """Fits on the latest predictions to be settled, and forgets those too old for any fit."""
-        ends = self._record[:, 0]
-        latest = last = np.arange(len(ends))[-_BLEND_JOBS:]
-        needed = np.ones(len(ends), bool)
-        if before_s is not None:
-            known = np.flatnonzero(ends < before_s)
-            latest = known[np.argsort(ends[known], kind="stable")][-_BLEND_JOBS:]
-            needed = ends >= before_s
-            needed[latest] = needed[last] = True
-        rows, self._record = self._record[latest], self._record[needed]
-        return fit_blend(rows[:, 3:], rows[:, 1], rows[:, 2])
+    def _completed(self, fitted: Predictor, number: int, before_s: int | None) -> Predictor:
+        """Returns a fit with all that depends on how the earlier predictions fared."""
+        rows = self._for_blend.settled(before_s)
+        blend = fit_blend(rows[:, 2:], rows[:, 0], rows[:, 1])
+        rows = self._for_choice.settled(before_s)[-np.clip(number // 10, *_LATELY_JOBS) :]
+        rule = better_lately(rows[:, 0], rows[:, 1], rows[:, 2:])
+        short = self._short
+        known = slice(None) if before_s is None else short["end_s"] < before_s
+        least = short_probability(short["label"][known], 1 / short["burst"][known])
+        return replace(fitted, blend=blend, stand_in=rule, short_probability=least)
 
     def _between(self, low: int, high: int) -> Facts:
         """Returns the jobs between two fits that are `judged`, or `followed` for the blend."""
@@ -210,8 +227,8 @@ class Replay:
             LEFT JOIN (SELECT n AS m, 1 AS judged FROM {self._judged} j WHERE {span}) j ON n = m
             WHERE {span} AND ({followed} OR judged = 1)""")
 
-    def _read(self, condition: str) -> Facts:
-        return self._in_order(f"SELECT * FROM {self._facts} WHERE {condition}")
+    def _read(self, condition: str, columns: str = "*") -> Facts:
+        return self._in_order(f"SELECT {columns} FROM {self._facts} WHERE {condition}")
 
     def _in_order(self, query: str) -> Facts:
         # The engine is slow to sort rows this wide.
@@ -221,3 +238,17 @@ class Replay:
 
     def _moment(self, number: int) -> int:
         return int(self._engine.value(f"SELECT submit_s FROM {self._jobs} WHERE n = {number}"))
+
+
+def _said(predictor: Predictor, parts: Array, facts: Facts) -> Facts:
+    """Returns what was predicted of a stretch's judged jobs, and what simple rules would use."""
+    columns = {
+        "probability": predictor.probability(linear(parts, predictor.blend), facts),
+        "failed_run_s": failed_run_s(facts),
+        "user_run_s": facts["user_runs_s"] / np.fmax(facts["user_runs"], 1),
+        "short": is_short(facts),
+        "short_kills": np.column_stack([facts["short_time_kills"], facts["short_memory_kills"]]),
+        "by_rate": np.full(len(parts), predictor.stand_in is not None),
+        **dict(zip(BASELINES, inputs_of(facts, BASELINES).T, strict=True)),
+    }
+    return {name: column[facts["judged"] > 0] for name, column in columns.items()}

@@ -16,6 +16,7 @@ from nodewise.query import facts
 from nodewise.query.scope import Scope
 from nodewise.risk.jobs import drift
 from nodewise.risk.jobs.backtest import backtest
+from nodewise.risk.jobs.features import baseline_name
 from nodewise.risk.jobs.predictor import NAMES, WHOLE_BURST, Predictor
 from nodewise.risk.jobs.presenting import present, verdict
 from nodewise.risk.jobs.scoring import Evidence
@@ -39,6 +40,15 @@ class SavedModel:
     def data_end_s(self) -> int:
         """The last moment that it knows of."""
         return int(self.evidence.figures["data_until_at"])
+
+    @property
+    def stand_in_words(self) -> list[str]:
+        """A sentence, if a simple rule answers in its place."""
+        rule = self.predictor.stand_in
+        said = (
+            "Until the next training a simple rule answers, as the model has lately done no better"
+        )
+        return [f"{said}: the {baseline_name(rule)}."] if rule else []
 
     def age_s(self, scope: Scope) -> int:
         """Returns how far the jobs reach past it. Newer node events would teach it nothing."""
@@ -96,7 +106,9 @@ def train(scope: Scope, threads: int, progress: Progress) -> tuple[Result, Saved
     }
     evidence = replace(tested.evidence, figures=figures)
     profile = drift.profile(examples.inputs, examples.weights)
+    model = SavedModel(predictor, evidence, profile, scope.clusters)
     summary = [f"Saved a model fitted on {count(len(examples), 'job')}.", *verdict(figures)]
+    summary += model.stand_in_words
     if len(set(examples.labels)) == 1:
         which = "All" if examples.labels[0] else "None"
         summary[0] += f" {which} of them failed, so it cannot tell a risky job from a safe one."
@@ -105,7 +117,7 @@ def train(scope: Scope, threads: int, progress: Progress) -> tuple[Result, Saved
         f"(job_risk.training_jobs), and from only some of a burst of over {WHOLE_BURST} jobs."
     )
     result = present(TITLE, evidence, summary, [*tested.result.notes, sampled])
-    return result, SavedModel(predictor, evidence, profile, scope.clusters)
+    return result, model
 
 
 def _jobs_end_s(scope: Scope) -> int:

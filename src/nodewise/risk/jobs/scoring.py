@@ -42,7 +42,7 @@ def judge(
     *,
     threshold: float,
     seed: int,
-    intervals: bool = True,
+    every_interval: bool = True,
 ) -> Evidence:
     """Returns the evidence for `probabilities[MODEL]`. The other entries are its baselines."""
     labels = tested.labels
@@ -62,7 +62,7 @@ def judge(
     best = max((name for name in scores if name != MODEL), key=lambda n: scores[n]["roc_auc"] or 0)
     model, baseline = scores[MODEL], scores[best]
     gain = None if model["roc_auc"] is None else model["roc_auc"] - baseline["roc_auc"]
-    bounds = _intervals(rankings, best, tested.groups, seed) if intervals else {}
+    bounds = _intervals(rankings, best, tested.groups, seed, every_interval)
     for name, row in scores.items():
         for metric in ("roc_auc", "pr_auc"):
             row[f"{metric}_low"], row[f"{metric}_high"] = bounds.get(name + metric, (None, None))
@@ -108,13 +108,14 @@ def judge(
 
 
 def _intervals(
-    rankings: Mapping[str, Ranking], best: str, groups: Array, seed: int
+    rankings: Mapping[str, Ranking], best: str, groups: Array, seed: int, every: bool
 ) -> dict[str, evidence.Interval]:
     gain = partial(rankings[MODEL].gain_over, rankings[best])
     statistics = {
         name + metric: getattr(ranking, metric)
         for name, ranking in rankings.items()
         for metric in ("roc_auc", "pr_auc")
+        if every or (name, metric) == (MODEL, "roc_auc")
     }
     draws = int(np.clip(_BOOTSTRAP_WORK // len(groups), *_DRAWS))
     return evidence.bootstrap({**statistics, "gain": gain}, groups, draws=draws, seed=seed)

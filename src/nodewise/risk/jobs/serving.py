@@ -1,12 +1,15 @@
 """One job to score, and the facts about it, from the history that is held in memory."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from nodewise.analyses.requests.request import Request
+from nodewise.analyses.requests.fit import Fit, Verdict, fit
+from nodewise.analyses.requests.offer import offer_of
+from nodewise.analyses.requests.request import Request, request_of
 from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError, NotFoundError, require_choice
 from nodewise.domain.sql import is_in, literal
@@ -14,19 +17,21 @@ from nodewise.query.scope import Scope
 from nodewise.risk.evidence import Array
 from nodewise.risk.grouping import order_by
 from nodewise.risk.jobs import earlier_jobs
-from nodewise.risk.jobs.earlier_jobs import MOST_OWN_JOBS, JobIndex
+from nodewise.risk.jobs.earlier_jobs import MOST_OWN_JOBS, NUMBERS, JobIndex
 from nodewise.risk.jobs.history import (
     GROUPS,
     OWN_GROUPS,
+    RUN_REACH,
     SHARED_GROUPS,
-    TIMES,
-    outcome_counts,
+    shared_history,
+    shortfalls,
     user_history,
 )
 from nodewise.risk.jobs.submissions import AMOUNTS, REQUEST, implied, submissions
 
 _LEFT_TO_THE_SITE = ("partition_name", "time_limit_s", "cpus", "mem_bytes")
 _BORROWABLE = ("cluster", "task_role", *_LEFT_TO_THE_SITE)
+_LIMITS = ("time_limit_s", "mem_bytes")
 _NEW_ID = "(new)"
 
 
@@ -37,47 +42,78 @@ class Candidate:
     Attributes:
         values: Its `REQUEST` columns, and what they imply.
         own: Holds the jobs that its user had submitted before it.
+        asked: Its time limit and RAM, where it or the site's defaults state them.
+        fit: What becomes of it in the queue, if that is open.
         tasks: How many jobs the request stands for.
         borrowed: The columns that it left open, and that a similar job supplied.
-        limit_s: Its time limit, even where the data records none.
         has_started: It is a known job that is no longer queued.
     """
 
     values: dict[str, Any]
     own: JobIndex
+    asked: dict[str, float]
+    fit: Fit | None = None
     tasks: int = 1
     borrowed: tuple[str, ...] = ()
-    limit_s: float | None = None
     has_started: bool = False
+
+    @property
+    def limit_s(self) -> float | None:
+        """Its time limit, even where the data records none."""
+        return self.asked.get("time_limit_s", self.values["time_limit_s"])
+
+    @cached_property
+    def kind_runs(self) -> Array:
+        """The places in `own` of its kind's runs that completed or failed before it, by end."""
+        if self.values["job_name"] is None:
+            return np.empty(0, np.int64)
+        rows, numbers = self.own.matching(self.values, GROUPS["kind"].columns), self.own.numbers
+        ended = numbers["end_s"][rows] < self.values["submit_s"]
+        rows = rows[ended & ~np.isnan(numbers["label"][rows])]
+        return np.asarray(rows[order_by(numbers["end_s"][rows])])
 
 
 def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Candidate:
     """Returns a request as it would be recorded here if it were submitted at `now_s`."""
-    stated: dict[str, Any] = {
-        name: getattr(request, name) for name in REQUEST if hasattr(request, name)
-    }
-    stated["user_name"] = user
     within = ["cluster"] if request.cluster else []
     if request.cluster:
         require_choice("cluster", request.cluster, scope.clusters)
     usual = earlier_jobs.usual_requests(scope)
-    anyones = usual.matching(stated, within)
-    stated |= dict.fromkeys(_unrecorded(usual, anyones))
+    anyones = usual.matching({"cluster": request.cluster}, within)
+    unrecorded = dict.fromkeys(_unrecorded(usual, anyones) if len(anyones) else ())
+
+    def stated_by(asking: Request) -> dict[str, Any]:
+        stated = {name: getattr(asking, name) for name in REQUEST if hasattr(asking, name)}
+        return stated | {"user_name": user} | unrecorded
+
+    stated = stated_by(request)
     own = earlier_jobs.latest_jobs(scope, stated["user_name"], now_s)
-    theirs = own.matching(stated, ["user_name", *within])
-    similar = _most_similar(stated, [(own, theirs), (usual, anyones)])
+    earlier = [(own, own.matching(stated, ["user_name", *within])), (usual, anyones)]
+    similar = _most_similar(stated, earlier)
+    found, is_habit = _fitted(scope, request, similar)
+    if (as_run := stated_by(found.request)) != stated:
+        stated, similar = as_run, _most_similar(as_run, earlier)
     taken = {
-        name: value
-        for name, value in similar.items()
-        if stated.get(name) is None and value is not None
+        k: value for k, value in similar.items() if stated.get(k) is None and value is not None
     }
     job_id = f"{_NEW_ID}_0" if request.array_tasks else _NEW_ID
-    values: dict[str, Any] = (
-        stated | taken | {"job_id": job_id, "family_id": _NEW_ID, "submit_s": now_s}
-    )
-    borrowed = tuple(name for name in taken if name in _LEFT_TO_THE_SITE)
-    limit_s = request.time_limit_s or values["time_limit_s"]
-    return Candidate(values | implied(values), own, request.array_tasks or 1, borrowed, limit_s)
+    values = stated | taken | {"job_id": job_id, "family_id": _NEW_ID, "submit_s": now_s}
+    borrowed = [name for name in taken if name in _LEFT_TO_THE_SITE] + ["partition_name"] * is_habit
+    asked = {name: amount for name in _LIMITS if (amount := getattr(found.request, name))}
+    tasks = request.array_tasks or 1
+    return Candidate(values | implied(values), own, asked, found, tasks, tuple(borrowed))
+
+
+def _fitted(scope: Scope, request: Request, similar: Mapping[str, Any]) -> tuple[Fit, bool]:
+    """Returns what becomes of a request, and whether its partition is only a similar job's."""
+    cluster = request.cluster or similar.get("cluster") or min(scope.clusters, default="")
+    offer, request = offer_of(scope, cluster), replace(request, cluster=cluster or None)
+    habit = similar.get("partition_name")
+    if habit and not request.partitions and (offer.routes_jobs or not offer.default_partition):
+        found = fit(offer, replace(request, partitions=tuple(habit.split(","))))
+        if found.fits:
+            return found, True
+    return fit(offer, request), False
 
 
 def _unrecorded(usual: JobIndex, rows: Array) -> Iterator[str]:
@@ -137,7 +173,19 @@ def known_job(scope: Scope, job_id: str, now_s: int) -> Candidate:
     queued = row.pop("queued")
     values = row | implied(row) | ({"submit_s": now_s} if queued else {})
     own = earlier_jobs.jobs_before(scope, values)
-    return Candidate(values, own, limit_s=row["time_limit_s"], has_started=not queued)
+    asked = {name: row[name] for name in _LIMITS if row[name]}
+    stuck = _stuck(scope, row) if queued else None
+    return Candidate(values, own, asked, stuck, has_started=not queued)
+
+
+def _stuck(scope: Scope, job: Mapping[str, Any]) -> Fit | None:
+    """Returns why a queued job may never start. sbatch took it, so no refusal can be right."""
+    same = " AND ".join(f"{name} = {literal(job[name])}" for name in ("cluster", "job_id"))
+    rights = scope.engine.row(f"""SELECT account, qos FROM jobs WHERE {same}
+        ORDER BY submitted_at DESC NULLS LAST, job_id_raw LIMIT 1""")
+    found = fit(offer_of(scope, job["cluster"]), request_of({**job, **rights}))
+    is_long = found.verdict is Verdict.BEYOND_SEEN and found.limit == "time"
+    return found if is_long or found.verdict is Verdict.NEVER_STARTS else None
 
 
 class Past:
@@ -151,20 +199,27 @@ class Past:
         else:
             self._shared = earlier_jobs.shared_outcomes(scope, values["submit_s"])
         self._theirs = _latest(own, own.matching(values, ["user_name"]), "submit_s", MOST_OWN_JOBS)
-        self._members = {name: self._find(name) for name in GROUPS}
+        self._members = {name: self._find(name) for name in GROUPS if name != "kind"}
         self._anyones = np.unique(np.concatenate([self._members[name] for name in SHARED_GROUPS]))
-        self.facts = {name: np.array([values.get(name)], float) for name in (*TIMES, *AMOUNTS)}
+        self.facts = {name: np.array([values.get(name)], float) for name in (*NUMBERS, *AMOUNTS)}
         for count, jobs, rows, groups in (
-            (outcome_counts, self._shared, self._anyones, SHARED_GROUPS),
-            (user_history, own, self._theirs, OWN_GROUPS),
+            (shared_history, self._shared, self._anyones, SHARED_GROUPS),
+            (user_history, own, self._theirs, [g for g in OWN_GROUPS if g != "kind"]),
         ):
             # The candidate comes last. Its groups have the key 0.
-            times = {name: np.append(jobs.numbers[name][rows], self.facts[name]) for name in TIMES}
+            times = {
+                n: np.append(column[rows], self.facts[n]) for n, column in jobs.numbers.items()
+            }
             keys = {name: np.append(np.isin(rows, self._members[name]) - 1, 0) for name in groups}
             self.facts |= count(times, keys, np.array([len(rows)]))
+        # An amount that was only borrowed from a similar job cannot be too small.
+        runs = candidate.kind_runs
+        asked = self.facts | {name: [candidate.asked.get(name, np.nan)] for name in _LIMITS}
+        kind = {name: np.append(column[runs], asked[name]) for name, column in own.numbers.items()}
+        self.facts |= shortfalls(kind, np.zeros(len(runs) + 1, np.int64), np.array([len(runs)]))
 
-    def outcomes_by_closeness(self, most: int) -> Iterator[tuple[Array, Array]]:
-        """Yields the states and run times of anyone's jobs, the user's, then identical ones."""
+    def outcomes_by_closeness(self, most: int) -> Iterator[Array]:
+        """Yields the end states of anyone's jobs, the user's, then identical ones."""
         same = self._members["same"]
         users = self._shared.matching(self._values, ["user_name"], self._anyones)
         for jobs, rows in (
@@ -175,8 +230,7 @@ class Past:
             end_s = jobs.numbers["end_s"][rows]
             known = (end_s < self._values["submit_s"]) & ~np.isnan(jobs.numbers["label"][rows])
             latest = rows[known][order_by(-end_s[known])[:most]]
-            ends = jobs.values("state", latest).to_numpy(zero_copy_only=False)
-            yield ends, jobs.numbers["run_s"][latest]
+            yield jobs.values("state", latest).to_numpy(zero_copy_only=False)
 
     def _find(self, name: str) -> Array:
         group = GROUPS[name]
@@ -185,7 +239,7 @@ class Past:
         if name in OWN_GROUPS:
             return self._own.matching(self._values, group.columns, self._theirs)
         rows = self._shared.matching(self._values, group.columns)
-        return _latest(self._shared, rows, "end_s", max(group.horizons))
+        return _latest(self._shared, rows, "end_s", RUN_REACH)
 
 
 def _latest(jobs: JobIndex, rows: Array, clock: str, most: int) -> Array:

@@ -81,7 +81,9 @@ def submission_columns(scope: Scope) -> str:
         CASE WHEN {over} THEN {states.LABEL_SQL} END AS label,
         CASE WHEN {over} AND ended_at IS NOT NULL
             THEN {_whole_seconds("greatest(ended_at, moment)")} END AS end_s,
-        CASE WHEN {over} THEN elapsed_s END AS run_s, gpus AS held_gpus"""
+        CASE WHEN {over} THEN elapsed_s END AS run_s,
+        CAST(nullif(mem_peak_bytes, 0) AS DOUBLE) AS mem_peak_bytes,
+        gpus AS held_gpus, cpus AS held_cpus"""
 
 
 def implied(request: Mapping[str, Any]) -> dict[str, Any]:

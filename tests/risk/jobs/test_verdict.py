@@ -1,6 +1,7 @@
-"""What `predict` says before its probability."""
+"""The verdict of `predict`, and what it says before its probability."""
 
 import json
+from itertools import takewhile
 
 import pytest
 
@@ -23,8 +24,7 @@ def cluster(loaded):
 
 
 def problems(result):
-    (place,) = [n for n, said in enumerate(result.summary) if "chance of failing" in said]
-    return list(result.summary[:place])
+    return list(takewhile(lambda said: "chance of failing" not in said, result.summary[1:]))
 
 
 @pytest.mark.parametrize(
@@ -66,6 +66,74 @@ def test_another_users_run_of_that_name_is_not_quoted(cluster):
 def test_a_faulty_script(cluster, text, words):
     (said,) = problems(cluster.predict(script_text=text, user="ua"))
     assert words in said
+
+
+@pytest.fixture(scope="module")
+def calm(loaded):
+    usual = {"partition_name": "gpu", "time_limit_s": 86400.0, "job_name": "a"}
+    usual |= {"mem_bytes": 16 * GIB, "mem_peak_bytes": 10 * GIB}
+    nodes = [
+        {"node": name + str(n), "gpu_model": model, "partitions": [name], "state": "IDLE"}
+        | {"gpus": 4.0, "cpus": 32.0, "mem_bytes": 256 * GIB}
+        for name, model in (("gpu", "a100"), ("viz", "l40s"))
+        for n in range(2)
+    ]
+    prices = "[prices]\ngpu_models = { a100 = 2, l40s = 1 }\n"
+    return loaded(prices, jobs=[job(n, 3 * n, 2, **usual) for n in range(12)], nodes=nodes)
+
+
+@pytest.mark.parametrize(
+    ("options", "verdict"),
+    [
+        ("-t 180 --mem 16G", "fine"),
+        ("-t 180 --mem 300G", "will be refused"),
+        ("--mem 1G --mem-per-cpu 1G", "will be refused"),
+        ("-t 60", "will probably fail"),
+        ("-t 180 --mem 4G", "will probably fail"),
+        ("-t 9:00:00", "asks too much"),
+        ("-t 180 --mem 64G", "asks too much"),
+        ("-t 300-0 -J other", "asks too much"),
+    ],
+)
+def test_the_verdict_leads_and_needs_no_model(calm, run, options, verdict):
+    words = ["predict", "-u", "ua", "-J", "a", "-G", "1", "-c", "4", *options.split()]
+    plain, strict = run(calm, *words, "-o", "json"), run(calm, *words, "--strict")
+    answer = json.loads(plain.stdout)
+    assert answer["figures"]["verdict"] == verdict
+    assert answer["notes"][0].endswith(f"{verdict}.")
+    assert (plain.exit_code, strict.exit_code) == (0, 0 if verdict == "fine" else 3)
+
+
+def test_a_job_that_fits_nowhere_has_no_risk(calm):
+    result = calm.predict(options="--gres gpu:9", user="ua")
+    assert (result.figures["failure_probability"], result.tables) == (None, {})
+
+
+def test_the_cost_is_that_of_its_kinds_run_on_its_partitions_gpus(calm):
+    figures = calm.predict(options="-J a -G 2 -p gpu -t 5:00:00 -a 1-3", user="ua").figures
+    assert figures["at_stake_cost"] == pytest.approx(3 * 2 * 5 * 2)
+    assert figures["expected_cost"] == pytest.approx(3 * 2 * 2 * 2)
+    assert figures["expected_lost_cost"] == pytest.approx(24 * figures["failure_probability"])
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--part=viz --cpus-per-t=3", {"partition_name": "viz", "cpus": 3}),
+        ("--gres=gpu:l40s:1", {"partition_name": "viz"}),
+        ("-N 2 --exclusive --mem=0", {"cpus": 64, "gpus": 8, "mem_bytes": 512 * GIB}),
+    ],
+)
+def test_it_judges_the_job_as_it_would_run(calm, options, expected):
+    result = calm.predict(script_text=f"#!/bin/sh\n#SBATCH {options}\n", user="ua")
+    assert expected.items() <= result.figures.items()
+
+
+def test_nodes_alone_give_a_verdict_and_nothing_gives_none(loaded, workspace):
+    bare = loaded(nodes=[{"node": "a", "gpus": 4.0, "partitions": ["gpu"]}])
+    verdicts = [bare.predict(options=f"--gres gpu:{n}").figures["verdict"] for n in (4, 5)]
+    assert verdicts == ["fine", "will be refused"]
+    assert workspace.predict(options="--gres gpu:5").figures["verdict"] is None
 
 
 def test_a_script_is_a_file_whatever_its_type(cluster, tmp_path):
