@@ -118,8 +118,8 @@ PartitionName=closed Nodes=cpu01 State=DRAIN
 PartitionName=paused Nodes=cpu01 State=DOWN
 """
 _QOS = {
-    "long": "MaxWall=1-0 MaxTRESPerJob=gres/gpu=2,mem=100G Flags=DenyOnLimit",
-    "soft": "MaxWall=60 MaxTRESPerUser=gres/gpu=3 MinTRESPerJob=gres/gpu=1 MaxTRESPerNode=cpu=8",
+    "long": "MaxWall=1-0 MaxTRESPerJob=gres/gpu=2,mem=100G MaxTRESPerNode=cpu=8 Flags=DenyOnLimit",
+    "soft": "MaxWall=60 MaxTRESPerUser=gres/gpu=3 MinTRESPerJob=gres/gpu=1",
     "share": "MaxWall=480 MaxTRESPerJob=cpu=12,node=2 Flags=DenyOnLimit",
 }
 

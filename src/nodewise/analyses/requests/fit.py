@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from nodewise.analyses.requests.layout import Layout, features_in, lay_out
+from nodewise.analyses.requests.layout import Layout, Nodes, features_in, lay_out
 from nodewise.analyses.requests.limits import Partition, Qos
 from nodewise.analyses.requests.offer import Offer, Seen
 from nodewise.analyses.requests.request import Request
@@ -82,12 +82,7 @@ def fit(offer: Offer, request: Request) -> Fit:
     if wrong := next(_wrong_anywhere(offer, request), None):
         return Fit(Verdict.REFUSED, wrong[1], wrong[0], request)
     if request.partitions:
-        found = [_fit_in(offer, request, name) for name in request.partitions]
-        if offer.config.get("EnforcePartLimits") == "ALL":
-            refused = (_barred_from(offer, request, name) for name in request.partitions)
-            if obstacle := next(filter(None, refused), None):
-                return Fit(obstacle.verdict, obstacle.reason, obstacle.limit, request)
-        return min(found, key=_rank)
+        return _fit_in_named(offer, request)
     if offer.default_partition is None or offer.routes_jobs:
         return by_partition(offer, request)[0]
     usual = _fit_in(offer, request, offer.default_partition)
@@ -98,7 +93,8 @@ def fit(offer: Offer, request: Request) -> Fit:
 
 def by_partition(offer: Offer, request: Request) -> list[Fit]:
     """Returns what would become of a request in each partition, the best first."""
-    if wrong := next(_wrong_anywhere(offer, replace(request, partitions=())), None):
+    request = replace(request, partitions=())
+    if wrong := next(_wrong_anywhere(offer, request), None):
         return [Fit(Verdict.REFUSED, wrong[1], wrong[0], request)]
     names: Sequence[str | None] = offer.partition_names or [None]
     return sorted((_fit_in(offer, request, name) for name in names), key=_rank)
@@ -138,6 +134,16 @@ def with_amount(request: Request, resource: Resource, amount: float) -> Request:
         case "gpus_per_node":
             return replace(request, gpus_per_node=whole, gpus_per_job=None, gpus_per_task=None)
     return replace(request, nodes=whole, most_nodes=None)
+
+
+def _fit_in_named(offer: Offer, request: Request) -> Fit:
+    barred = [each for name in request.partitions for each in _barred_from(offer, request, name)]
+    is_barred = any(obstacle.verdict is Verdict.REFUSED for obstacle in barred)
+    if is_barred and len(request.partitions) > 1 and offer.config.get("EnforcePartLimits") == "ALL":
+        return _judged(barred, request)
+    found = sorted((_fit_in(offer, request, name) for name in request.partitions), key=_rank)
+    # Where the best partition holds it back, another's refusal decides.
+    return found[-1] if _barred_from(offer, request, found[0].partition) else found[0]
 
 
 def _rank(found: Fit) -> tuple[int, int]:
@@ -198,22 +204,36 @@ def _fit_in(offer: Offer, request: Request, name: str | None) -> Fit:
     fewest, most = _node_range(asked, partition, qos)
     layout = lay_out(nodes, asked, fewest, most, partition.max_cpus_per_node)
     run = _as_run(asked, layout)
-    obstacles = [*filter(None, [_barred_from(offer, request, name)]), *_over_qos(qos, asked, run)]
+    obstacles = _barred_from(offer, request, name)
+    # Slurm looks at no node for a job that its partition or its QOS's time limit holds back.
+    is_held = bool(obstacles) or any(_over_qos_time(qos, asked))
+    obstacles += _over_qos(qos, replace(asked, nodes=fewest), run)
     if layout.limit and any(make.inferred for make in nodes):
         reason = f"It asks for {layout.lack}, going by the jobs that have run{where}."
         obstacles.append(_Obstacle(Verdict.BEYOND_SEEN, layout.limit, reason))
-    elif layout.limit and nodes and not _waits_unexamined(obstacles):
+    elif layout.limit and nodes:
         reason = f"It does not fit{where}: it asks for {layout.lack}."
-        obstacles.append(_Obstacle(Verdict.REFUSED, layout.limit, reason))
-    obstacles += _beyond_seen(offer, run, name)
+        verdict = Verdict.NEVER_STARTS if is_held else Verdict.REFUSED
+        obstacles.append(_Obstacle(verdict, layout.limit, reason))
     names = [node for each in layout.nodes.values() for node in each if node]
-    worst = max(obstacles, key=lambda each: _RANK[each.verdict], default=None)
-    verdict, limit, reason = worst or (Verdict.FITS, None, "")
-    return Fit(verdict, reason, limit, run, names, layout.steps)
+    return _judged([*obstacles, *_beyond_seen(offer, run, name)], run, names, layout.steps)
 
 
-def _waits_unexamined(obstacles: Sequence[_Obstacle]) -> bool:
-    return any(o.verdict is Verdict.NEVER_STARTS and o.limit == "nodes" for o in obstacles)
+def _judged(
+    obstacles: Sequence[_Obstacle],
+    request: Request,
+    nodes: Sequence[str] = (),
+    steps: Sequence[tuple[str, int]] = (),
+) -> Fit:
+    """The worst obstacle decides. Others are told too, or mending it would only show the next."""
+    if not obstacles:
+        return Fit(Verdict.FITS, "", None, request, nodes, steps)
+    worst, *others = sorted(obstacles, key=lambda each: -_RANK[each.verdict])
+    reasons = {worst.limit: worst.reason}
+    for each in others:
+        if each.verdict is not Verdict.BEYOND_SEEN:
+            reasons.setdefault(each.limit, each.reason)
+    return Fit(worst.verdict, " ".join(reasons.values()), worst.limit, request, nodes, steps)
 
 
 def _qos_of(offer: Offer, request: Request, partition: str | None) -> list[Qos]:
@@ -293,25 +313,41 @@ def _time_asked(request: Request) -> tuple[float, str]:
     return least_s, duration(least_s) if least_s < math.inf else "unlimited time"
 
 
-def _barred_from(offer: Offer, request: Request, name: str | None) -> _Obstacle | None:
+def _barred_from(offer: Offer, request: Request, name: str | None) -> list[_Obstacle]:
     """Unless EnforcePartLimits is set, sbatch accepts a job that its partition will never start."""
-    partition = offer.partitions.get(name or "")
-    if partition and partition.state in ("DRAIN", "INACTIVE"):
-        return _Obstacle(Verdict.REFUSED, "partition", f"The partition {name} takes no jobs.")
-    if not partition or not (found := next(_over_partition(offer, request, str(name)), None)):
-        return None
-    is_enforced = offer.config.get("EnforcePartLimits", "NO") != "NO" and found[0] != "partition"
-    return _Obstacle(Verdict.REFUSED if is_enforced else Verdict.NEVER_STARTS, *found)
+    if name is None or (partition := offer.partitions.get(name)) is None:
+        return []
+    is_enforced = offer.config.get("EnforcePartLimits", "NO") != "NO"
+    verdict = Verdict.REFUSED if is_enforced else Verdict.NEVER_STARTS
+    if is_enforced:
+        request = replace(request, time_min_s=None)
+    obstacles = [_Obstacle(verdict, *over) for over in _over_partition(offer, request, name)]
+    verdict = Verdict.REFUSED if len(request.partitions) > 1 else verdict
+    sizes = _over_size(offer.nodes_in(name), request, name)
+    obstacles += [_Obstacle(verdict, *over) for over in sizes]
+    if partition.state != "UP":
+        verdict = Verdict.NEVER_STARTS if partition.state == "DOWN" else Verdict.REFUSED
+        reason = f"The partition {name} is in the state {partition.state}."
+        obstacles.append(_Obstacle(verdict, "partition", reason))
+    return obstacles
+
+
+def _over_size(nodes: Nodes, request: Request, name: str) -> Iterator[tuple[str, str]]:
+    if not nodes or any(make.inferred for make in nodes):
+        return
+    if request.node_count > (most := sum(map(len, nodes.values()))):
+        yield "nodes", f"It asks for {count(request.node_count, 'node')}, and {name} has {most:,}."
+    cpus = sum((make.cpus or math.inf) * len(names) for make, names in nodes.items())
+    asked = request.task_count * (request.cpus_per_task or 1)
+    if asked > cpus and not request.overcommit:
+        yield "cpus", f"It asks for {count(asked, 'core')}, and {name} has {cpus:,.0f}."
 
 
 def _over_partition(offer: Offer, request: Request, name: str) -> Iterator[tuple[str, str]]:
     partition, qos = offer.partitions[name], _qos_of(offer, request, name)
-    here = offer.nodes_in(name)
-    listed = math.inf if any(m.inferred for m in here) else sum(map(len, here.values())) or math.inf
-    most = min(listed, math.inf if _is_lifted("partitionmaxnodes", qos) else partition.max_nodes)
     nodes = count(request.node_count, "node")
-    if request.node_count > most:
-        yield "nodes", f"It asks for {nodes}, and {name} allows {most:,.0f}."
+    if request.node_count > partition.max_nodes and not _is_lifted("partitionmaxnodes", qos):
+        yield "nodes", f"It asks for {nodes}, and {name} allows {partition.max_nodes:,.0f}."
     if _most_nodes(request) < partition.min_nodes and not _is_lifted("partitionminnodes", qos):
         yield "minimum", f"It asks for {nodes}, and {name} needs {partition.min_nodes:,.0f}."
     time_s, time = _time_asked(request)
@@ -320,7 +356,7 @@ def _over_partition(offer: Offer, request: Request, name: str) -> Iterator[tuple
     cores = (request.cpus_per_task or 1) * (request.tasks_per_node or 1)
     ram = request.mem_per_node_bytes or (request.mem_per_cpu_bytes or 0) * cores
     if request.mem_per_node_bytes == 0:
-        ram = min((make.mem_bytes or 0 for make in here), default=0)
+        ram = min((make.mem_bytes or 0 for make in offer.nodes_in(name)), default=0)
     if ram > (allowed := partition.max_mem_per_node_bytes):
         yield "mem", f"It asks for {size(ram)} of RAM on a node, and {name} allows {size(allowed)}."
     # An account that has run there may be the child of one that is allowed.
@@ -331,8 +367,6 @@ def _over_partition(offer: Offer, request: Request, name: str) -> Iterator[tuple
     if _is_barred(own := _qos_name(offer, request, name), partition.allow_qos, partition.deny_qos):
         hint = f" Use --qos={partition.allow_qos[0]}." if partition.allow_qos else ""
         yield "qos", f"The QOS {own} may not use {name}.{hint}"
-    if partition.state == "DOWN":
-        yield "partition", f"The partition {name} is down."
 
 
 def _is_barred(name: str, allowed: Sequence[str], denied: Sequence[str]) -> bool:
@@ -349,16 +383,19 @@ def _over_qos(qos: Sequence[Qos], asked: Request, run: Request) -> Iterator[_Obs
         if (asked.array_tasks or 1) > (most := each.most_submitted or 0):
             reason = f"The QOS {each.name} allows {count(most, 'job')} in the queue."
             yield _Obstacle(Verdict.REFUSED, "array", reason)
-    time_s, time = _time_asked(asked)
+    yield from (_Obstacle(at_once, "time", reason) for reason in _over_qos_time(qos, asked))
+    if asked.mem_per_node_bytes == 0:
+        asked = replace(asked, mem_per_node_bytes=run.mem_per_node_bytes)
+    if at_once is Verdict.REFUSED:
+        yield from (_Obstacle(at_once, *over) for over in _over_tres(qos, asked))
+    yield from (_Obstacle(Verdict.NEVER_STARTS, *over) for over in _over_tres(qos, run))
+
+
+def _over_qos_time(qos: Sequence[Qos], request: Request) -> Iterator[str]:
+    time_s, time = _time_asked(request)
     for each in [each for each in qos if each.max_time_s][:1]:
         if time_s > (most := each.max_time_s or 0):
-            reason = f"It asks for {time}, and the QOS {each.name} allows {duration(most)}."
-            yield _Obstacle(at_once, "time", reason)
-    if any(each.tres for each in qos):
-        if asked.mem_per_node_bytes == 0:
-            asked = replace(asked, mem_per_node_bytes=run.mem_per_node_bytes)
-        yield from (_Obstacle(at_once, *over) for over in _over_tres(qos, asked))
-        yield from (_Obstacle(Verdict.NEVER_STARTS, *over) for over in _over_tres(qos, run))
+            yield f"It asks for {time}, and the QOS {each.name} allows {duration(most)}."
 
 
 def _over_tres(qos: Sequence[Qos], request: Request) -> Iterator[tuple[str, str]]:
