@@ -30,6 +30,8 @@ NODES = TableSchema(
         Column("gres", TEXT, "Its GRES, with types where Slurm has them: `gpu:a100:4`, `gpu:4`"),
         Column("cpus", NUMBER, "Its cores"),
         Column("mem_bytes", INTEGER, "Its RAM"),
+        Column("system_cpus", NUMBER, "The cores that Slurm keeps from jobs"),
+        Column("system_mem_bytes", INTEGER, "The RAM that Slurm keeps from jobs"),
         Column("partitions", TEXTS, "The partitions that it belongs to"),
         Column("features", TEXTS, "The features that constraints can name"),
         Column("state", TEXT, "Slurm's state with its flags: `MIXED+DRAIN`"),

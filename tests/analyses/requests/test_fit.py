@@ -13,9 +13,9 @@ from nodewise.analyses.requests.script import read_request
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import DAY_S, GIB
 from nodewise.query.scope import Scope
-from nodewise.sources.slurm.limits.text import limit_rows
+from nodewise.sources.slurm.limit_rows import limit_rows
 from nodewise.store.storage import Store
-from support.records import job
+from support.records import job, load
 
 LIMITS = """PartitionName=big Default=YES MaxTime=2-00:00:00 DefaultTime=60 TotalNodes=4
 PartitionName=small MaxTime=04:00:00 MaxMemPerNode=102400 QoS=part TotalNodes=4
@@ -137,10 +137,11 @@ def test_a_real_account_is_not_compared_with_pseudonyms():
     assert fit(offer, asks("-p big -A account-ba9876543210")).limit == "account"
 
 
-def test_without_limits_or_nodes_it_stays_within_what_ran(loaded):
+def test_without_limits_or_nodes_it_stays_within_what_ran(workspace):
     held = {"partition_name": "gpu", "time_limit_s": 7200.0, "gpus": 4.0, "cpus": 16.0}
-    ran = job(1, node_count=2, mem_bytes=64 * GIB, gpu_model="a100", cluster="north", **held)
-    offer = stored_offer(loaded(jobs=[ran]), "north")
+    ran = job(1, node_count=2, mem_bytes=64 * GIB, gpu_model="a100", **held)
+    load(workspace, "north", jobs=[ran])
+    offer = stored_offer(workspace, "north")
     request = asks("-p gpu --gres=gpu:a100:2 -t 120")
     assert fit(offer, request).fits
     for resource, most in (("time_limit_s", 7200), ("mem_per_node_bytes", 32 * GIB), ("nodes", 2)):
@@ -148,6 +149,29 @@ def test_without_limits_or_nodes_it_stays_within_what_ran(loaded):
         assert fit(offer, with_amount(request, resource, 2 * most)).verdict is Verdict.BEYOND_SEEN
     assert fit(offer, asks("-t 300-0")).verdict is Verdict.BEYOND_SEEN
     assert largest(offer_from("empty"), request, "time_limit_s") == math.inf
+
+
+def test_jobs_tell_the_partitions_of_nodes_that_name_none(workspace):
+    places = (("big", "a100"), ("small", "l4"))
+    jobs = [job(n, partition_name=p, gpu_model=model) for n, (p, model) in enumerate(places)]
+    listed = [{"node": m, "gpu_model": m, "gres": f"gpu:{m}:4", "gpus": 4.0} for _, m in places]
+    load(workspace, "north", jobs=jobs, nodes=listed)
+    before = asks("-p big --gres=gpu:a100:1")
+    moved = lines(stored_offer(workspace, "north"), before, replace(before, gpu_model="l4"))
+    assert moved == ["#SBATCH --partition=small", "#SBATCH --gres=gpu:l4:1"]
+
+
+def test_what_slurm_keeps_for_the_system_is_not_on_offer(workspace, tmp_path):
+    (tmp_path / "nodes.txt").write_text(
+        "NodeName=g1 CPUEfctv=30 CPUTot=32 Gres=gpu:4(S:0-1),shard:8 AvailableFeatures=l4\n"
+        "   RealMemory=65536 MemSpecLimit=4096 Partitions=gpu State=IDLE\n"
+    )
+    workspace.ingest(tmp_path / "nodes.txt", cluster="north")
+    offer = stored_offer(workspace, "north")
+    assert largest(offer, Request(), "mem_per_node_bytes") == 60 * GIB
+    assert largest(offer, Request(), "cpus_per_task") == 30
+    fitting = [fit(offer, asks(f"--gres={gres}")).fits for gres in ("shard:8", "shard:9", "gpu:l4")]
+    assert fitting == [True, False, False]
 
 
 def test_every_simulated_job_fits_its_cluster(simulated):

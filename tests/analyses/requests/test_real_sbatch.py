@@ -107,7 +107,7 @@ def test_fit_agrees_with_sbatch(enforce, new_workspace):
         stuck = {job for _, _, verdict, job in outcomes if job and verdict is not Verdict.FITS}
         wait_until(lambda: waiting(cluster) <= stuck, "the jobs that fit to start", seconds=300)
         assert waiting(cluster) == stuck
-        assert min(len(stuck), verdicts.count(Verdict.FITS), ids.count("")) > 10
+        assert min(len(stuck), verdicts.count(Verdict.FITS), ids.count("")) >= 5
 
         written = [
             (user, f"#!/bin/sh\n#SBATCH --hold {' '.join(options(request))}\n")

@@ -34,7 +34,9 @@ def test_scontrol_gives_hardware_state_and_allocation(workspace, captured):
 
 def test_sinfo_json_agrees_with_scontrol(workspace, captured):
     text, as_json = (stage(workspace, captured / n) for n in ("scontrol_node.txt", "sinfo.json"))
-    assert as_json.by("node") == text.by("node")
+    # This version's JSON does not say what is kept for the system.
+    unstated = {"system_cpus": None, "system_mem_bytes": None}
+    assert as_json.by("node") == {node: row | unstated for node, row in text.by("node").items()}
 
 
 def test_both_layouts_agree_and_free_text_holds_no_fields(workspace, captured):

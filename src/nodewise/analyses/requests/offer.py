@@ -58,6 +58,7 @@ class Seen:
     Attributes:
         time_s: The longest time limit, or run time of a job without one.
         usual_qos: What a job that names no QOS is taken to get.
+        gpu_models: Those of its jobs with GPUs, and None if any of them names no model.
     """
 
     jobs: int = 0
@@ -65,6 +66,7 @@ class Seen:
     nodes: float | None = None
     usual_qos: str | None = None
     accounts: frozenset[str] = frozenset()
+    gpu_models: frozenset[str | None] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,12 +123,20 @@ class Offer:
         return math.inf if size is None else size
 
     def nodes_in(self, partition: str | None) -> dict[Hardware, Sequence[str]]:
-        """Returns the nodes that are, or may be, in a partition."""
-        return {
-            make: names
-            for make, names in self.nodes.items()
-            if partition is None or make.partitions is None or partition in make.partitions
-        }
+        """Returns a partition's nodes. Where they name none, its jobs' GPU models tell."""
+        seen = self.seen.get(partition)
+
+        def is_member(make: Hardware) -> bool:
+            if make.partitions is not None:
+                return partition in make.partitions
+            if not (seen and make.gpu_model) or None in seen.gpu_models:
+                return True
+            own = identify(make.gpu_model).name
+            return any(identify(model or "").name == own for model in seen.gpu_models)
+
+        members = {make: names for make, names in self.nodes.items() if is_member(make)}
+        unplaced = {make: names for make, names in self.nodes.items() if make.partitions is None}
+        return dict(self.nodes) if partition is None else members or unplaced
 
 
 def offer_of(scope: "Scope", cluster: str) -> Offer:
@@ -169,7 +179,9 @@ def _nodes(
     if any(make.partitions is None for make in makes):
         return dict(makes)
     listed = {name for make in makes for name in make.partitions or ()}
-    for name in [*partitions] or [None] * (not makes):
+    if not (makes or partitions):
+        return _stand_ins(None, runs.get(None, []))
+    for name in partitions:
         makes |= {} if name in listed else _stand_ins(name, runs.get(name, []))
     return dict(makes)
 
@@ -190,8 +202,8 @@ def hardware_from(node: Mapping[str, Any]) -> Hardware:
     sizes = identify(model or "").sizes_gib
     return Hardware(
         partitions=None if node.get("partitions") is None else tuple(node["partitions"]),
-        cpus=node.get("cpus"),
-        mem_bytes=node.get("mem_bytes"),
+        cpus=node.get("cpus") and node["cpus"] - (node.get("system_cpus") or 0),
+        mem_bytes=node.get("mem_bytes") and node["mem_bytes"] - (node.get("system_mem_bytes") or 0),
         gpus=gpus,
         gpu_model=model,
         vram_bytes=node.get("gpu_mem_bytes") or (sizes[0] * GIB if sizes else None),
@@ -241,4 +253,5 @@ def _seen(runs: Sequence[Mapping[str, Any]]) -> Seen:
         nodes=_most(runs, "nodes"),
         usual_qos=min(by_qos, key=lambda qos: (qos != "normal", -by_qos[qos], qos), default=None),
         accounts=frozenset(row["account"].lower() for row in runs if row["account"]),
+        gpu_models=frozenset(row["gpu_model"] for row in runs if row["gpus"]),
     )

@@ -22,7 +22,7 @@ from nodewise.sources.live.commands import Commands, DeniedError
 from nodewise.sources.live.gpu_indices import Holding
 from nodewise.sources.live.slurm import SlurmClient
 from nodewise.sources.slurm import events, limits, nodes, sacct
-from nodewise.sources.slurm.limits.text import limit_rows
+from nodewise.sources.slurm.limit_rows import limit_rows
 
 _DAY = timedelta(days=1)
 # sacct's -E leaves out its own second, and the clocks of two machines differ a little.

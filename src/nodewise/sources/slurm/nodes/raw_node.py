@@ -21,6 +21,8 @@ from nodewise.sources.slurm.nodes.gres import (
 COLUMNS = {
     **dict.fromkeys(("cluster", "node", "gpu_model", "gres", "state", "reason"), pa.string()),
     **dict.fromkeys(("partitions", "features", "assumed"), pa.list_(pa.string())),
+    "system_cpus": pa.float64(),
+    "system_mem_bytes": pa.int64(),
     **dict.fromkeys(("gpus", "cpus", "gpus_allocated", "cpus_allocated"), pa.float64()),
     **dict.fromkeys(
         ("gpu_mem_bytes", "gpu_shards", "mem_bytes", "mem_allocated_bytes", "weight"), pa.int64()
@@ -45,7 +47,9 @@ class RawNode:
     cluster: str | None = None
     cpus: str | None = None
     cpus_allocated: str | None = None
+    cpus_for_jobs: str | None = None
     memory_mib: str | None = None
+    system_memory_mib: str | None = None
     memory_allocated_mib: str | None = None
     weight: str | None = None
     gres: str | None = None
@@ -87,6 +91,7 @@ def _row(raw: RawNode, tracks_gpus: bool) -> dict[str, Any]:
         ),
         "mem_bytes": _bytes(raw.memory_mib or tres.get("mem")),
         "mem_allocated_bytes": _bytes(raw.memory_allocated_mib or used.get("mem", nothing)),
+        "system_mem_bytes": _bytes(raw.system_memory_mib),
         "weight": _amount("the weight", raw.weight),
         "state": _state(raw.state) if raw.state else None,
         # Null never erases, so a node that has recovered needs an empty reason.
@@ -96,6 +101,8 @@ def _row(raw: RawNode, tracks_gpus: bool) -> dict[str, Any]:
         "partitions": raw.partitions,
         "times": raw.times,
     }
+    if raw.cpus and (usable := _amount("the core count", raw.cpus_for_jobs)):
+        row["system_cpus"] = max(int(raw.cpus) - usable, 0)
     if raw.gres is None and not (tracks_gpus and tres):
         return row
     gres = gres_in_tres(tres) if raw.gres is None else parse_gres(raw.gres)

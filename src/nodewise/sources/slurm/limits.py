@@ -7,7 +7,7 @@ import pyarrow as pa
 from nodewise.domain.errors import InputError
 from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
 from nodewise.sources.raw import arrow_rows, provided, require_text
-from nodewise.sources.slurm.limits.text import limit_rows, starts_limits
+from nodewise.sources.slurm.limit_rows import limit_rows, starts_limits
 
 _COLUMNS = dict.fromkeys(("partition_name", "qos", "setting", "value"), pa.string())
 
