@@ -40,6 +40,7 @@ nav:
       - Efficiency, VRAM and hoarding: efficiency.md
       - Jobs and the queue: jobs.md
       - Failures: failures.md
+      - Training runs: runs.md
       - Advice: advice.md
   - Models:
       - Job risk: job-risk.md

@@ -10,6 +10,7 @@ from nodewise.questions.general import GeneralMethods
 from nodewise.questions.loading import LoadingMethods
 from nodewise.questions.node_risk import NodeRiskMethods
 from nodewise.questions.reports import ReportMethods
+from nodewise.questions.runs import RunMethods
 from nodewise.questions.upkeep import UpkeepMethods
 from nodewise.questions.usage import UsageMethods
 from nodewise.render.notebook import show_results_as_html
@@ -21,7 +22,13 @@ show_results_as_html()
 
 
 class Workspace(
-    LoadingMethods, UpkeepMethods, GeneralMethods, UsageMethods, NodeRiskMethods, ReportMethods
+    LoadingMethods,
+    UpkeepMethods,
+    GeneralMethods,
+    UsageMethods,
+    NodeRiskMethods,
+    ReportMethods,
+    RunMethods,
 ):
     """A site's records, settings and models. Get one from `nodewise.open`.
 

@@ -40,6 +40,8 @@ def load_every_kind(workspace, folder):
         job(5, start, state="PENDING", started_at=None, ended_at=None),
         job(6, start, submitted_at=None, gpus=None, cpus=None, state="TIMEOUT"),
         {"job_id": "7"},
+        *(job(8001 + n, start + 6.5 * n, 6, gpus=2.0, job_name=ODD, nodes=["a1"], state="FAILED")
+          for n in range(3)),
     ]  # fmt: skip
     machines = [{"node": "a1", "gpu_model": "a100", "gpus": 4.0}, {"node": "v1"}]
     load(workspace, "gaps", jobs=gaps, nodes=machines)
@@ -95,6 +97,8 @@ QUESTIONS = {
     "jobs with odd text": _asking("jobs", Selection(user=ODD), search=ODD),
     "jobs arranged": _asking("jobs", state="failed", where="gpus>0", sort="cost", offset=3),
     "job": lambda w: w.job(_failed(w), _MAIN),
+    "runs": _asking("runs"),
+    "run": lambda w: w.run("8001", _GAPS),
     "node": lambda w: w.node(_node(w), _MAIN),
     "place": _asking("place", _MAIN, gpus=1, time="02:00:00"),
     "train": _asking("train"),

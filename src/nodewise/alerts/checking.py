@@ -78,7 +78,7 @@ def _settings(settings: Settings, key: str) -> WarningRule:
 
 
 def _basis(rule: Rule, evidence: Evidence) -> str:
-    sections = {"warnings", "efficiency", "failures", "node_risk", "waste"}
+    sections = {"warnings", "efficiency", "failures", "node_risk", "runs", "waste"}
     stated = evidence.scope.settings.model_dump_json(include=sections)
     model = evidence.around.model_id if rule.about == "model" else ""
     return hashlib.sha256((stated + model).encode()).hexdigest()[:12]

@@ -10,6 +10,7 @@ from nodewise.questions import (  # noqa: F401
     loading,
     node_risk,
     reports,
+    runs,
     upkeep,
     usage,
     workload,

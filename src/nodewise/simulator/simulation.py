@@ -15,6 +15,7 @@ from nodewise.simulator.jobstats import admin_comments, choose_summarised
 from nodewise.simulator.kinds import draw_kinds
 from nodewise.simulator.launches import draw_launches
 from nodewise.simulator.limits import print_limits
+from nodewise.simulator.runs import plant_runs
 from nodewise.simulator.sacct import HEADER, SacctPrinter
 from nodewise.simulator.scheduler import schedule
 from nodewise.simulator.submissions import draw_submissions
@@ -71,9 +72,8 @@ def simulate(
     """
     nodes, days, bad_nodes = _dimensions(jobs, nodes, days, bad_nodes)
     # Separate streams: another number of bad nodes leaves the users and their jobs as they are.
-    fault_rng, work_rng, run_rng, usage_rng, end_rng, launch_rng = np.random.default_rng(
-        seed
-    ).spawn(6)
+    streams = np.random.default_rng(seed).spawn(7)
+    fault_rng, work_rng, run_rng, usage_rng, end_rng, launch_rng, chain_rng = streams
     period, cluster = Period(days), build_cluster(nodes)
     faults = plant_faults(fault_rng, cluster, period, bad_nodes)
     users = draw_users(work_rng, jobs, nodes)
@@ -87,8 +87,9 @@ def simulate(
     launches = draw_launches(launch_rng, kinds)
     idle_running = choose_idle_running(attempts, kinds)
     summarised = choose_summarised(attempts, kinds)
+    planted = plant_runs(chain_rng, period, cluster, faults, kinds, attempts)
     truth = collect_truth(
-        period, cluster, faults, users, kinds, submissions, attempts, idle_running
+        period, cluster, faults, users, kinds, submissions, attempts, idle_running, planted
     )
 
     result = Simulation(folder / "jobs.txt", folder / "nodes.txt", folder / "events.txt", truth)
@@ -107,6 +108,8 @@ def simulate(
             comments = admin_comments(chunk, kinds, usage, summarised[rows])
             sitting = submissions.sitting[chunk.submission]
             file.write(as_bytes(printer.lines(chunk, usage, comments, sitting)))
+        if planted:
+            file.write(planted.printed(chain_rng, period, users, steps=steps))
     return result
 
 

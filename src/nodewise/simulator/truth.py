@@ -12,6 +12,7 @@ from nodewise.simulator.clock import END, Period
 from nodewise.simulator.faults import Faults
 from nodewise.simulator.hardware import CLUSTER_NAME, Cluster, node_name, per_type
 from nodewise.simulator.kinds import Kinds
+from nodewise.simulator.runs import Planted, TrainingRun
 from nodewise.simulator.submissions import Submissions
 from nodewise.simulator.users import Habit, Users
 from nodewise.simulator.workload import State
@@ -76,6 +77,7 @@ class Truth:
     unmeasured_users: tuple[str, ...]
     retry_loops: tuple[RetryLoop, ...]
     failure_bursts: tuple[FailureBurst, ...]
+    training_runs: tuple[TrainingRun, ...]
     idle_running_jobs: tuple[str, ...]
     nodes_down_at_end: tuple[str, ...]
     totals: Totals
@@ -95,6 +97,7 @@ def collect_truth(
     submissions: Submissions,
     attempts: Attempts,
     idle_running: Flags,
+    planted: Planted | None,
 ) -> Truth:
     """Gather the planted facts from all stages of a simulation."""
     return Truth(
@@ -120,13 +123,18 @@ def collect_truth(
             FailureBurst(period.instant(start), period.instant(end))
             for start, end in zip(faults.burst_start, faults.burst_end, strict=True)
         ),
+        training_runs=planted.runs if planted else (),
         idle_running_jobs=tuple(map(attempts.label, np.flatnonzero(idle_running).tolist())),
         nodes_down_at_end=tuple(
             node_name(outage.node)
             for outage in faults.outages
             if outage.state == "DOWN" and outage.end > period.seconds
         ),
-        totals=_totals(cluster, faults, kinds, attempts),
+        totals=_totals(
+            cluster,
+            faults,
+            [(kinds, attempts), *([(planted.kinds, planted.attempts)] if planted else [])],
+        ),
     )
 
 
@@ -152,17 +160,21 @@ def _retry_loops(
     return tuple(loops)
 
 
-def _totals(cluster: Cluster, faults: Faults, kinds: Kinds, attempts: Attempts) -> Totals:
-    node_hours = kinds.node_count[attempts.kind] * attempts.elapsed / HOUR_S
-    counts = np.bincount(attempts.state, minlength=len(State))
-    gpu_hours = np.bincount(attempts.state, node_hours * kinds.gpus[attempts.kind], len(State))
+def _totals(cluster: Cluster, faults: Faults, parts: list[tuple[Kinds, Attempts]]) -> Totals:
+    counts, gpu_hours, core_hours, users = np.zeros(len(State)), np.zeros(len(State)), 0.0, set()
+    for kinds, attempts in parts:
+        node_hours = kinds.node_count[attempts.kind] * attempts.elapsed / HOUR_S
+        counts += np.bincount(attempts.state, minlength=len(State))
+        gpu_hours += np.bincount(attempts.state, node_hours * kinds.gpus[attempts.kind], len(State))
+        core_hours += float((node_hours * kinds.cores[attempts.kind]).sum())
+        users |= set(kinds.user[np.unique(attempts.kind)].tolist())
     return Totals(
-        attempts=len(attempts),
+        attempts=int(counts.sum()),
         attempts_by_state={state.name: int(counts[state]) for state in State},
         gpu_hours=float(gpu_hours.sum()),
         gpu_hours_by_state={state.name: float(gpu_hours[state]) for state in State},
-        core_hours=float((node_hours * kinds.cores[attempts.kind]).sum()),
-        users=len(np.unique(kinds.user[np.unique(attempts.kind)])),
+        core_hours=core_hours,
+        users=len(users),
         nodes=len(cluster.nodes),
         gpus=int(cluster.nodes_per_type @ per_type("gpus")),
         node_events=len(faults.outages),

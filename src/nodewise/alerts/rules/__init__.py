@@ -12,6 +12,7 @@ from nodewise.alerts.rules import (
     node_xids,
     nodes,
     retry_loop,
+    run_breaker,
     source_stale,
     unsafe_reclaim,
 )
@@ -29,6 +30,7 @@ RULES: dict[str, Rule] = {
         gpu_idle_now.RULE,
         job_at_risk.RULE,
         retry_loop.RULE,
+        run_breaker.RULE,
         failure_burst.RULE,
         *efficiency.RULES,
     )

@@ -100,6 +100,6 @@ RULES = (
         "A node is worth watching",
         "node",
         _watch,
-        covered_by=("node_critical", "node_xids"),
+        covered_by=("node_critical", "node_xids", "run_breaker"),
     ),
 )

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from nodewise.domain.settings.alerts import Warnings
-from nodewise.domain.settings.analyses import Advice, Failures, Waste
+from nodewise.domain.settings.analyses import Advice, Failures, Runs, Waste
 from nodewise.domain.settings.delivery import Delivery, LanguageModel
 from nodewise.domain.settings.efficiency import Efficiency
 from nodewise.domain.settings.general import EngineSettings, Lists, Prices, Site, Storage
@@ -24,6 +24,7 @@ class Settings(Section):
     waste: Waste = Field(default_factory=Waste)
     efficiency: Efficiency = Field(default_factory=Efficiency)
     failures: Failures = Field(default_factory=Failures)
+    runs: Runs = Field(default_factory=Runs)
     advice: Advice = Field(default_factory=Advice)
     job_risk: JobRisk = Field(default_factory=JobRisk)
     node_risk: NodeRisk = Field(default_factory=NodeRisk)

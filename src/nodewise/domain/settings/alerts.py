@@ -97,6 +97,10 @@ class RetryLoop(WarningRule, Exemptions):
     """Warn if the loop's last failure is this recent."""
 
 
+class RunBreaker(WarningRule):
+    """One node keeps breaking a training run. `[runs]` defines a run."""
+
+
 class FailureBurst(WarningRule, Exemptions):
     """Many users' jobs failed at once. `[failures]` defines a burst."""
 
@@ -136,4 +140,5 @@ class Warnings(Exemptions):
     source_stale: SourceStale = Field(default_factory=SourceStale)
     job_at_risk: JobAtRisk = Field(default_factory=JobAtRisk)
     retry_loop: RetryLoop = Field(default_factory=RetryLoop)
+    run_breaker: RunBreaker = Field(default_factory=RunBreaker)
     failure_burst: FailureBurst = Field(default_factory=FailureBurst)

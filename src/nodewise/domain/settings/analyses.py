@@ -33,6 +33,19 @@ class Failures(Section):
     """The accepted chance of reporting any burst in a selection that has none."""
 
 
+class Runs(Section):
+    """What counts as a training run, and what a break costs it."""
+
+    min_gpus: Annotated[float, Field(ge=1, le=1e6)] = 2
+    """A run holds at least this many GPUs."""
+    min_hours: Annotated[float, Field(ge=0, le=1e6)] = 12
+    """Its attempts ran for at least this long in all."""
+    gap_hours: Annotated[float, Field(ge=0, le=720)] = 24
+    """A job submitted later than this after a break or a timeout begins another run."""
+    checkpoint_minutes: Annotated[float, Field(ge=0, le=1e6)] = 60
+    """How often a run is assumed to save its work."""
+
+
 class Advice(Section):
     """How advice is derived."""
 

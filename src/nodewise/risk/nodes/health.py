@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit, gammainc, gammaincc
 
+from nodewise.analyses.runs.suspects import current_suspects
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.units import DAY_S, WEEK_S
 from nodewise.query.scope import Scope
@@ -156,6 +157,12 @@ class Health:
         return self.q_value <= self.fleet.scope.settings.node_risk.false_discovery_rate
 
     @cached_property
+    def run_breakers(self) -> dict[str, str]:
+        """The nodes that have lately kept breaking a training run, each with the evidence."""
+        found = current_suspects(self.fleet.scope)
+        return {node.node: blamed.evidence("one training run") for node, blamed, _ in found}
+
+    @cached_property
     def records(self) -> list[str]:
         """The band that each node's jobs and faults earn it, whether or not it is in service."""
         settings = self.fleet.scope.settings.node_risk
@@ -163,6 +170,7 @@ class Health:
         ongoing = likely | ((self.job_p_value < 0.05) & ~self.excess.subsided)
         critical = (self.flagged & ongoing) | (self.probability >= settings.critical_probability)
         watch = self.flagged | likely | (self.job_p_value < SUSPICIOUS) | self.wear[MEMORY_ERRORS]
+        watch |= np.isin(self.fleet.names, list(self.run_breakers))
         cases = [critical, watch, self._proven()]
         return list(np.select(cases, [CRITICAL, WATCH, HEALTHY], UNPROVEN).tolist())
 

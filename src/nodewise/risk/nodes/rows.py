@@ -64,6 +64,11 @@ class Judged:
         """The band that it has when in service."""
         return self.health.records[self.number]
 
+    @property
+    def breaks_a_run(self) -> bool:
+        """Whether it is the suspect of a recent training run."""
+        return self.row["node"] in self.health.run_breakers
+
 
 def judged(
     healths: Sequence[Health], selection: Selection, *, with_absent: bool = False
@@ -82,10 +87,10 @@ def judged(
     return sorted(nodes, key=_soundness)
 
 
-def _soundness(node: Judged) -> tuple[int, float, float]:
-    """By band; then the longest out of service, and the greatest risk to a job of a day."""
-    row = node.row
-    return BANDS.index(row["band"]), -(row["out_of_service_s"] or 0), -row["job_loss_probability"]
+def _soundness(node: Judged) -> tuple[int, float, bool, float]:
+    """By band; then the longest out of service, run breakers, and the risk to a job of a day."""
+    row, out_s = node.row, node.row["out_of_service_s"] or 0
+    return BANDS.index(row["band"]), -out_s, not node.breaks_a_run, -row["job_loss_probability"]
 
 
 def absence(node: Judged) -> str:
@@ -194,7 +199,7 @@ def reason(health: Health, number: int) -> str:
     """Returns a node's record in words."""
     excess, band = health.excess, health.records[number]
     days = count(max(round(health.observed_s[number] / DAY_S), 1), "day")
-    parts = []
+    parts = list(filter(None, [health.run_breakers.get(health.fleet.names[number])]))
     if excess.jobs[number]:
         parts.append(_failures(health, number))
     if health.can_forecast and health.observed_s[number]:

@@ -44,10 +44,11 @@ def nodes_to_avoid(worst_first: Sequence[Judged]) -> dict[str, str]:
     typical = median_low([node.row["job_loss_probability"] for node in worst_first] or [0])
     bad = [node.row for node in worst_first if node.row["band"] in (CRITICAL, WATCH)]
     crowded = 2 * len(bad) > len(worst_first)
+    proven = {node.row["node"] for node in worst_first if node.row["flagged"] or node.breaks_a_run}
     return {
         row["node"]: row["reason"]
         for row in bad
-        if (row["flagged"] or not crowded or row["job_loss_probability"] > typical)
+        if (row["node"] in proven or not crowded or row["job_loss_probability"] > typical)
         and _HOST_NAME.fullmatch(row["node"])
     }
 

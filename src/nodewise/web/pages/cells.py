@@ -11,7 +11,7 @@ from nodewise.web.pages.location import Location
 _SUBJECTS = {
     "node": "node", "nodes": "node", "best_node": "node", "user_name": "user",
     "account": "account", "job_id": "job", "job_ids": "job", "family_id": "job",
-    "first_job_id": "job", "last_job_id": "job",
+    "first_job_id": "job", "last_job_id": "job", "run_id": "run", "suspect_node": "node",
 }  # fmt: skip
 _STATUSES = ("band", "state", "verdict", "severity")
 # Our own sentences, which may quote a command.
@@ -63,7 +63,7 @@ def cell_of(page: Location, result: Result, key: str, row: Row) -> Cell:
         return Cell(text, "status")
     if key in _SENTENCES:
         return Cell(text, "sentence")
-    kind = _SUBJECTS.get(key)
+    kind = "node" if key == "suspect" and row.get("suspect_node") else _SUBJECTS.get(key)
     if kind and isinstance(value, str | list) and value:
         names = [value] if isinstance(value, str) else value
         rest = f" and {len(names) - _MOST_LINKS:,} more" if len(names) > _MOST_LINKS else ""

@@ -45,7 +45,7 @@ _SECTIONS = {
     "Work": (
         Destination("Cost", "/cost", "cost", "waste"),
         Destination("Efficiency", "/efficiency", "gauge", "efficiency"),
-        Destination("Failures", "/failures", "pulse", "failures"),
+        Destination("Failures", "/failures", "pulse", "failures", ("/runs",)),
         Destination("Jobs", "/jobs", "list", "jobs", ("/users/", "/accounts/")),
     ),
     "Records": (

@@ -19,7 +19,13 @@ FILTER_LABELS = {
     "user": "User", "account": "Account", "node": "Node", "gpu_model": "GPU model",
 }  # fmt: skip
 _ASSUMPTIONS = ("watch_probability", "critical_probability", "false_discovery_rate", "gpu_price")
-_SUBJECT_PATHS = {"node": "/nodes", "user": "/users", "account": "/accounts", "job": "/jobs"}
+_SUBJECT_PATHS = {
+    "node": "/nodes",
+    "user": "/users",
+    "account": "/accounts",
+    "job": "/jobs",
+    "run": "/runs",
+}
 _CATCHING_UP = ThreadPoolExecutor(max_workers=1, thread_name_prefix="outdated")
 
 
@@ -82,8 +88,10 @@ class Location:
     def url_of(self, kind: str, name: str, cluster: str | None = None) -> str:
         """Returns the link to a node, user, account or job. It drops filters that may hide it."""
         path = f"{self.base}{_SUBJECT_PATHS[kind]}/{quote(name, safe='')}"
-        kept = ("cluster", *_ASSUMPTIONS, *(() if kind == "job" else ("since", "until")))
-        is_ambiguous = cluster and kind in ("node", "job") and len(self.choices["cluster"]) > 1
+        kept = ("cluster", *_ASSUMPTIONS, *(() if kind in ("job", "run") else ("since", "until")))
+        is_ambiguous = (
+            cluster and kind in ("node", "job", "run") and len(self.choices["cluster"]) > 1
+        )
         return self._link(path, kept, {"cluster": cluster} if is_ambiguous else {})
 
     def here(self, **changes: Any) -> str:

@@ -23,7 +23,7 @@ from nodewise.web.pages.fleet_map import GROUPINGS, fleet_map, replay
 from nodewise.web.pages.listing import neighbours, page_number
 from nodewise.web.pages.page import CurrentPage, Page
 from nodewise.web.pages.templating import render
-from nodewise.web.pages.timeline import timeline
+from nodewise.web.pages.timeline import run_timeline, timeline
 
 router, aliases = APIRouter(), APIRouter()
 _WARNING_VIEWS = {
@@ -37,6 +37,7 @@ _TABS = ("vram", "hoarding", "queue", "advice")
 # The pages that show one answer: the question and the template, by route.
 _PLAIN_PAGES = {
     "/failures": ("failures", "failures"),
+    "/runs": ("runs", "runs"),
     "/efficiency": ("efficiency", "efficiency/use"),
     **{f"/efficiency/{name}": (name, f"efficiency/{name}") for name in _TABS},
     **{
@@ -203,7 +204,18 @@ def job(page: CurrentPage, job_id: str) -> Response:
     explained = None
     if answer.get("cause"):
         explained = page.soon("alike-panel", "explain", kind="job", name=job_id, reword=False)
-    return render(page, "job", job=answer, risk=risk, explained=explained)
+    run = None
+    if (answer.get("gpus") or 0) >= page.settings.runs.min_gpus or answer.get("state") == "PENDING":
+        with suppress(NotFoundError):
+            run = page.ask("run", job_id=job_id)
+    return render(page, "job", job=answer, risk=risk, explained=explained, run=run)
+
+
+@router.get("/runs/{job_id:path}")
+def run(page: CurrentPage, job_id: str) -> Response:
+    """Shows a training run's attempts, and what keeps breaking it."""
+    answer = page.ask("run", job_id=job_id)
+    return render(page, "run", run=answer, timeline=run_timeline(answer))
 
 
 @router.get("/users/{name:path}")

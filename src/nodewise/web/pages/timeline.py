@@ -1,12 +1,14 @@
-"""A node's events and jobs as lanes along one axis of time."""
+"""A node's events and jobs, or a run's attempts, as lanes along one axis of time."""
 
 import json
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from nodewise.domain.result import Row
 from nodewise.web.pages.answer import Answer
 
 _JOB_TONES = {"failed": "bad", "timed_out": "warn", "completed": "good"}
+_ATTEMPT_TONES = {"broke": "bad", "preempted": "warn", "time limit": "good", "finished": "good"}
 _TICKS = 5
 
 
@@ -38,7 +40,6 @@ def timeline(node: Answer) -> Timeline | None:
         return None
     is_cut = bool(jobs) and (node.result.tables["jobs"].total_rows or 0) > len(jobs)
     start = min(row["started_at"] for row in (jobs if is_cut else jobs + events))
-    whole = max(end - start, timedelta(hours=1))
     marks = [(row, row["kind"], "sky" if row["kind"] == "planned" else "bad",
               row["reason"] or row["category"]) for row in events]  # fmt: skip
     marks += [
@@ -48,15 +49,34 @@ def timeline(node: Answer) -> Timeline | None:
         for row in jobs
         if (row["outcome"] if row["outcome"] in _JOB_TONES else "other") == outcome
     ]  # fmt: skip
+    return _laid_out(node, marks, start, end)
+
+
+def run_timeline(run: Answer) -> Timeline:
+    """Returns a run's attempts, those on its suspect in a lane of their own."""
+    suspect, start = run.get("suspect_node"), run.get("started_at")
+    lanes = {True: f"with {suspect}", False: "without it", None: "attempts"}
+    marks = [
+        (row, lanes[row["on_suspect"]], _ATTEMPT_TONES.get(row["ending"], "none"),
+         f"Job {row['job_id']}, {row['why']}")
+        for row in run.rows("attempts")
+    ]  # fmt: skip
+    return _laid_out(run, marks, start, start + timedelta(seconds=run.get("span_s")))
+
+
+def _laid_out(
+    answer: Answer, marks: list[tuple[Row, str, str, str]], start: datetime, end: datetime
+) -> Timeline:
+    whole = max(end - start, timedelta(hours=1))
     lanes: dict[str, list[Span]] = {}
     for row, lane, tone, what in marks:
         since, until = row["started_at"], row["ended_at"]
         lasted = timedelta(seconds=row.get("elapsed_s") or row.get("down_s") or 0)
         left, right = max(since, start), min(until or since + lasted, end)
         if right >= left:
-            tip = json.dumps([node.format("what", value) for value in (what, since, until)])
+            tip = json.dumps([answer.format("what", value) for value in (what, since, until)])
             span = Span((left - start) / whole, (right - left) / whole, tone, tip)
             lanes.setdefault(lane[:1].upper() + lane[1:], []).append(span)
     style = "%Y-%m-%d" if whole > timedelta(days=_TICKS) else "%m-%d %H:%M"
     moments = (start + whole * place / (_TICKS - 1) for place in range(_TICKS))
-    return Timeline(lanes, [moment.astimezone(node.zone).strftime(style) for moment in moments])
+    return Timeline(lanes, [moment.astimezone(answer.zone).strftime(style) for moment in moments])

@@ -1,0 +1,1 @@
+"""Long training runs: the attempts that make one, and what keeps breaking it."""
