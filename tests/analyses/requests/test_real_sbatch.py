@@ -36,7 +36,8 @@ CHOSEN = """
 -p paused; -p short,gpu -t 5:00:00; -p short -t 5:00:00 --time-min 60; -p short --mem 0; -p wide;
 -p wide -N 2 --mem 100000; -p wide -N 2 --mem-per-cpu 10000; -p shared --exclusive; -q nosuch;
 -q long -t 2-0; -q long --mem 0; -q soft; -a 0-1001; -a 1000; --tme=4; --gpu=2; --no-req;
---part=cpu --cpus-per-t=4; --exclusive=x; --hold=1; -t 5 minutes; -J 'open; --mail-type=bad
+--part=cpu --cpus-per-t=4; --exclusive=x; --hold=1; -t 5 minutes; -J 'open; --mail-type=bad;
+-p short -N 1-3; -p wide -N 1-3; -p wide -N 1-3 -x gpu0[1-2]; -p wide -G 1; --gres gpu:a100:2 -G 2
 """
 CHOICES = [
     ["", "", "-p short", "-p wide", "-p ml", "-p shared", "-p cpu", "-p short,gpu"],

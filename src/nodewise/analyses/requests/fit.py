@@ -278,7 +278,7 @@ def _with_defaults(request: Request, partition: Partition, qos: Sequence[Qos]) -
 
 def _node_range(request: Request, partition: Partition, qos: Sequence[Qos]) -> tuple[int, float]:
     fewest = request.node_count
-    if not request.nodes and not _is_lifted("partitionminnodes", qos):
+    if _most_nodes(request) >= partition.min_nodes and not _is_lifted("partitionminnodes", qos):
         fewest = max(fewest, int(partition.min_nodes))
     most = min(
         _most_nodes(request),
@@ -321,6 +321,9 @@ def _barred_from(offer: Offer, request: Request, name: str | None) -> list[_Obst
     verdict = Verdict.REFUSED if is_enforced else Verdict.NEVER_STARTS
     if is_enforced:
         request = replace(request, time_min_s=None)
+        # Then the bottom of a range of nodes must be allowed too.
+        if request.nodes and request.nodes < partition.min_nodes:
+            request = replace(request, most_nodes=None)
     obstacles = [_Obstacle(verdict, *over) for over in _over_partition(offer, request, name)]
     verdict = Verdict.REFUSED if len(request.partitions) > 1 else verdict
     sizes = _over_size(offer.nodes_in(name), request, name)
@@ -346,8 +349,12 @@ def _over_size(nodes: Nodes, request: Request, name: str) -> Iterator[tuple[str,
 def _over_partition(offer: Offer, request: Request, name: str) -> Iterator[tuple[str, str]]:
     partition, qos = offer.partitions[name], _qos_of(offer, request, name)
     nodes = count(request.node_count, "node")
-    if request.node_count > partition.max_nodes and not _is_lifted("partitionmaxnodes", qos):
-        yield "nodes", f"It asks for {nodes}, and {name} allows {partition.max_nodes:,.0f}."
+    most = max(request.node_count, request.most_nodes or 0)
+    if most > partition.max_nodes and not _is_lifted("partitionmaxnodes", qos):
+        yield (
+            "nodes",
+            f"It asks for {count(most, 'node')}, and {name} allows {partition.max_nodes:g}.",
+        )
     if _most_nodes(request) < partition.min_nodes and not _is_lifted("partitionminnodes", qos):
         yield "minimum", f"It asks for {nodes}, and {name} needs {partition.min_nodes:,.0f}."
     time_s, time = _time_asked(request)
