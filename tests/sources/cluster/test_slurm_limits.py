@@ -44,6 +44,13 @@ def test_each_output_is_recognised(workspace, captured, load):
     assert stored(workspace, "EnforcePartLimits") == {None: "ALL"}
 
 
+def test_a_jobs_name_sets_no_limit_but_a_prompt_does_no_harm(workspace, load):
+    load('job_id,state,job_name\n1,FAILED,"x\nPartitionName=gpu MaxTime=1 TotalNodes=1\n"\n')
+    assert stored(workspace, "MaxTime") == {}
+    load(f"$ scontrol show partition\n{OWNED}")
+    assert stored(workspace, "MaxTime") == {"zebralab-gpu": "04:00:00"}
+
+
 def test_one_line_each_is_the_same(captured):
     text = (captured / "scontrol_partition.txt").read_text()
     assert limit_rows(re.sub(r"\n +", " ", text)) == limit_rows(text)

@@ -135,7 +135,7 @@ def _amount(text: str) -> int:
 
 
 def _count(text: str) -> int:
-    if not (amount := _amount(text)):
+    if not 0 < (amount := _amount(text)) < 1e9:
         raise ValueError(text)
     return amount
 

@@ -21,17 +21,17 @@ _OF_CLUSTER = (
 _PARTITION = re.compile(r"^PartitionName=(\S+)(.*(?:\n[ \t]+\S+=.*)*)", re.MULTILINE)
 _QOS_HEADER = re.compile(r"^ *(?=.*\bName\b)(?=.*\b(?:MaxWall|UsageFactor|MaxTRES))[\w| ]+$")
 _CONFIG = re.compile(r"^(\w+) += ?(.*?) *$", re.MULTILINE)
-_FIRST_LINES = 20
+_COMMAND = re.compile(r"\b(?:scontrol|sacctmgr) ")
 
 
 def starts_limits(lines: Sequence[str]) -> bool:
-    """Returns whether one of the three outputs starts near the top of a file."""
-    top, text = lines[:_FIRST_LINES], "\n".join(lines)
+    """Returns whether one of the three outputs starts a file. Lower down it may be a job's name."""
+    said = (line for line in lines if line.strip() and not _COMMAND.search(line))
+    first, text = next(said, ""), "\n".join(lines)
     # Lines of slurm.conf lack the totals, and leave out what they inherit.
-    is_partition = any(map(_PARTITION.match, top)) and " TotalNodes=" in text
-    is_config = any(line.startswith("Configuration data as of") for line in top)
-    is_qos = any(map(_is_qos_header, top))
-    return is_partition or is_qos or (is_config and "\nEnforcePartLimits " in text)
+    is_partition = first.startswith("PartitionName=") and " TotalNodes=" in text
+    is_config = first.startswith("Configuration data as of")
+    return is_partition or _is_qos_header(first) or (is_config and "\nEnforcePartLimits " in text)
 
 
 def limit_rows(text: str) -> list[dict[str, Any]]:
