@@ -174,12 +174,15 @@ def test_placement_ranks_nodes_gives_the_risk_and_copies_its_line(tab, data):
         page.get_by_label(label).fill(text)
     page.get_by_role("button", name="Find nodes").click()
     placed = data.place(gpus=2, top=3)
-    expect(tab.column("place-best")).to_have_text(column_of(placed, "node", "best"))
-    expect(tab.column("place-avoid")).to_have_text(column_of(placed, "node", "avoid"))
+    expect(page.locator(".lead").first).to_contain_text(placed.summary[0].partition(". ")[0])
     options = placed.figures["sbatch"].removeprefix("sbatch ").removesuffix(" job.sh")
     risk = data.predict(options=options, user=user).figures["failure_probability"]
     expect(page.locator(".ranks li").first).to_contain_text(percent(risk))
-    tab.open("/placement?gpus=2&watch_probability=0&critical_probability=0.001")
+    tab.open("/placement?gpus=2&top=3&watch_probability=0&critical_probability=0.001")
+    placed = data.place(gpus=2, top=3, watch_probability=0, critical_probability=0.001)
+    assert len(placed.table("avoid"))
+    for table in ("avoid", "best"):
+        expect(tab.column(f"place-{table}")).to_have_text(column_of(placed, "node", table))
     page.get_by_role("button", name="Copy").first.click()
     expect(page.locator("#toast")).to_have_text("Copied.")
     assert page.evaluate("navigator.clipboard.readText()").startswith("sbatch --nodes=1 ")
