@@ -1,26 +1,35 @@
 """A simulated cluster to try nodewise on."""
 
 import os
+import sys
+from collections.abc import Sequence
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from platformdirs import user_data_path
 
 from nodewise.domain.errors import ArgumentError, WorkspaceError
 from nodewise.domain.progress import Progress
+from nodewise.domain.result import Row
 from nodewise.domain.schemas import SIMULATED_CLUSTER
 from nodewise.store.scratch import Scratch
 from nodewise.workspace import Workspace
 
+# Each log is a file.
+_MOST_JOBS_WITH_LOGS = 200_000
 _CLUSTERS = " UNION ".join(f"SELECT cluster FROM {t}" for t in ("jobs", "nodes", "node_events"))
 
 
-def write_simulation(folder: Path, *, jobs: int, seed: int, nodes: int | None = None) -> list[Path]:
+def write_simulation(
+    folder: Path, *, jobs: int, seed: int, nodes: int | None = None, logs: bool = False
+) -> list[Path]:
     """Writes a simulated cluster's records into `folder`, and returns the files."""
     from nodewise.simulator import simulate
 
     try:
-        return list(simulate(folder, jobs=jobs, seed=seed, nodes=nodes).files)
+        return list(simulate(folder, jobs=jobs, seed=seed, nodes=nodes, logs=logs).files)
     except ValueError as error:
         raise ArgumentError(str(error)) from None
     except OSError as error:
@@ -45,9 +54,32 @@ def open_demo(folder: str | None, *, jobs: int, seed: int, progress: Progress) -
     if not held:
         progress("Simulating a cluster")
         with closing(Scratch()) as scratch:
-            workspace.ingest(*write_simulation(scratch.path, jobs=jobs, seed=seed), strict=True)
+            logs = jobs <= _MOST_JOBS_WITH_LOGS
+            files = write_simulation(scratch.path, jobs=jobs, seed=seed, logs=logs)
+            workspace.ingest(*files, strict=True)
+            if logs:
+                load_logs(workspace, scratch.path / "logs", progress)
         workspace.train()
     return workspace
+
+
+def load_logs(workspace: Workspace, folder: Path, progress: Progress) -> None:
+    """Reads the simulated jobs' logs as `sync` would, though no Slurm says where they are."""
+    from nodewise.loading.job_logs import stage_causes
+    from nodewise.loading.load import staging_for, store_staged
+    from nodewise.sources.base import ReadOptions
+    from nodewise.sources.live.job_logs import Places
+    from nodewise.store.storage import Store
+
+    def places_of(jobs: Sequence[Row]) -> list[Places]:
+        return [Places(os.geteuid(), [f"{real}/slurm-{job['job_id']}.out"]) for job in jobs]
+
+    store, real = Store(workspace.path), folder.resolve()
+    with staging_for(store, ReadOptions(ZoneInfo("UTC")), progress) as staging:
+        for cluster in _clusters(workspace):
+            stage_causes(staging, cluster, datetime(1970, 1, 1, tzinfo=UTC), places_of, sys.maxsize)
+        if staging.incoming:
+            store_staged(store, staging)
 
 
 def _clusters(workspace: Workspace) -> list[str]:

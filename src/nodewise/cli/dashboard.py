@@ -109,7 +109,8 @@ def demo(
 @_jobs_option
 @_seed_option
 @click.option("--nodes", type=click.IntRange(1), metavar="N", help="Default: to suit the jobs.")
-def simulate(folder: Path, jobs: int, seed: int, nodes: int | None) -> None:
+@click.option("--logs", is_flag=True, help="Write the jobs' output too, into DIR/logs.")
+def simulate(folder: Path, jobs: int, seed: int, nodes: int | None, logs: bool) -> None:
     """Write a simulated cluster's records as Slurm prints them.
 
     \b
@@ -121,7 +122,7 @@ def simulate(folder: Path, jobs: int, seed: int, nodes: int | None) -> None:
         raise click.BadParameter("it is not empty; name a new folder.", param_hint="DIR")
     with progress_on_stderr() as progress:
         progress("Simulating a cluster")
-        files = write_simulation(folder, jobs=jobs, seed=seed, nodes=nodes)
+        files = write_simulation(folder, jobs=jobs, seed=seed, nodes=nodes, logs=logs)
     click.echo("Wrote simulated records: " + ", ".join(map(str, files)))
 
 

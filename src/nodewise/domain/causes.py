@@ -1,9 +1,9 @@
-"""Why jobs failed, as far as their state, exit code and signal tell."""
+"""Why jobs failed, as far as their state, log, exit code and signal tell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodewise.domain.jobs import OUT_OF_MEMORY
-from nodewise.domain.sql import literal
+from nodewise.domain.sql import is_in, literal
 
 # A shell reports a child that a signal ended as 128 plus the signal, and sacct prints that without
 # the 128. Such a code is a signal only if a step bears it out.
@@ -11,7 +11,14 @@ _SIGNAL = """coalesce(nullif(exit_signal, 0), CASE
     WHEN exit_code BETWEEN 129 AND 159 THEN exit_code - 128
     WHEN exit_code IN (6, 9, 11) AND exit_code = step_exit_signal THEN exit_code END)"""
 MEMORY_KILL = f"""({OUT_OF_MEMORY} OR (state = 'FAILED'
-    AND ({_SIGNAL} = 9 OR (exit_code = 9 AND mem_peak_bytes >= 0.9 * mem_bytes))))"""
+    AND (log_cause = 'host_memory' OR {_SIGNAL} = 9
+        OR (exit_code = 9 AND mem_peak_bytes >= 0.9 * mem_bytes))))"""
+# A node broke under the job.
+LOST_TO_A_NODE = "(state = 'NODE_FAIL' OR (state = 'FAILED' AND log_cause = 'node_fault'))"
+# Such a failure tells nothing of a node or of the system. A missing file or library may: the
+# node may have lost a mount.
+OWN_FAULT = f"""coalesce(state = 'FAILED'
+    AND {is_in("log_cause", ("code", "numerics", "gpu_memory", "host_memory"))}, FALSE)"""
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,8 @@ LOG_CAUSES = dict((
     _logged("time_limit", "time limit",
             "It reached its time limit. Ask for more time, or write checkpoints."),
     _logged("cancelled", "cancelled", "Someone or something stopped it. sacct says who."),
-    _logged("node_fault", "node fault",
-            "A node or its GPU broke, through no fault of the job. Report the node, and submit "
-            "the job again with --exclude."),
+    _logged("node_fault", "node failure",
+            "A node failed under it, through no fault of the job. Submit it again."),
     _logged("communication", "communication",
             "Its processes lost touch. Look for a rank that hung or died; if there is none, "
             "report its nodes and submit it again."),
@@ -60,16 +66,15 @@ LOG_CAUSES = dict((
     _logged("unknown", "unknown", "It seems to have failed, but the log does not say why."),
 ))  # fmt: skip
 
-# The first that fits is taken, so the state outranks the exit code.
+# The first that fits is taken, so the state outranks the log, and the log the exit code.
 CAUSES = (
-    Cause("time limit", "state = 'TIMEOUT'",
-          "It reached its time limit. Ask for more time, or write checkpoints."),
-    Cause("out of memory", f"state IN ('OUT_OF_MEMORY', 'FAILED') AND {OUT_OF_MEMORY}",
-          "It needed more RAM than it was given. Ask for more with --mem."),
-    Cause("node failure", "state IN ('NODE_FAIL', 'BOOT_FAIL')",
-          "A node failed under it, through no fault of the job. Submit it again."),
+    replace(LOG_CAUSES["time_limit"], test="state = 'TIMEOUT'"),
+    replace(LOG_CAUSES["host_memory"],
+            test=f"state IN ('OUT_OF_MEMORY', 'FAILED') AND {OUT_OF_MEMORY}"),
+    replace(LOG_CAUSES["node_fault"], test="state IN ('NODE_FAIL', 'BOOT_FAIL')"),
     Cause("deadline", "state = 'DEADLINE'", "It could not finish before its --deadline."),
     Cause("interrupted", "state = 'INTERRUPTED'", "The scheduler interrupted it."),
+    *(cause for key, cause in LOG_CAUSES.items() if key not in ("cancelled", "none", "unknown")),
     Cause("killed, maybe for RAM", f"{_SIGNAL} = 9",
           "Signal 9 killed it. That suggests a memory kill, and does not prove one."),
     Cause("segmentation fault", f"{_SIGNAL} = 11",

@@ -34,6 +34,8 @@ _COLUMNS = (
         "step_exit_signal", INTEGER, "Their highest signal, or 0; 125 if any step ran out of RAM"
     ),
     Column("cancelled_by_root", FLAG, "Whether root, and not another user, cancelled it"),
+    Column("log_cause", TEXT, "The cause that its output shows, as `explain log` names it"),
+    Column("log_line", TEXT, "The line that shows it, with secrets, paths and names masked"),
     Column("submitted_at", TIME, "When it was submitted or requeued"),
     Column("eligible_at", TIME, "When holds and dependencies first allowed it to start"),
     Column("started_at", TIME, "When it started"),

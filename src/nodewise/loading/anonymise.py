@@ -71,7 +71,8 @@ def anonymise_staged(store: Store, staging: Staging, change: Transaction) -> Non
     staging.progress("Replacing names")
     if jobs := staging.incoming.get("jobs"):
         values = (f"{name} = {_pseudonym(key, kind, name)}" for name, kind in _NAMES.items())
-        staging.db.execute(f"UPDATE {jobs} SET {', '.join(values)}")
+        # No mask is sure to take every name out of a log's line.
+        staging.db.execute(f"UPDATE {jobs} SET {', '.join(values)}, log_line = NULL")
     if limits := staging.incoming.get("limits"):
         each = f"lambda it: {_pseudonym(key, 'account', 'it')}"
         made = f"array_to_string(list_transform(string_split(lower(value), ','), {each}), ',')"
@@ -82,7 +83,7 @@ def anonymise_staged(store: Store, staging: Staging, change: Transaction) -> Non
 
 def _holds_names(store: Store, change: Transaction) -> bool:
     """Warnings and rejected rows may outlast the jobs that they were about."""
-    names = f"SELECT count(coalesce(user_name, account, job_name)) FROM {change.every_row('jobs')}"
+    names = f"SELECT count(coalesce({', '.join(_NAMES)}, log_line)) FROM {change.every_row('jobs')}"
     has_traces = any(any(store.root.glob(it)) for it in ("documents/warnings.json*", "rejects/*"))
     had_jobs = "jobs" in read_manifest(store.root).tables
     accounts = f"SELECT count(*) FROM {change.every_row('limits')} WHERE {LISTS_ACCOUNTS}"

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from nodewise.domain import states
+from nodewise.domain.causes import LOST_TO_A_NODE, OWN_FAULT
 from nodewise.domain.sql import is_in, seconds
 from nodewise.domain.units import DAY_S
 from nodewise.marts.ledger import JOB_HOURS
@@ -20,7 +21,7 @@ LOST_JOBS = Summary(
     "lost-jobs",
     lambda scope: (
         f"""SELECT file_id, cluster, nodes, ended_at FROM {scope.jobs} j
-        WHERE state = 'NODE_FAIL' AND ended_at IS NOT NULL"""
+        WHERE {LOST_TO_A_NODE} AND ended_at IS NOT NULL"""
     ),
     {"cluster": "cluster"},
 )
@@ -47,7 +48,8 @@ def node_days(engine: Engine) -> pa.Table:
                 CAST(len(nodes) AS INTEGER) AS size,
                 CAST(CAST(state <> 'COMPLETED' AS INTEGER) AS DOUBLE) AS failed,
                 CAST(floor({seconds("ended_at")} / {DAY_S}) AS INTEGER) AS day
-            FROM ended WHERE {is_in("state", _OWN_OUTCOMES)} AND ended_at IS NOT NULL""",
+            FROM ended WHERE {is_in("state", _OWN_OUTCOMES)} AND ended_at IS NOT NULL
+                AND NOT {OWN_FAULT}""",
         )
         days = days.then(
             "rates",

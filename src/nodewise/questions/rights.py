@@ -48,12 +48,14 @@ class Rights:
         is_about_others: Whether an `all` question, once narrowed, is about someone else's job.
             It is then answered as an `own` one.
         changes: It writes to the workspace, so not even the public may ask it.
+        quotes_logs: It may quote a job's log, which only its user and operators get to see.
     """
 
     users_get: Literal["own", "all", "nothing"]
     narrow: Callable[[Given, Viewer, OwnJob], Given] = lambda given, *_: given
     is_about_others: Callable[[Given, Viewer], bool] = lambda *_: False
     changes: bool = False
+    quotes_logs: bool = False
 
 
 def _as_theirs(given: Given, viewer: Viewer, _own: OwnJob) -> Given:
@@ -107,6 +109,7 @@ def _submitted_by_them(given: Given, viewer: Viewer, own: OwnJob) -> Given:
 NO_USERS = Rights("nothing")
 OPERATORS_CHANGE = Rights("nothing", changes=True)
 OWN_JOBS = Rights("own")
+OWN_JOBS_AND_LOGS = Rights("own", quotes_logs=True)
 OWN_TOTALS = Rights("own", _as_theirs)
 OWN_BUT_NO_NODE = Rights("own", _not_a_node)
 ALL_NODES = Rights("all", _naming_no_one_else)

@@ -11,6 +11,7 @@ from nodewise.questions.declaration import Option, question
 from nodewise.questions.options import MOST_ROWS, By, Priced, TestFrom
 
 if TYPE_CHECKING:
+    from nodewise.analyses.logs.of_job import LogAccess
     from nodewise.domain.result import Result
 
 
@@ -57,14 +58,14 @@ class WorkloadMethods(WorkspaceBase):
         listed = partial(jobs, state=states, search=search, where=tests, sort=sort)
         return self._answer(selection, filters, listed, limit=limit, offset=offset)
 
-    @question("Jobs", rights.OWN_JOBS)
+    @question("Jobs", rights.OWN_JOBS_AND_LOGS)
     def job(
         self,
         job_id: Annotated[str | int, Option("The id as Slurm shows it, or the raw id.", "ID")],
         selection: Selection | None = None,
         **filters: Unpack[Priced],
     ) -> "Result":
-        """One job: its attempts, efficiency, cost, and what to request next time.
+        """One job: why it failed, its efficiency and cost, and what to request next time.
 
         An array's id summarises its tasks. If an id was reused, the latest job is shown; choose
         another with --cluster, --since or --until.
@@ -77,7 +78,13 @@ class WorkloadMethods(WorkspaceBase):
         """
         from nodewise.analyses.job.job import job
 
-        return self._answer(selection, filters, job, str(job_id))
+        return self._answer(selection, filters, job, str(job_id), self._log_access())
+
+    def _log_access(self) -> "LogAccess":
+        from nodewise.analyses.logs.of_job import LogAccess
+        from nodewise.loading.job_logs import read_log
+
+        return LogAccess(lambda _: True, lambda job: read_log(self._store.settings, job))
 
     @question("Jobs", rights.OWN_TOTALS)
     def queue(

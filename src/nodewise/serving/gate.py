@@ -143,6 +143,8 @@ class Gate:
             given = rights.narrow(given, viewer, own.job)
             if rights.users_get == "own" or rights.is_about_others(given, viewer):
                 workspace, audience = own, viewer
+        if rights.quotes_logs:
+            workspace, audience = workspace.quoting_logs_for(viewer), viewer
         # An operator's change must show at once, so no earlier answer may stand in.
         changes = self._changes if question.volatile else 0
         key = (lineage, changes, audience, question.name, repr(sorted(given.items())))

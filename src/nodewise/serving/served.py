@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import Self
 
+from nodewise.analyses.logs.of_job import LogAccess
 from nodewise.domain.selection import Selection
 from nodewise.domain.settings import Settings
 from nodewise.domain.settings.file import SETTINGS_FILE
@@ -16,6 +17,7 @@ from nodewise.loading.anonymise import ANONYMISED_MARK
 from nodewise.query.scope import Scope
 from nodewise.questions.base import Keywords
 from nodewise.questions.general import LookUps
+from nodewise.questions.rights import Viewer
 from nodewise.store.erased import ERASED_MARK, PURGED_MARK
 from nodewise.store.folder import MANIFEST_FILE
 from nodewise.store.loads import TAKEN_BACK_MARK
@@ -47,6 +49,8 @@ def one_scratch_folder() -> Iterator[None]:
 
 class ServedWorkspace(Workspace, LookUps):
     """The public API, and a few things that only a server needs."""
+
+    _viewer = Viewer("public")
 
     @property
     def settings(self) -> Settings:
@@ -103,6 +107,17 @@ class ServedWorkspace(Workspace, LookUps):
         limited = self._copy()
         limited._store.visible_jobs = f"user_name = {literal(user)} OR {is_in('account', accounts)}"
         return limited
+
+    def quoting_logs_for(self, viewer: Viewer) -> Self:
+        """Returns this workspace with the stored lines of the logs that a viewer may see."""
+        changed = self._copy()
+        changed._viewer = viewer
+        return changed
+
+    def _log_access(self) -> LogAccess:
+        # A server opens no path: it would read with its own rights, and not the viewer's.
+        role, name = self._viewer.role, self._viewer.name
+        return LogAccess(lambda user: role == "operator" or (role == "user" and user == name))
 
     def listing(self, max_rows: int) -> Self:
         """Returns this workspace with another limit on its long lists."""

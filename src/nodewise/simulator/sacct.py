@@ -30,7 +30,7 @@ COLUMNS = tuple(name for name in fields(Use.DUMPED) if name not in _NOT_SIMULATE
 HEADER = "|".join(COLUMNS) + "\n"
 
 # Repeated by how common they are: an exception, bad usage, no such command, then signals.
-_FAILURE_CODES = ("1:0",) * 16 + ("2:0", "2:0", "127:0", "134:0", "137:0", "139:0", "0:11")
+FAILURE_CODES = ("1:0",) * 16 + ("2:0", "2:0", "127:0", "134:0", "137:0", "139:0", "0:11")
 # A step that Slurm kills is CANCELLED, whatever becomes of its job.
 _KILLED_STEP_CODES = {
     State.TIMEOUT: "0:15",
@@ -109,7 +109,7 @@ class SacctPrinter:
         kind, state, period = attempts.kind, attempts.state, self._period
         pending = state == State.PENDING
         # The retries of one sitting hit the same bug, so they share an exit code.
-        failure_code = look_up(_FAILURE_CODES, sitting % len(_FAILURE_CODES))
+        failure_code = look_up(FAILURE_CODES, sitting % len(FAILURE_CODES))
         return {
             **{column: look_up(values, kind) for column, values in self._job_text.items()},
             "JobID": _job_ids(attempts),

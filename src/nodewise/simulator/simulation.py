@@ -1,6 +1,6 @@
 """Runs the stages of a simulation in order, and writes its files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from nodewise.simulator.jobstats import admin_comments, choose_summarised
 from nodewise.simulator.kinds import draw_kinds
 from nodewise.simulator.launches import draw_launches
 from nodewise.simulator.limits import print_limits
+from nodewise.simulator.logs import write_logs
 from nodewise.simulator.runs import plant_runs
 from nodewise.simulator.sacct import HEADER, SacctPrinter
 from nodewise.simulator.scheduler import schedule
@@ -55,6 +56,7 @@ def simulate(
     seed: int = 0,
     bad_nodes: int | None = None,
     steps: bool = True,
+    logs: bool = False,
 ) -> Simulation:
     """Simulate a GPU cluster, and write jobs.txt, nodes.txt, events.txt and limits.txt.
 
@@ -66,14 +68,15 @@ def simulate(
         seed: The same arguments and seed give the same bytes.
         bad_nodes: How many nodes are bad; by default one in twenty. 0 gives a healthy cluster.
         steps: Whether to write step rows. Without them the file is like that of `sacct -X`.
+        logs: Whether to write the jobs' output too, into the folder `logs`.
 
     Raises:
         ValueError: If an argument is out of range. Nothing is written then.
     """
     nodes, days, bad_nodes = _dimensions(jobs, nodes, days, bad_nodes)
     # Separate streams: another number of bad nodes leaves the users and their jobs as they are.
-    streams = np.random.default_rng(seed).spawn(7)
-    fault_rng, work_rng, run_rng, usage_rng, end_rng, launch_rng, chain_rng = streams
+    streams = np.random.default_rng(seed).spawn(8)
+    fault_rng, work_rng, run_rng, usage_rng, end_rng, launch_rng, chain_rng, log_rng = streams
     period, cluster = Period(days), build_cluster(nodes)
     faults = plant_faults(fault_rng, cluster, period, bad_nodes)
     users = draw_users(work_rng, jobs, nodes)
@@ -92,8 +95,12 @@ def simulate(
         period, cluster, faults, users, kinds, submissions, attempts, idle_running, planted
     )
 
-    result = Simulation(folder / "jobs.txt", folder / "nodes.txt", folder / "events.txt", truth)
     folder.mkdir(parents=True, exist_ok=True)
+    if logs:
+        sitting = submissions.sitting[attempts.submission]
+        causes = write_logs(log_rng, folder / "logs", period, faults, kinds, attempts, sitting)
+        truth = replace(truth, log_causes=causes)
+    result = Simulation(folder / "jobs.txt", folder / "nodes.txt", folder / "events.txt", truth)
     inventory = print_nodes(cluster, faults.outages, attempts, kinds, period)
     result.nodes_file.write_bytes(inventory.encode())
     result.events_file.write_bytes(print_events(faults.outages, period).encode())

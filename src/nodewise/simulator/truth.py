@@ -1,6 +1,6 @@
 """What was planted, for tests to hold the product's findings against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 import numpy as np
@@ -81,6 +81,7 @@ class Truth:
     idle_running_jobs: tuple[str, ...]
     nodes_down_at_end: tuple[str, ...]
     totals: Totals
+    log_causes: dict[str, str] = field(default_factory=dict)
 
     @property
     def bad_node_names(self) -> tuple[str, ...]:

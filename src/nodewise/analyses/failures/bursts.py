@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nodewise.analyses.failures.rates import binomial_tail
 from nodewise.domain import states
-from nodewise.domain.causes import CAUSE, with_commonest_cause
+from nodewise.domain.causes import CAUSE, OWN_FAULT, with_commonest_cause
 from nodewise.domain.result import Row
 from nodewise.domain.sql import is_in, seconds
 from nodewise.marts.endings import FAILED
@@ -89,7 +89,7 @@ def _ends(scope: Scope) -> str:
         SELECT *, CAST(floor({seconds("ended_at")} / {_STEP_S}) AS BIGINT) AS step
         FROM {scope.jobs} j
         WHERE {is_in("state", ("COMPLETED", "TIMEOUT", *states.FAILED))} AND user_name IS NOT NULL
-            AND {scope.holds("ended_at")})"""
+            AND {scope.holds("ended_at")} AND NOT {OWN_FAULT})"""
 
 
 def _user_days(scope: Scope) -> str:

@@ -53,7 +53,7 @@ def retry_loops(scope: Scope) -> list[RetryLoop]:
     """
     runs = f"""(
         SELECT cluster, user_name, {SCRIPT} AS script, job_name, job_id, family_id, state,
-            exit_code, exit_signal, step_exit_signal, label, submitted_at, ended_at,
+            exit_code, exit_signal, step_exit_signal, log_cause, label, submitted_at, ended_at,
             {seconds("submitted_at")} AS submit_s, end_s AS done_s, gpu_hours, core_hours, cost
         FROM {scope.jobs} j
         WHERE user_name IS NOT NULL AND submitted_at IS NOT NULL AND ended_at IS NOT NULL
@@ -93,7 +93,8 @@ def _loops(scope: Scope, runs: str) -> pa.Table:
             FROM counted WHERE label = 1
             WINDOW earlier AS (PARTITION BY span, successes {_IN_ORDER})
         ), loops AS (
-            SELECT {_SAME_JOB}, max(job_name) AS job_name, max({CAUSE}) AS cause, exit_code,
+            SELECT {_SAME_JOB}, max(job_name) AS job_name, max_by({CAUSE}, place) AS cause,
+                exit_code,
                 1 + count(CASE WHEN is_new AND pause_s BETWEEN 0 AND {gap} THEN 1 END) AS tries,
                 count(*) AS jobs, min_by(job_id, place) AS first_job_id,
                 max_by(job_id, place) AS last_job_id, min(submitted_at) AS first_submitted_at,

@@ -1,11 +1,14 @@
 """What happened to this job? `seff`, with its attempts, its cost and what to do next."""
 
+from dataclasses import replace
+
 from nodewise.analyses.advice.history import AMOUNTS
 from nodewise.analyses.advice.sbatch import lines_notes
 from nodewise.analyses.job import story
 from nodewise.analyses.job.diagnosis import explanation
 from nodewise.analyses.job.lookup import find
 from nodewise.analyses.job.request import next_request
+from nodewise.analyses.logs.of_job import LogAccess, log_story
 from nodewise.analyses.prices import price_notes
 from nodewise.domain.causes import CAUSE, with_commonest_cause
 from nodewise.domain.chart import Chart
@@ -51,7 +54,7 @@ _LABELS = {
 }  # fmt: skip
 
 
-def job(scope: Scope, job_id: str) -> Result:
+def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
     """Returns the story of one job, or the summary of an array.
 
     A single job's figures describe its latest attempt, while hours and cost cover all of them.
@@ -60,6 +63,8 @@ def job(scope: Scope, job_id: str) -> Result:
         NotFoundError: The selection holds no job with that id.
     """
     found = find(scope, job_id)
+    log = log_story(scope, found.attempts, logs)
+    found = replace(found, attempts=log.attempts)
     rows = scope.engine.keep(f"""
         SELECT *, bool_or(recency = 1 AND cause IS NOT NULL) OVER (PARTITION BY job_id)
             AS has_failed
@@ -112,7 +117,7 @@ def job(scope: Scope, job_id: str) -> Result:
         rest = [" ".join([*why, *story.circumstances(latest)])]
     held = story.held(figures, scope.settings.prices.currency)
     lost = ["possibly_lost_cost"] if figures["possibly_lost_cost"] else []
-    return Result(
+    result = Result(
         f"Job {figures['job_id']}" + (f" ({latest['job_name']})" if latest["job_name"] else ""),
         summary=[f"{first} {held}", *filter(None, [*rest, request.warning])],
         figures=figures,
@@ -125,6 +130,7 @@ def job(scope: Scope, job_id: str) -> Result:
         headline=[*(key for key in _HEADLINE if figures[key] is not None), *lost],
         labels=_LABELS,
     )  # fmt: skip
+    return log.added_to(result)
 
 
 def _array_figures(scope: Scope, rows: str, latest: Row) -> Row:

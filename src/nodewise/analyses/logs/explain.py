@@ -26,7 +26,7 @@ def explain_logs(files: Sequence[str | os.PathLike[str]], settings: Logs) -> Res
     verdicts = {str(file): _of_file(Path(file), signatures) for file in files}
     name, first = most_telling(verdicts)
     rows = [_row(*each) for each in verdicts.items()]
-    summary = sentences(first, name if len(rows) > 1 else None)
+    summary = _sentences(first, name if len(rows) > 1 else None)
     if len(rows) > 1:
         failed = sum(row["cause"] != "none" for row in rows)
         summary.append(f"A failure may show in {failed} of {count(len(rows), 'file')}.")
@@ -40,19 +40,19 @@ def explain_logs(files: Sequence[str | os.PathLike[str]], settings: Logs) -> Res
 
 def most_telling(verdicts: dict[str, Verdict]) -> tuple[str, Verdict]:
     """Chooses among one job's files, in which a dead rank breaks the others' connections."""
-    weakest = ["communication", *("time_limit", "cancelled"), "unknown", "none"]
+    weakest = ["communication", "time_limit", "cancelled", "unknown", "none"]
     return min(
         verdicts.items(),
         key=lambda item: weakest.index(item[1].cause) if item[1].cause in weakest else -1,
     )
 
 
-def sentences(verdict: Verdict, file: str | None) -> list[str]:
+def _sentences(verdict: Verdict, file: str | None) -> list[str]:
     """Returns the cause and what to do, then the line that shows it."""
     is_named = verdict.cause not in ("none", "unknown")
     said = [f"Cause: {LOG_CAUSES[verdict.cause].name}. " * is_named + verdict.advice]
     if verdict.line:
-        said.append(f"Line {verdict.line}{f' of {file}' if file else ''}: {_shown(verdict)}")
+        said.append(f"Line {verdict.line}{f' of {file}' if file else ''}: {quoted(verdict)}")
     return said
 
 
@@ -61,12 +61,13 @@ def _row(file: str, verdict: Verdict) -> Row:
         "file": file,
         "cause": verdict.cause,
         "evidence_line": verdict.line,
-        "evidence": _shown(verdict),
+        "evidence": quoted(verdict),
         "advice": verdict.advice,
     }
 
 
-def _shown(verdict: Verdict) -> str | None:
+def quoted(verdict: Verdict) -> str | None:
+    """Returns the line that shows the cause, cut short if it is long."""
     text = verdict.text
     return f"{text[:_SHOWN_CHARACTERS]}..." if text and len(text) > _SHOWN_CHARACTERS else text
 

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 
 from nodewise.domain.causes import LOG_CAUSES
 from nodewise.domain.errors import require_choice
-from nodewise.domain.settings.section import Section
+from nodewise.domain.settings.section import Count, Section
 
 
 def _pattern(text: str) -> str:
@@ -45,6 +45,14 @@ class Signature(Section):
 class Logs(Section):
     """How jobs' output is read."""
 
+    sync: bool = False
+    """Whether `sync` reads the logs of failed jobs, and stores each one's cause and masked line."""
+    tail_mib: Annotated[int, Field(ge=1, le=1024)] = 4
+    """How much of the end of each log it reads."""
+    most_per_sync: Count = 2000
+    """How many logs one `sync` reads. The next goes on with the rest."""
+    paths: list[str] = Field(default_factory=list)
+    """Where else to look for a job's log, in sbatch's patterns, such as `["logs/%x-%j.out"]`."""
     signatures: list[Signature] = Field(default_factory=list)
     """The site's own messages, each with a `cause`, its `patterns` and perhaps `advice`."""
     harmless: _Patterns = Field(default_factory=list)

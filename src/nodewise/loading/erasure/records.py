@@ -17,7 +17,7 @@ from nodewise.store.transaction import Transaction
 
 # The columns that people write. Clusters, nodes and partitions name equipment, and stay.
 FREE_TEXT = {
-    "jobs": ("job_name", "account", "qos"),
+    "jobs": ("job_name", "account", "qos", "log_line"),
     "nodes": ("reason",),
     "node_events": ("reason",),
     "limits": ("qos", "value"),

@@ -15,11 +15,13 @@ from nodewise.domain.schemas import UNNAMED_CLUSTER
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.tables import TableSchema
 from nodewise.loading.clusters import with_same_jobs
+from nodewise.loading.job_logs import stage_causes
 from nodewise.loading.staging import Staging
 from nodewise.loading.sync.source_run import SourceRun, as_time
 from nodewise.sources.base import InputFile, Source
 from nodewise.sources.live.commands import Commands, DeniedError
 from nodewise.sources.live.gpu_indices import Holding
+from nodewise.sources.live.job_logs import locate
 from nodewise.sources.live.slurm import SlurmClient
 from nodewise.sources.slurm import events, limits, nodes, sacct
 from nodewise.sources.slurm.limit_rows import limit_rows
@@ -68,6 +70,8 @@ class _Slurm:
                 self._read_nodes(staging)
         self._read_history()
         self._read_events()
+        if run.store.settings.logs.sync:
+            self._read_logs()
         if self._controller_is_up:
             self._read_limits()
             self._check_privacy()
@@ -226,6 +230,19 @@ class _Slurm:
                     self._read(staging, limits.SOURCE, "Slurm's limits", save)
         except InputError as error:
             self._run.notes.append(f"The limits of partitions and QOS were not read: {error}")
+
+    def _read_logs(self) -> None:
+        run, settings = self._run, self._run.store.settings.logs
+        # A sync that stops short goes on from the same time.
+        start = self._start(as_time(run.place.get("logs")))
+        run.place["logs"] = (start + self._overlap).isoformat()
+        places_of = partial(locate, Commands(self._settings), patterns=settings.paths)
+        with run.load(self._cluster) as staging:
+            is_done, notes = stage_causes(
+                staging, self._cluster, start, places_of, settings.most_per_sync
+            )
+            run.place |= {"logs": run.now.isoformat()} if is_done else {}
+        run.notes += notes
 
     def _check_privacy(self) -> None:
         run = self._run

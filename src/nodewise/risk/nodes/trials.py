@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nodewise.domain import states
+from nodewise.domain.causes import OWN_FAULT
 from nodewise.domain.progress import Progress
 from nodewise.domain.sql import literal, seconds
 from nodewise.domain.units import DAY_S
@@ -189,7 +190,8 @@ def _read_jobs(fleet: Fleet, from_s: float) -> tuple[pa.Table, Cut | None]:
                 CASE WHEN state = 'NODE_FAIL' THEN 1 ELSE 0 END AS lost,
                 CASE WHEN {before(scope, "moment")} THEN 1 ELSE 0 END AS is_known,
                 CASE WHEN {is_trial} THEN 1 ELSE 0 END AS is_trial
-            FROM {_with_ends(fleet, with_moment(scope))} j WHERE ({recent}) AND ({submitted})) j"""
+            FROM {_with_ends(fleet, with_moment(scope))} j
+            WHERE ({recent}) AND ({submitted}) AND NOT {OWN_FAULT}) j"""
     most = _MOST_ROWS * scope.settings.node_risk.max_jobs
     if scope.engine.value(f"SELECT count(*) FROM ({query}) j") <= most:
         return scope.engine.table(query), None
