@@ -41,7 +41,11 @@ def sacct(words, state):
         job
         for job in state["jobs"]
         if job.get("End", 2**40) >= start
-        and (job["JobID"].partition(".")[0] in wanted if ids else job["Eligible"] < end)
+        and (
+            wanted & {job["JobID"].partition(".")[0], job.get("JobIDRaw")}
+            if ids
+            else job["Eligible"] < end
+        )
     ]
     given = [word.partition("=")[2] for word in words if word.startswith("--delimiter=")]
     rows = [[str(job.get(name, "Unknown")) for name in names] for job in found]

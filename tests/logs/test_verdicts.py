@@ -99,6 +99,7 @@ LAST_LINES = {
     "communication": [WATCHDOG, "ORTE has lost communication with a remote daemon."],
     "environment": [
         "/var/spool/slurmd/job7/slurm_script: line 9: conda: command not found",
+        "/var/spool/slurmd/job7/slurm_script: 4: solver: not found",
         "Lmod has detected the following error: The following module(s) are unknown:",
         "FATAL:   container creation failed: mount /a->/a error: while mounting /a",
         "./solver: error while loading shared libraries: libhdf5.so.200: cannot open",
