@@ -41,6 +41,7 @@ nav:
       - Jobs and the queue: jobs.md
       - Failures: failures.md
       - Training runs: runs.md
+      - Why a job failed: logs.md
       - Advice: advice.md
   - Models:
       - Job risk: job-risk.md

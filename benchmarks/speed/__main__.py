@@ -11,7 +11,18 @@ from benchmarks.speed.data import Data
 from benchmarks.speed.measuring import GIB
 
 # Each is a module with `measure(data: Data) -> Iterator[Line]`.
-PARTS = ("ingest", "pai", "metrics", "analyses", "models", "dashboard", "faults", "syncs", "spark")
+PARTS = (
+    "ingest",
+    "pai",
+    "metrics",
+    "analyses",
+    "models",
+    "dashboard",
+    "faults",
+    "syncs",
+    "logs",
+    "spark",
+)
 _VERDICTS = {True: "met", False: "**missed**", None: ""}
 
 

@@ -33,7 +33,7 @@ def test_logs_change_no_record_and_their_causes_reach_the_answers(tmp_path):
     load_logs(workspace, tmp_path / "logged/logs", silent)
     rows = workspace.sql("SELECT job_id, log_cause FROM jobs WHERE state = 'FAILED'").rows
     found = {row["job_id"]: row["log_cause"] for row in rows}
-    assert found == {job: made.truth.log_causes[job] for job in found}
+    assert found == {job: made.truth.log_causes.get(job) for job in found}
     causes = {row["cause"] for row in workspace.failures().table("causes").rows}
     assert {"code", "out of GPU memory", "environment"} <= causes
     ran_out = next(job for job, cause in found.items() if cause == "gpu_memory")

@@ -171,7 +171,7 @@ def test_an_anonymised_workspace_keeps_the_cause_and_no_line(slurm, tmp_path):
 @pytest.mark.slow
 def test_a_server_opens_no_log_and_quotes_one_only_to_its_user_and_operators(slurm):
     path = slurm.fail(BUG)
-    web = f'[web]\nuser_header = "{USER_HEADER}"\n[web.leads]\nlead = ["lab"]\n'
+    web = f'[web]\nuser_header = "{USER_HEADER}"\n[web.leads]\nlab = ["lead"]\n'
     workspace = slurm.synced(SYNCED + web)
     key = workspace.sql("SELECT job_id, job_id_raw, submitted_at FROM jobs").rows[0]
     load(workspace, "north", jobs=[key | {"account": "lab"}])

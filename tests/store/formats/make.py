@@ -72,6 +72,10 @@ def _files():
             f"950.0||FAILED|3:0|{ran}|",
         ],
         "jobs.csv": [JOB_HEADER, *jobs, job(803, "bob", hours=-1)],
+        "logs.csv": [
+            "job_id,submitted_at,state,log_cause,log_line",
+            f"951,{at(700)},FAILED,code,KeyError: 3",
+        ],
         "nodes.csv": ["node,gpus,gpu_model", "g0,2,a100", "g1,2,a100"],
         "events.csv": ["node,started_at,ended_at,category", f"g1,{at(100)},{at(101)},DOWN"],
         "limits.txt": ["PartitionName=gpu AllowAccounts=lab MaxTime=2-00:00:00 TotalNodes=2"],
