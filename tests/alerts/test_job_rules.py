@@ -38,7 +38,7 @@ CASES = {
 
 def sound_job(number, user, **columns):
     row = {"mem_bytes": 32 * GIB, "mem_peak_bytes": 30 * GIB, "time_limit_s": 110 * 3600.0}
-    row |= columns
+    row |= {"partition_name": "main", "step_tasks": len(columns["nodes"]), **columns}
     row["cpu_used_s"] = row.pop("busy", 0.95) * row["cpus"] * 100 * 3600
     return job(number, 0, 100, user_name=user, account=f"lab_{user}", **row)
 
@@ -142,7 +142,7 @@ def test_exemptions_by_user_account_qos_and_partition(planted, result):
         ("cpu_excess_ram", "#SBATCH --mem=61G"),
         ("gpu_excess_cores", "#SBATCH --cpus-per-task=13"),
         ("cpu_time_limit", "#SBATCH --time=8-08:"),
-        ("gpu_spread", "#SBATCH --nodes=1"),
+        ("gpu_spread", "#SBATCH --nodes=1\n  #SBATCH --ntasks-per-node=2"),
         ("cpu_serial", "#SBATCH --cpus-per-task=1"),
     ],
 )

@@ -22,14 +22,24 @@ _COUNTED_S = "(elapsed_s + 60)"
 _CEILINGS = {
     "cpu_used_s": f"4 * ceil(nullif(cpus, 0)) * {_COUNTED_S}",
     "mem_peak_bytes": "64e12 * nullif(node_count, 0)",
+    "node_mem_peak_bytes": "64e12",
     "gpu_mem_peak_bytes": "1e12 * ceil(nullif(gpus, 0))",
     "slurm_gpu_mem_bytes": "1e12 * ceil(nullif(gpus, 0))",
     "io_read_bytes": f"1e12 * nullif(node_count, 0) * {_COUNTED_S}",
     "io_write_bytes": f"1e12 * nullif(node_count, 0) * {_COUNTED_S}",
     "energy_j": f"50e3 * nullif(node_count, 0) * {_COUNTED_S}",
 }
+_SLURM_TOTALS = (
+    "cpu_used_s", "mem_peak_bytes", "io_read_bytes", "io_write_bytes", *SLURM_GPU_COUNTERS,
+    *SLURM_GPU_COUNTERS.values(),
+)  # fmt: skip
 _UNTRUE_IF = [
     *((name, f"{name} > {most}") for name, most in _CEILINGS.items()),
+    # Slurm does not see what a job starts over ssh, so a node that reports nothing may be busy.
+    *(
+        (name, f"reporting_nodes < node_count AND array_contains(measured, '{name}') IS NOT TRUE")
+        for name in _SLURM_TOTALS
+    ),
     # A node whose RealMemory is not set has 1 MiB, and its jobs are given all of that.
     *(
         (name, f"{name} / {MIB} BETWEEN 1 AND coalesce(node_count, 1) AND {name} % {MIB} = 0")

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from nodewise import Selection
-from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.calibration import choose_level
 from nodewise.analyses.advice.rules import LEVELS, STARTING_LEVEL
 from support.needs import trace
@@ -10,8 +9,11 @@ from support.records import at, job, load
 
 GIB, HOUR = 2**30, 3600.0
 REQUEST = {"time_limit_s": 10 * HOUR, "mem_bytes": 64 * GIB, "cpus": 16.0, "node_count": 1}
-USE = {"mem_peak_bytes": 5 * GIB, "cpu_used_s": 2 * HOUR}
+REQUEST["partition_name"] = "large"
+USE = {"mem_peak_bytes": 5 * GIB, "cpu_used_s": 2 * HOUR, "step_tasks": 1}
+CORES = "--ntasks=1 --cpus-per-task=4"
 NODES = [
+    {"node": "big2", "gpu_model": "h100", "gpus": 4.0, "partitions": ["large"]},
     {"node": "big", "gpu_model": "h100", "gpus": 4.0, "partitions": ["large"]},
     {"node": "mid", "gpu_model": "l40s", "gpus": 4.0, "partitions": ["medium"]},
     {"node": "small", "gpu_model": "t4", "gpus": 1.0, "partitions": ["small"]},
@@ -30,7 +32,11 @@ def site(new_workspace):
     on_h100 = {"gpu_model": "h100", "partition_name": "large", "gpu_util": 0.25}
     rows = [
         *runs("steady"),
-        *runs("wide", node_count=2, user_name="ub"),
+        *runs("wide", node_count=2, gpus=2.0, user_name="ub", node_mem_peak_bytes=4 * GIB),
+        *runs("spread unknown", node_count=2, gpus=2.0),
+        *runs("ranks", step_tasks=4, task_cpu_used_s=0.9 * HOUR),
+        *runs("tasks unknown", step_tasks=None),
+        *runs("longest", 1, time_limit_s=24 * HOUR),
         *runs("rare", 9),
         *runs("mostly failing", 4), *runs("mostly failing", 8, 4, state="FAILED"),
         *runs("killed"), *runs("killed", 1, 12, state="FAILED", exit_code=137),
@@ -41,10 +47,15 @@ def site(new_workspace):
         *runs("unmeasured", mem_peak_bytes=None, cpu_used_s=None),
         *runs("light", gpu_mem_peak_bytes=4 * GIB, **on_h100),
         *runs("pair", gpu_mem_peak_bytes=8 * GIB, gpus=2.0, **on_h100),
+        *runs("lopsided", gpu_mem_peak_bytes=40 * GIB, gpus=4.0, **on_h100),
         *runs("busy", gpu_mem_peak_bytes=4 * GIB, **on_h100 | {"gpu_util": 0.9}),
         *runs("x", job_name=None), *runs("y", 5, job_name=None, cpus=32.0),
     ]  # fmt: skip
-    load(workspace, jobs=rows, nodes=NODES)
+    load(
+        workspace,
+        jobs=rows,
+        nodes=[n | {"gres": f"gpu:{n['gpu_model']}:{n['gpus']:.0f}"} for n in NODES],
+    )
     return workspace
 
 
@@ -57,21 +68,22 @@ def kinds(site):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        ("steady", "--mem=10G --cpus-per-task=4 --time=02:15:00"),
-        ("1 GPU, 16 cores, 10 h", "--mem=10G --cpus-per-task=4 --time=02:15:00"),
-        ("wide", "--mem=5G --time=02:15:00"),
+        ("steady", f"{CORES} --mem=10G --time=02:15:00"),
+        ("1 GPU, 16 cores, 10 h", f"{CORES} --mem=10G --time=02:15:00"),
+        ("wide", "--mem=8G --time=02:15:00"),
+        ("spread unknown", "--time=02:15:00"),
+        ("ranks", "--ntasks=4 --cpus-per-task=2 --mem=10G --time=02:15:00"),
+        ("tasks unknown", "--mem=10G --time=02:15:00"),
         ("unmeasured", "--time=02:15:00"),
-        ("once killed", "--cpus-per-task=4 --time=02:15:00"),
+        ("once killed", "--time=02:15:00"),
         ("late", "--time=15:00:00"),
         ("killed", ""),
         ("mostly failing", ""),
         ("queued", ""),
-        ("busy", "--mem=10G --cpus-per-task=4 --time=02:15:00"),
-        ("light", "--mem=10G --cpus-per-task=4 --time=02:45:00 --gres=gpu:t4:1 --partition=small"),
-        (
-            "pair",
-            "--mem=10G --cpus-per-task=4 --time=02:45:00 --gres=gpu:l40s:2 --partition=medium",
-        ),
+        ("busy", f"{CORES} --mem=10G --time=02:15:00"),
+        ("light", f"--partition=small {CORES} --gres=gpu:t4:1 --mem=10G --time=02:45:00"),
+        ("pair", "--partition=medium --gres=gpu:l40s:2 --mem=10G --time=02:45:00"),
+        ("lopsided", "--mem=10G --time=02:15:00"),
     ],
 )
 def test_the_lines(kinds, kind, options):
@@ -90,7 +102,7 @@ def test_the_savings(kinds):
         "saved_core_hours": 12 * 12,
     }
     assert {key: kinds["steady"][key] for key in expected} == pytest.approx(expected)
-    assert kinds["wide"]["saved_mem_gib_hours"] == pytest.approx(12 * 2 * (32 - 5))
+    assert kinds["wide"]["saved_mem_gib_hours"] == pytest.approx(12 * 2 * (32 - 8))
     assert kinds["pair"]["freed_gpu_hours"] == pytest.approx(24)
     assert kinds["unmeasured"]["saved_mem_gib_hours"] is None
 
@@ -162,9 +174,33 @@ def test_choosing_a_level(advised, killed, level):
     assert choose_level(np.full(len(LEVELS), advised), kills, kills, allowed=0.015) == level
 
 
-def test_lines_round_up_and_never_say_zero():
-    assert sbatch.time_line(49 * HOUR + 1) == "#SBATCH --time=2-01:01:00"
-    assert sbatch.memory_line(0) == "#SBATCH --mem=1G"
+def test_a_shorter_limit_is_not_called_saved_hours(workspace):
+    load(workspace, jobs=runs("a", mem_peak_bytes=None, cpu_used_s=None))
+    result = workspace.advice()
+    assert result.figures["saved_reserved_share"] == pytest.approx(0.775)
+    assert "77.5% shorter" in result.summary[0]
+    assert "saved" not in result.summary[0]
+
+
+def test_a_run_that_is_long_past_or_still_going_is_not_killed(new_workspace):
+    workspace = new_workspace("[advice]\nhistory_runs = 10\n")
+    going = {"state": "RUNNING", "ended_at": None, "observed_at": at(12 * 30 + 4)}
+    rows = [*runs("a", 1, mem_peak_bytes=20 * GIB), *runs("a", 29, 1), *runs("a", 1, 30, **going)]
+    load(workspace, jobs=rows)
+    (row,) = workspace.advice().table().rows
+    assert (row["advised_mem_per_node_bytes"], row["advised_time_limit_s"]) == (40 * GIB, 29700)
+    replay = workspace.backtest_advice(test_from=at(12 * 29)).figures
+    assert replay["saved_mem_gib_hours"] == 64 - 40
+
+
+def test_gpus_without_a_type_are_asked_for_by_a_feature(workspace):
+    nodes = [
+        {"node": m, "gpu_model": m, "gpus": 4.0, "gres": "gpu:4", "features": [m],
+         "partitions": ["large"]} for m in ("h100", "l4")
+    ]  # fmt: skip
+    light = runs("a", gpu_mem_peak_bytes=4 * GIB, gpu_model="h100", gpu_util=0.25)
+    load(workspace, jobs=light, nodes=nodes)
+    assert "--gres=gpu:1\n#SBATCH --constraint=l4\n" in workspace.advice().table().rows[0]["sbatch"]
 
 
 def test_the_simulated_cluster_stays_within_the_limit(simulated):

@@ -11,19 +11,21 @@ YEAR = 365 * 24
 @pytest.fixture(scope="module")
 def site(new_workspace):
     workspace = new_workspace()
-    sized = {"mem_bytes": 64 * GIB, "time_limit_s": 36000.0}
+    sized = {"mem_bytes": 64 * GIB, "time_limit_s": 36000.0, "partition_name": "main"}
     rows = [
         job(1, hours=2, state="REQUEUED", **sized),
-        job(1, start=3, hours=1, cpu_used_s=3600.0, mem_peak_bytes=8 * GIB, gpu_util=0.5, **sized),
+        job(1, start=3, hours=1, cpu_used_s=3600.0, mem_peak_bytes=8 * GIB, gpu_util=0.5,
+            step_tasks=1, **sized),
         job(2, start=-6 * YEAR, hours=5, state="FAILED"),
         job(2, hours=3),
         job("3_0", job_id_raw="4", hours=1, cpu_used_s=4 * 3600.0),
         job("3_1", job_id_raw="3", hours=3, cpu_used_s=0.0, state="FAILED", exit_code=127),
-        job(5, state="OUT_OF_MEMORY", job_name="big", node_count=2, **sized),
-        job(6, start=2, job_name="big", node_count=2, mem_peak_bytes=GIB, **sized),
+        job(5, state="OUT_OF_MEMORY", job_name="big", node_count=2, gpus=2.0, **sized),
+        job(6, start=2, job_name="big", node_count=2, gpus=2.0, mem_peak_bytes=GIB, **sized),
         job(7, state="TIMEOUT", job_name="slow", hours=10, **sized),
         job(8, state="FAILED", exit_code=137, user_name="ub", nodes=["n1"]),
-    ]
+        job(9, job_name="longest", **sized | {"time_limit_s": 86400.0}),
+    ]  # fmt: skip
     events = [{"node": "n1", "started_at": at(1.1), "category": "DOWN", "reason": "Kernel panic"}]
     load(workspace, "east", jobs=rows, node_events=events)
     ran = {"cpu_used_s": 60.0, "mem_peak_bytes": GIB, **sized}
@@ -60,9 +62,11 @@ def test_attempts_add_up_and_the_latest_gives_the_efficiencies(site):
 def test_a_first_guess_is_labelled_as_one(site):
     result = site.job(1)
     assert result.commands["Request next time"].split("\n") == [
-        "#SBATCH --mem=17G",
+        "#SBATCH --ntasks=1",
         "#SBATCH --cpus-per-task=3",
-        "#SBATCH --time=02:15:00",
+        "#SBATCH --mem=17G",
+        # Its first attempt had run for two hours.
+        "#SBATCH --time=04:15:00",
     ]
     assert any("first guess" in note for note in result.notes)
 
@@ -145,19 +149,67 @@ def test_it_says_who_cancelled(site):
     assert "Root cancelled it." in site.job(23).summary
 
 
-def test_a_limit_that_the_partition_has_never_allowed_comes_with_a_warning(site):
-    assert not any("maximum" in sentence for sentence in site.job(24).summary)
-    assert "short with a time limit over 1 h" in site.job(25).summary[-1]
+def test_a_limit_that_the_partition_has_never_allowed_is_not_advised(site):
+    assert site.job(24).commands == {"Request next time": "#SBATCH --time=01:30:00"}
+    assert site.job(25).commands == {}
+    assert "in short than 1 h. There is room for 1.5 h in main, long." in site.job(25).summary[-1]
+
+
+def test_more_memory_stops_at_the_nodes_and_covers_the_other_runs(workspace):
+    def ran(number, name, gib, **columns):
+        return job(
+            number, job_name=name, gpus=0.0, mem_bytes=gib * GIB, partition_name="p", **columns
+        )
+
+    killed = [ran(n, f"k{n}", gib, state="OUT_OF_MEMORY") for n, gib in enumerate((256, 200, 8))]
+    nodes = [
+        {"node": name, "partitions": [name], "mem_bytes": gib * GIB, "gpus": 0.0}
+        for name, gib in (("p", 256), ("fat", 1024))
+    ]
+    load(workspace, jobs=[*killed, ran(9, "k2", 64, mem_peak_bytes=40 * GIB)], nodes=nodes)
+    results = [workspace.job(number) for number in range(3)]
+    advised = [result.commands.get("Request next time") for result in results]
+    assert advised == [None, "#SBATCH --mem=256G", "#SBATCH --mem=50G"]
+    assert "in p is 256 GiB. There is room for 384 GiB in fat." in results[0].summary[-1]
+
+
+def test_a_requeued_task_counts_by_how_it_ended(workspace):
+    attempts = [job("1_0", state="NODE_FAIL"), job("1_0", 2, state="TIMEOUT"), job("1_1")]
+    load(workspace, jobs=attempts)
+    result = workspace.job(1)
+    assert result.summary[0].startswith("ua's array has 2 tasks")
+    assert result.figures["cause"] == "time limit"
+
+
+def test_idle_gpus_are_shown_and_unmeasured_ones_are_not(workspace):
+    running = {"state": "RUNNING", "ended_at": None, "observed_at": at(5), "gpus": 2.0}
+    uses = [
+        running | {"gpu_util": 0.6, "gpu_idle_s": 10800.0},
+        running | {"gpu_util_peak": 0.0},
+        {"gpu_util": 0.0},
+        {"gpu_util": 0.03},
+        running | {"gpu_util": 0.6, "gpu_idle_s": 0.0},
+        running,
+    ]
+    load(workspace, jobs=[job(number, hours=5, **use) for number, use in enumerate(uses)])
+    assert [" ".join(workspace.job(number).summary[1:]) for number in range(6)] == [
+        "Idle now: its 2 GPUs, for 3 h. Cancel it if it has stalled.",
+        "Idle now: its 2 GPUs, for 5 h. Cancel it if it has stalled.",
+        "Never used: its 1 GPU.",
+        "Mostly idle: its 1 GPU, at no more than 3% use.",
+        "",
+        "",
+    ]
 
 
 def test_a_kill_far_below_the_memory_asked_for_does_not_raise_it(site):
     assert site.job(26).commands == {}
 
 
-def test_advice_stops_at_a_limit_that_several_users_reach(workspace):
+def test_advice_stops_at_the_longest_limit_that_was_seen(workspace):
     at_most = [job(n, user_name=f"u{n}", time_limit_s=7200.0) for n in range(3)]
     late = [job(h, hours=h, state="TIMEOUT", time_limit_s=h * 3600.0) for h in (1.5, 2.0)]
     load(workspace, jobs=[row | {"partition_name": "p"} for row in (*at_most, *late)])
     assert workspace.job("1.5").commands == {"Request next time": "#SBATCH --time=02:00:00"}
     assert workspace.job("2.0").commands == {}
-    assert "Use another partition" in workspace.job("2.0").summary[-1]
+    assert "Write checkpoints" in workspace.job("2.0").summary[-1]

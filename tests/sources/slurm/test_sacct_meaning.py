@@ -199,6 +199,7 @@ def test_a_step_that_ran_out_of_memory_is_the_cause(workspace, ingest):
         with_step(3, "0", "", **failed),
         with_step(4, "0", "0:125"),
         with_step(5, "0", "0:125", State="TIMEOUT"),
+        record(6, AllocTRES="cpu=8,mem=64G,node=1"),
     )
     assert causes(workspace) == {"out of memory": 3, "time limit": 1}
     for number in "145":

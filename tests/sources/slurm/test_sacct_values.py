@@ -221,8 +221,8 @@ CASES = {
             **{"gpu_util": 0.4, "gpu_util_peak": 1, "cpu_used_s": 201, "mem_peak_bytes": 2 * GIB},
             **{"gpu_mem_peak_bytes": 40 * GIB, "gpu_mem_total_bytes": 320 * GIB},
             "measured": [
-                *("cpu_used_s", "gpu_mem_peak_bytes", "gpu_mem_total_bytes", "gpu_util"),
-                "mem_peak_bytes",
+                *("cpu_used_s", "device_mem_peak_bytes", "gpu_mem_peak_bytes"),
+                *("gpu_mem_total_bytes", "gpu_util", "mem_peak_bytes"),
             ],
         },
     ),

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from nodewise.alerts.finding import Finding
-from nodewise.analyses.advice import sbatch
 from nodewise.analyses.advice.current import Current, current
-from nodewise.analyses.advice.history import AMOUNTS
-from nodewise.analyses.job.request import from_its_own_use
+from nodewise.analyses.job.request import NextRun
 from nodewise.analyses.recurring import SCRIPT
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal
@@ -15,16 +13,16 @@ from nodewise.domain.text import printable
 from nodewise.marts.efficiency_rules import nodes_needed, rated_jobs
 from nodewise.query.scope import Scope
 
-# The options that answer each rule.
-_OPTIONS = {
-    "gpu_too_powerful": ("--gres", "--partition"),
-    "gpu_low_use": ("--gres", "--partition"),
-    "gpu_excess_cores": ("--cpus-per-task",),
-    "gpu_excess_ram": ("--mem",),
-    "gpu_time_limit": ("--time",),
-    "cpu_low_use": ("--cpus-per-task",),
-    "cpu_excess_ram": ("--mem",),
-    "cpu_time_limit": ("--time",),
+# The resource whose advice answers each rule.
+_RESOURCES = {
+    "gpu_too_powerful": "vram",
+    "gpu_low_use": "vram",
+    "gpu_excess_cores": "cores",
+    "gpu_excess_ram": "mem",
+    "gpu_time_limit": "time",
+    "cpu_low_use": "cores",
+    "cpu_excess_ram": "mem",
+    "cpu_time_limit": "time",
 }
 _MOST_KINDS = 3
 
@@ -46,22 +44,20 @@ class LinesToChange:
 
     def of(self, finding: Finding) -> list[Change]:
         """Returns the changes that answer a warning; none if no request is at fault."""
-        if finding.rule in _OPTIONS:
+        if finding.rule in _RESOURCES:
             return self._advised(finding) or self._guessed(finding)
         if finding.rule in ("gpu_spread", "cpu_spread"):
             return self._fewer_nodes(finding)
+        if finding.rule == "cpu_serial":
+            return _changes("If the program is serial, ask for:", self._worst(finding).as_serial())
         fixed = {
             "gpu_idle_now": ("If it is no longer needed, this ends it:", [finding.command or ""]),
             "gpu_zero_use": (
                 "If the work needs no GPU, remove any of these from its script:",
                 ["#SBATCH --gres=gpu:...", "#SBATCH --gpus=..."],
             ),
-            "cpu_serial": (
-                "If the program is serial, ask for:",
-                ["#SBATCH --ntasks=1", sbatch.cores_line(1)],
-            ),
         }
-        return [_change(*fixed[finding.rule])] if finding.rule in fixed else []
+        return _changes(*fixed[finding.rule]) if finding.rule in fixed else []
 
     def _cluster(self, finding: Finding) -> Scope:
         return self._scope.select(Selection(cluster=finding.cluster, until=self._scope.window[1]))
@@ -70,13 +66,13 @@ class LinesToChange:
         own = self._cluster(finding).refine(user=finding.user_name)
         return f"(SELECT * FROM {own.jobs} j WHERE {is_in('job_id', job_ids)})"
 
-    def _relevant(self, finding: Finding, lines: Sequence[str]) -> list[str]:
-        return [line for line in lines if line.split()[1].split("=")[0] in _OPTIONS[finding.rule]]
+    def _worst(self, finding: Finding) -> NextRun:
+        return NextRun(self._cluster(finding), self._jobs(finding, [finding.jobs[0].job_id]))
 
     def _advised(self, finding: Finding) -> list[Change]:
         scope = self._cluster(finding)
         if finding.cluster not in self._advice:
-            ids = [j.job_id for f in self._findings if f.rule in _OPTIONS for j in f.jobs]
+            ids = [j.job_id for f in self._findings if f.rule in _RESOURCES for j in f.jobs]
             jobs = f"(SELECT * FROM {scope.jobs} j WHERE {is_in('job_id', ids)})"
             self._advice[finding.cluster] = current(scope, jobs)
         advice = self._advice[finding.cluster]
@@ -85,22 +81,20 @@ class LinesToChange:
             SELECT * FROM {advice.kinds} k WHERE user_name = {literal(finding.user_name)}
                 AND script IN (SELECT {SCRIPT} FROM {own} j) ORDER BY runs DESC, kind_id""")
         changes = [
-            _change(
-                f"For {kind['job_name'] or 'these jobs'}, by its last {kind['runs']} runs:", lines
-            )
+            change
             for kind in kinds
-            # A larger request after a kill is not what the warning is about.
-            if not (kind["raised_time"] or kind["raised_mem"])
-            and (lines := self._relevant(finding, advice.lines(kind)))
+            for change in _changes(
+                f"For {kind['job_name'] or 'these jobs'}, by all its runs:",
+                advice.change(kind, [_RESOURCES[finding.rule]]).lines,
+            )
         ]
         return changes[:_MOST_KINDS]
 
     def _guessed(self, finding: Finding) -> list[Change]:
-        worst = finding.jobs[0].job_id
-        attempts = f"(SELECT *, {AMOUNTS} FROM {self._jobs(finding, [worst])} j)"
-        lines = self._relevant(finding, from_its_own_use(self._cluster(finding), attempts).lines)
-        heading = f"A first guess for jobs like {worst}, at twice what they have used:"
-        return [_change(heading, lines)] if lines else []
+        return _changes(
+            f"A first guess for jobs like {finding.jobs[0].job_id}, at twice what they have used:",
+            self._worst(finding).first_guess([_RESOURCES[finding.rule]]).lines,
+        )
 
     def _fewer_nodes(self, finding: Finding) -> list[Change]:
         scope, worst = self._cluster(finding).refine(user=finding.user_name), finding.jobs[0].job_id
@@ -111,9 +105,9 @@ class LinesToChange:
         nodes = scope.engine.value(f"""
             SELECT {needed} FROM {rated_jobs(scope, self._jobs(finding, [worst]))} j WHERE hours > 0
             ORDER BY submitted_at DESC""")
-        heading = f"For jobs like {worst}, with the same total of cores and GPUs:"
-        return [_change(heading, [f"#SBATCH --nodes={nodes:.0f}"])] if nodes else []
+        heading = f"For jobs like {worst}, with the same total of cores, GPUs and RAM:"
+        return _changes(heading, self._worst(finding).on_fewer_nodes(int(nodes)) if nodes else ())
 
 
-def _change(heading: str, lines: list[str]) -> Change:
-    return {"heading": printable(heading), "lines": [printable(line) for line in lines]}
+def _changes(heading: str, lines: Sequence[str]) -> list[Change]:
+    return [{"heading": printable(heading), "lines": list(map(printable, lines))}] if lines else []

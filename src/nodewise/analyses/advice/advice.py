@@ -1,10 +1,10 @@
 """What should each recurring kind of job request, and what would that save?"""
 
 from nodewise.analyses.advice import effects
+from nodewise.analyses.advice.changes import Change, lines_notes
 from nodewise.analyses.advice.current import Current, current
 from nodewise.analyses.advice.rules import LEVELS
 from nodewise.analyses.advice.savings import savings, savings_by_kind
-from nodewise.analyses.advice.sbatch import lines_notes
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
 from nodewise.domain.chart import Chart
@@ -13,7 +13,7 @@ from nodewise.domain.units import count, duration, number, percent
 from nodewise.query.scope import GROUP_COLUMNS, Scope
 
 TITLE = "What to request"
-_SCRIPTS_PRINTED = 5
+_SCRIPTS_PRINTED = 3
 # One user has few kinds of job, and wants the lines for all of them.
 _OWN_SCRIPTS_PRINTED = 50
 _LIMITS = {"time": "time", "mem": "memory", "vram": "GPU model"}
@@ -27,7 +27,15 @@ _COLUMNS = {
     "gpu_model": "gpu_key", "peak_vram_per_gpu_bytes": "most_vram",
     "advised_gpu_model": "advised_model",
 }  # fmt: skip
-_ADDED = ("kind", "advised_time_limit_s", "advised_mem_per_node_bytes", "sbatch", "reason")
+_ADDED = (
+    "kind",
+    "advised_time_limit_s",
+    "advised_mem_per_node_bytes",
+    "sbatch",
+    "reason",
+    "obstacle",
+)
+_SAVED = (*effects.SAVINGS, "saved_reserved_share")
 _LABELS = {
     **effects.LABELS,
     "kind": "Job", "advised_time_limit_s": "Time", "advised_mem_per_node_bytes": "RAM per node",
@@ -43,26 +51,34 @@ def advice(scope: Scope, by: str | None = None) -> Result:
     if not scope.has_jobs:
         return no_jobs(scope, TITLE)
     found = current(scope)
-    by_kind = savings_by_kind(scope, found)
-    (figures,) = savings(scope, found)
+    # Savings are stored for the whole site's advice, but one person's are summed afresh.
+    known = found.kinds if scope.is_about_people or scope.visible_jobs else found.known_kinds
+    fitted = {
+        kind["kind_id"]: _fitted(kind, found.change(kind))
+        for kind in scope.engine.rows(f"SELECT * FROM {known} k")
+    }
+    by_kind = savings_by_kind(scope, fitted.values())
+    (figures,) = savings(scope, fitted.values())
     shown = effects.main_savings(figures)
+    ranked_by = shown + ["saved_reserved_hours"] * bool(figures["saved_reserved_hours"])
+    shown += ["saved_reserved_share"] * bool(figures["saved_reserved_share"])
     kinds = [
-        _described(found, kind, by_kind[kind["cluster"], kind["user_name"], kind["script"]])
-        for kind in scope.engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY kind_id")
+        _described(found, fitted[kind_id], by_kind)
+        for kind_id in scope.engine.column(f"SELECT kind_id FROM {found.kinds} k ORDER BY kind_id")
     ]
     # No unit is common to the savings, so a kind ranks by its share of each.
-    kinds.sort(key=lambda row: -sum((row.get(key) or 0) / figures[key] for key in shown))
+    kinds.sort(key=lambda row: -sum((row.get(key) or 0) / figures[key] for key in ranked_by))
     advised = [kind for kind in kinds if kind["sbatch"]]
     figures |= {"recurring_kinds": len(kinds), "advised_kinds": len(advised)}
     for resource, level in found.levels.items():
         figures[f"{resource}_margin"] = None if level is None else LEVELS[level].margin
     printed = _OWN_SCRIPTS_PRINTED if scope.selection.user else _SCRIPTS_PRINTED
-    columns = [*_COLUMNS, *_ADDED, "user_and_kind", "jobs", "replayed_jobs", *effects.SAVINGS]
+    columns = [*_COLUMNS, *_ADDED, "user_and_kind", "jobs", "replayed_jobs", *_SAVED]
     group = GROUP_COLUMNS[by or "user"]
-    groups = savings(scope, found, by or "user")
+    groups = savings(scope, fitted.values(), by or "user")
     groups.sort(key=lambda row: (row[group] is None, row[group] or ""))
     if by != "month":
-        groups.sort(key=lambda row: -sum((row[key] or 0) / figures[key] for key in shown))
+        groups.sort(key=lambda row: -sum((row[key] or 0) / figures[key] for key in ranked_by))
     tables = {
         "advice": Table.of(
             "Kinds of job, by saving", advised, columns,
@@ -70,7 +86,7 @@ def advice(scope: Scope, by: str | None = None) -> Result:
         ),
         "breakdown": Table.of(
             f"Savings by {group_noun(by or 'user')}", groups,
-            [group, "jobs", "replayed_jobs", "advised_jobs", *effects.SAVINGS],
+            [group, "jobs", "replayed_jobs", "advised_jobs", *_SAVED],
             shown=(group, "jobs", "advised_jobs", *shown), detail=by is None,
         ),
         "unchanged": Table.of(
@@ -92,24 +108,38 @@ def advice(scope: Scope, by: str | None = None) -> Result:
             f"{place}. {kind['user_and_kind']}: {kind['reason']}": kind["sbatch"]
             for place, kind in enumerate(advised[:printed], 1)
         },
-        notes=_notes(found, figures, advised, printed),
+        notes=[*_obstacles(scope, kinds), *_notes(found, figures, advised, printed)],
         labels=_LABELS,
     )  # fmt: skip
 
 
-def _described(found: Current, kind: Row, saved: Row) -> Row:
-    lines = found.lines(kind)
+def _fitted(kind: Row, change: Change) -> Row:
+    """Returns a kind with its `change`, and without the cuts that do not fit."""
+    dropped = [key for key in ("time", "mem", "cores", "vram") if key not in change.made]
+    dropped += ["model"] * ("vram" in dropped)
+    return kind | {f"advised_{key}": None for key in dropped} | {"change": change}
+
+
+def _described(found: Current, kind: Row, saved: dict[tuple[str, ...], Row]) -> Row:
+    change: Change = kind["change"]
     name = kind["job_name"] or _request_in_words(kind)
     return {
         **{column: kind[source] for column, source in _COLUMNS.items()},
-        **saved,
+        **saved[kind["cluster"], kind["user_name"], kind["script"]],
         "kind": name,
         "user_and_kind": f"{kind['user_name']}, {name}",
-        "advised_time_limit_s": kind["advised_time"] or kind["raised_time"],
-        "advised_mem_per_node_bytes": kind["advised_mem"] or kind["raised_mem"],
-        "sbatch": "\n".join(lines),
-        "reason": found.reason(kind),
+        "advised_time_limit_s": change.made.get("time", {}).get("time_limit_s"),
+        "advised_mem_per_node_bytes": change.made.get("mem", {}).get("mem_per_node_bytes"),
+        "sbatch": "\n".join(change.lines),
+        "reason": found.reason(kind, change),
+        "obstacle": change.obstacle or None,
     }
+
+
+def _obstacles(scope: Scope, kinds: list[Row]) -> list[str]:
+    """One user is told what to do about each kind that needs more than it can get."""
+    stopped = [kind for kind in kinds if kind["obstacle"] and scope.selection.user]
+    return [f"{kind['kind']}: {kind['obstacle']}" for kind in stopped[:_OWN_SCRIPTS_PRINTED]]
 
 
 def _request_in_words(kind: Row) -> str:
@@ -135,10 +165,8 @@ def _summary(scope: Scope, figures: Row) -> list[str]:
     if not figures["advised_kinds"]:
         return [f"There is no advice for the {kinds}."]
     return [
-        f"There is advice for {number(figures['advised_kinds'])} of {kinds}. On the selected jobs, "
-        f"it would have saved {effects.savings_in_words(figures)}."
-        + " Reserved hours are time limits, and not hours used."
-        * bool(figures["saved_reserved_hours"])
+        f"There is advice for {number(figures['advised_kinds'])} of {kinds}. "
+        + effects.savings_in_words(figures)
     ]
 
 
@@ -157,7 +185,7 @@ def _notes(found: Current, figures: Row, advised: list[Row], printed: int) -> li
     if not advised:
         return notes
     if any(kind["reason"].startswith("recent") for kind in advised):
-        notes.append("A larger request after a kill is untested, and must fit the partition.")
+        notes.append("A larger request after a kill is untested.")
     if any(kind["advised_gpu_model"] for kind in advised):
         notes.append("A smaller GPU is assumed to take up to twice as long over its busy time.")
     if len(advised) > printed:

@@ -23,15 +23,15 @@ TITLE = "Backtest of the advice"
 _RAN = f"{ENDED} AND started_at IS NOT NULL AND ended_at >= submitted_at"
 _TRAINING_SHARE = 0.7
 _LIMITS = {"time": "time limit", "mem": "memory", "vram": "GPU model"}
-# The obvious rule, with nothing withheld or calibrated: the longest recent run and a quarter.
+# The obvious rule, with nothing withheld or calibrated: the longest run and a quarter.
 _BASELINE = f"most_time * {LEVELS[0].margin}"
 _LABELS = {
     **effects.LABELS,
     "replayed_jobs": "Replayed",
     "advised_jobs": "Advised", "killed_jobs": "Killed", "kill_rate_low": "95% from",
-    "kill_rate_high": "95% to", "saved_reserved_share": "Share of reserved time saved",
+    "kill_rate_high": "95% to",
     "baseline_kill_rate": "Baseline's kill rate",
-    "baseline_saved_reserved_share": "Baseline's share saved",
+    "baseline_saved_reserved_share": "Baseline's cut",
 }  # fmt: skip
 
 
@@ -62,6 +62,7 @@ def backtest(
         None if figures["kill_rate"] is None else figures["kill_rate"] <= limit
     )
     savings = effects.main_savings(figures)
+    savings += ["saved_reserved_share"] * bool(figures["saved_reserved_share"])
     shown = ("advised_jobs", "killed_jobs", "kill_rate")
     tables = {
         "limits": Table.of("Jobs advised and killed, by limit", _by_limit(figures)),
@@ -77,7 +78,7 @@ def backtest(
             Chart("Share of advised jobs killed, against the setting", "interval", "limits",
                   "kill_rate", "limit", low="kill_rate_low", high="kill_rate_high",
                   reference=limit),
-            *(Chart("Where the advice would have saved", "bar", "breakdown", key,
+            *(Chart("Where the advice would have cut most", "bar", "breakdown", key,
                     GROUP_COLUMNS[by or "user"], limit=15) for key in savings[:1]),
         ] if figures["advised_jobs"] else [],
         notes=[
@@ -187,15 +188,14 @@ def _summary(scope: Scope, figures: Row) -> list[str]:
     if not figures["advised_jobs"]:
         return [f"None of the {jobs} would have had advice, so there is nothing to judge."]
     sentences = [
-        f"Of {jobs}, {figures['advised_jobs']:,} would have had advice. It would have saved "
-        f"{effects.savings_in_words(figures)}, and killed {figures['killed_jobs']:,} of them: "
+        f"Of {jobs}, {figures['advised_jobs']:,} would have had advice. It would have killed "
+        f"{figures['killed_jobs']:,} of them: "
         f"{percent(figures['kill_rate'])}, {'within' if figures['within_limit'] else 'OVER'} the "
-        f"{percent(figures['max_kill_rate'])} allowed."
+        f"{percent(figures['max_kill_rate'])} allowed. {effects.savings_in_words(figures)}"
     ]
     if figures["baseline_kill_rate"] is not None:
         sentences.append(
-            f"That is {percent(figures['saved_reserved_share'] or 0)} of the reserved time. A "
-            "limit of the longest recent run and a quarter would have saved "
+            "A limit of the longest run and a quarter would have cut time limits by "
             f"{percent(figures['baseline_saved_reserved_share'] or 0)}, and killed "
             f"{percent(figures['baseline_kill_rate'])} of the jobs that it cut."
         )

@@ -1,15 +1,19 @@
 """Today's advice for each recurring kind of job."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
-from nodewise.analyses.advice import sbatch
+from nodewise.analyses.advice.changes import RAISE_BY, Change, changed, raised, request_in
 from nodewise.analyses.advice.history import KIND, job_kinds, latest, record_key
 from nodewise.analyses.advice.margins import todays_levels
 from nodewise.analyses.advice.rules import CALIBRATED, STARTING_LEVEL, Rules
 from nodewise.analyses.caveats import has_any
 from nodewise.analyses.recurring import SCRIPT
+from nodewise.analyses.requests.offer import Offer, offer_of
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal
@@ -31,44 +35,66 @@ class Current:
         known_kinds: The same, also for any other kinds whose advice was worked out.
         levels: The level of caution for each calibrated resource; None where advice is withheld.
         rules: The rules that were applied.
+        site: The clusters' jobs.
     """
 
     kinds: str
     known_kinds: str
     levels: dict[str, int | None]
     rules: Rules
+    site: Scope
 
-    def lines(self, kind: Row) -> list[str]:
-        """Returns the `#SBATCH` lines for a row of `kinds`."""
-        lines = []
-        if memory := kind["advised_mem"] or kind["raised_mem"]:
-            lines.append(sbatch.memory_line(memory))
+    def change(self, kind: Row, only: Collection[str] | None = None) -> Change:
+        """Returns the advice for a row of `kinds` as far as it fits, on the resources `only`."""
+        offer, before = offer_of(self.site, kind["cluster"]), request_in(kind)
+        limits = {
+            key: kind[f"asked_{key}"]
+            for key, stops in (("mem", "recent_memory_kills"), ("time", "recent_timeouts"))
+            if kind["runs"] >= self.rules.settings.min_runs
+            and kind[stops] >= _STOPS_TO_RAISE
+            and (kind[f"most_{key}"] or 0) * RAISE_BY > (kind[f"asked_{key}"] or math.inf)
+        }
+        if limits and only is None:
+            return raised(offer, before, limits, kind)
+        return changed(offer, before, self._cuts(offer, kind), kind, only)
+
+    def _cuts(self, offer: Offer, kind: Row) -> dict[str, dict[str, Any]]:
+        cuts: dict[str, dict[str, Any]] = {}
+        if kind["advised_mem"]:
+            cuts["mem"] = {"mem_per_node_bytes": kind["advised_mem"]}
+        if kind["advised_time"]:
+            cuts["time"] = {"time_limit_s": kind["advised_time"]}
         if kind["advised_cores"]:
-            lines.append(sbatch.cores_line(kind["advised_cores"]))
-        if time := kind["advised_time"] or kind["raised_time"]:
-            lines.append(sbatch.time_line(time))
-        for target in self.rules.targets:
+            tasks = int(kind["most_tasks"])
+            cuts["cores"] = {"tasks": tasks, "cpus_per_task": int(kind["advised_cores"] / tasks)}
+        # Only the nodes' features tell whether a job's constraint would bar it from other GPUs.
+        is_tied = kind["features"] and any(make.features is None for make in offer.nodes)
+        for target in () if is_tied else self.rules.targets:
             if (target.cluster, target.model) == (kind["cluster"], kind["advised_model"]):
-                stays = kind["partition_name"] in target.partitions
-                partition = None if stays else next(iter(target.partitions), None)
-                lines += sbatch.gpu_lines(target.model, kind["gpus"] / kind["hosts"], partition)
-        return lines
+                own = kind["partition_name"]
+                partitions = (own,) if own in target.partitions else target.partitions
+                cuts["vram"] = {"gpu_model": target.model, "partitions": partitions}
+        return cuts
 
-    def reason(self, kind: Row) -> str:
+    def reason(self, kind: Row, change: Change) -> str:
         """Returns, in a few words, why a row of `kinds` has the lines that it has."""
         settings = self.rules.settings
         if kind["recent_memory_kills"]:
             return "recent memory kill"
         if kind["recent_timeouts"]:
             return "recent timeout"
-        if self.lines(kind):
+        if change.lines:
             return "asks for more than it uses"
+        if change.obstacle:
+            return "its request no longer fits the cluster"
         if not any(kind[key] for key in ("asked_time", "most_mem", "most_cores", "most_vram")):
             return "no time limit or use is recorded"
         if kind["measured_time"] < settings.min_runs:
             return "too few completed runs"
         if kind["unfinished"] > settings.max_unfinished_share * kind["runs"]:
             return "too many jobs unfinished"
+        if kind["hosts"] > 1 and kind["measured_mem"] < settings.min_runs:
+            return "its use of each node is unknown"
         return "nothing can safely be cut"
 
 
@@ -94,14 +120,8 @@ def current(scope: Scope, jobs: str | None = None) -> Current:
     if has_any(scope, selected(records), may_be_cut):
         levels = todays_levels(site, rules)
     chosen = {resource: f"CAST({literal(level)} AS INTEGER)" for resource, level in levels.items()}
-    raised = ", ".join(
-        f"""CASE WHEN runs >= {rules.settings.min_runs} AND {stops} >= {_STOPS_TO_RAISE}
-            AND most_{resource} * {sbatch.RAISE_BY} > asked_{resource}
-            THEN asked_{resource} * {sbatch.RAISE_BY} END AS raised_{resource}"""
-        for resource, stops in (("time", "recent_timeouts"), ("mem", "recent_memory_kills"))
-    )
-    kinds = scope.engine.keep(f"SELECT *, {raised} FROM {rules.applied(records, chosen)} k")
-    return Current(selected(kinds), kinds, levels, rules)
+    kinds = scope.engine.keep(f"SELECT * FROM {rules.applied(records, chosen)} k")
+    return Current(selected(kinds), kinds, levels, rules, site)
 
 
 def site_of(scope: Scope) -> Scope:
@@ -114,9 +134,9 @@ def _records(site: Scope, own: str) -> str:
     engine, key = site.engine, repr((site.selection, record_key(site)))
     # Each holds a row for every kind of job.
     latest_few = engine.once("records of kinds", lambda: Memo(most=2))
-    users = engine.value(f"SELECT count(DISTINCT user_name) FROM {own} o")
-    if users <= _FEW and key not in latest_few:
-        return latest(site, own)
+    users = engine.column(f"SELECT DISTINCT user_name FROM {own} o LIMIT {_FEW + 1}")
+    if len(users) <= _FEW and key not in latest_few:
+        return latest(site.refine(user=sorted(users) or None), own)
 
     def of_every_kind() -> pa.Table:
         return engine.table(f"SELECT * FROM {latest(site)} k")

@@ -3,7 +3,7 @@
 from nodewise.analyses.advice.calibration import judged
 from nodewise.analyses.advice.rules import exceeds
 from nodewise.domain.result import Row
-from nodewise.domain.units import GIB, number
+from nodewise.domain.units import GIB, number, percent
 
 ADVISED = ("advised_time", "advised_mem", "advised_cores", "advised_vram")
 # Each saving's key, and the resource whose use must be known for it.
@@ -17,16 +17,19 @@ SAVINGS = {
 }
 LABELS = {
     "saved_reserved_hours": "Hours off time limits",
-    "saved_reserved_gpu_hours": "Reserved GPU-hours saved",
-    "saved_reserved_core_hours": "Reserved core-hours saved",
+    "saved_reserved_gpu_hours": "GPU-hours off time limits",
+    "saved_reserved_core_hours": "Core-hours off time limits",
+    "saved_reserved_share": "Time limits cut by",
     "saved_mem_gib_hours": "RAM GiB-hours saved",
     "saved_core_hours": "Core-hours saved",
     "freed_gpu_hours": "Large GPU-hours freed",
 }
-SAVINGS_NOTE = (
-    "A shorter time limit saves reserved hours, not consumed ones: it helps backfill, and saves no "
-    "money. These savings overlap the ledger's hours; do not add them to it."
-)
+_NOUNS = {
+    "saved_mem_gib_hours": "GiB-hours of RAM",
+    "saved_core_hours": "allocated core-hours",
+    "freed_gpu_hours": "hours on larger GPUs",
+}
+SAVINGS_NOTE = "These savings overlap the ledger's hours; do not add them to it."
 # The part of the job that falls in the selection, or in the group.
 PART = "coalesce(hours * 3600 / nullif(elapsed_s, 0), 0)"
 
@@ -60,8 +63,8 @@ def with_effects(jobs: str) -> str:
         "saved_reserved_hours": "asked_time",
         "saved_reserved_gpu_hours": "asked_time * gpus",
         "saved_reserved_core_hours": "asked_time * cpus",
-        "saved_mem_gib_hours": "asked_mem * used_mem",
-        "saved_core_hours": "asked_cores * used_cores",
+        "saved_mem_gib_hours": "CASE WHEN knows_mem THEN asked_mem END",
+        "saved_core_hours": "CASE WHEN knows_cores THEN asked_cores END",
         "freed_gpu_hours": "used_vram",
     }
     savings = ", ".join(
@@ -85,32 +88,30 @@ SUMS = ", ".join(f"sum({key}) AS {key}" for key in SAVINGS)
 
 
 def main_savings(figures: Row) -> list[str]:
-    """Returns the keys of the savings that are above zero, with reserved time in one unit only."""
-    reserved = ("saved_reserved_gpu_hours", "saved_reserved_core_hours", "saved_reserved_hours")
-    time = [key for key in reserved if figures[key]][:1]
-    return time + [key for key in SAVINGS if key not in reserved and figures[key]]
+    """Returns the keys of the savings that are above zero. A time limit is not hours held."""
+    return [key for key in _NOUNS if figures[key]]
 
 
 def savings_in_words(figures: Row) -> str:
-    """Returns the savings as a phrase: "1,200 reserved GPU-hours and 300 core-hours"."""
-    nouns = {
-        "saved_reserved_hours": "reserved hours",
-        "saved_reserved_gpu_hours": "reserved GPU-hours",
-        "saved_reserved_core_hours": "reserved core-hours",
-        "saved_mem_gib_hours": "GiB-hours of RAM",
-        "saved_core_hours": "allocated core-hours",
-        "freed_gpu_hours": "hours on larger GPUs",
-    }
-    *rest, last = [f"{number(figures[k])} {nouns[k]}" for k in main_savings(figures)] or ["nothing"]
-    return f"{', '.join(rest)} and {last}" if rest else last
+    """Returns sentences on what the advice would have saved, and on the time limits."""
+    said = []
+    if parts := [f"{number(figures[key])} {_NOUNS[key]}" for key in main_savings(figures)]:
+        *rest, last = parts
+        said.append(f"It would have saved {', '.join(rest)}{' and ' * bool(rest)}{last}.")
+    if figures["saved_reserved_share"]:
+        said.append(
+            f"Time limits would have been {percent(figures['saved_reserved_share'])} shorter, "
+            "which helps jobs start sooner but saves no hours."
+        )
+    return " ".join(said) or "It would have saved nothing."
 
 
 def coverage_notes(figures: Row) -> list[str]:
     """Returns a note that names the data that the missing kinds of advice need."""
     needs = {
         "saved_reserved_hours": "time (Timelimit)",
-        "saved_mem_gib_hours": "memory (AllocTRES, and MaxRSS with job steps)",
-        "saved_core_hours": "cores (TotalCPU)",
+        "saved_mem_gib_hours": "memory (AllocTRES, and MaxRSS with the steps of every node)",
+        "saved_core_hours": "cores (TotalCPU and NTasks)",
         "freed_gpu_hours": "GPU model (VRAM and GPU use, from Slurm, Jobstats or Prometheus)",
     }
     missing = [need for key, need in needs.items() if figures[key] is None]

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 from nodewise.analyses.recurring import SCRIPT
 from nodewise.domain.causes import MEMORY_KILL
+from nodewise.domain.jobs import OUT_OF_MEMORY
+from nodewise.domain.result import Row
 from nodewise.domain.sql import literal, seconds
 from nodewise.domain.units import DAY_S, GIB, WEEK_S
 from nodewise.marts.endings import ENDED
@@ -15,22 +17,43 @@ from nodewise.query.scope import Scope
 from nodewise.query.summaries import summary_key
 
 _NODES = "greatest(coalesce(node_count, 1), 1)"
-# A job's request and use. Memory is per node, as sbatch takes it, and VRAM is per GPU.
+_ASKED_MEM = f"nullif(mem_bytes, 0) / {_NODES}"
+# Where a total is not known to be spread, one node may have held as much of it as it had room for.
+_FULLEST_NODE = f"""greatest(mem_peak_bytes / {_NODES},
+    coalesce(node_mem_peak_bytes, CASE WHEN mem_peak_bytes > 0
+        THEN least(mem_peak_bytes, {_ASKED_MEM}) END),
+    CASE WHEN {OUT_OF_MEMORY} THEN {_ASKED_MEM} END)"""
+_BUSIEST_TASK = "CASE WHEN step_tasks > 1 AND task_cpu_used_s > 0 THEN task_cpu_used_s END"
+# A job's request and use. A limit binds each part of a job, so use is that of its largest part:
+# `mem` of a node, `task_cores` of a task and `vram` of a GPU, or else the most that it can be.
 AMOUNTS = f"""{SCRIPT} AS script, {_NODES} AS hosts,
+    '(' || nullif(array_to_string(constraints, ')&('), '') || ')' AS features,
     nullif(time_limit_s, 0) AS asked_time, elapsed_s AS used_time,
-    nullif(mem_bytes, 0) / {_NODES} AS asked_mem, nullif(mem_peak_bytes, 0) / {_NODES} AS used_mem,
+    {_ASKED_MEM} AS asked_mem, nullif({_FULLEST_NODE}, 0) AS used_mem,
     nullif(cpus, 0) AS asked_cores, nullif(cpu_used_s, 0) / nullif(elapsed_s, 0) AS used_cores,
-    gpu_mem_peak_bytes / nullif(gpus, 0) AS used_vram,
+    nullif(coalesce({_BUSIEST_TASK}, cpu_used_s), 0) / nullif(elapsed_s, 0) AS used_task_cores,
+    step_tasks AS used_tasks,
+    CASE WHEN gpus > 0 THEN coalesce(device_mem_peak_bytes, gpu_mem_peak_bytes) END AS used_vram,
     coalesce(gpu_util, gpu_util_peak) AS used_gpu,
+    mem_peak_bytes > 0 AND (node_mem_peak_bytes > 0 OR {_NODES} = 1) AS knows_mem,
+    cpu_used_s > 0 AND elapsed_s > 0 AND step_tasks > 0 AS knows_cores,
     coalesce(state = 'TIMEOUT', FALSE) AS hit_time, coalesce({MEMORY_KILL}, FALSE) AS hit_mem"""
 # A script can go on after a step has crashed, and its use is then no guide.
 WHOLE_RUN = "state = 'COMPLETED' AND coalesce(greatest(step_exit_code, step_exit_signal), 0) = 0"
-_USES = ("time", "mem", "cores", "vram", "gpu")
+_USES = ("time", "mem", "cores", "task_cores", "tasks", "vram", "gpu")
+# Only a run whose every part is accounted for speaks for a cut.
+MEASURED = {
+    **{use: f"used_{use} IS NOT NULL" for use in ("time", "vram", "gpu")},
+    **{use: f"knows_{use}" for use in ("mem", "cores")},
+}
 _REQUEST = ("asked_time", "asked_mem", "asked_cores", "gpus", "hosts", "gpu_key", "partition_name")
-_KEPT = ", ".join([*_REQUEST, *(f"used_{use}" for use in _USES), "hit_time", "hit_mem"])
+_PLACE = ("account", "qos", "features")
+_KEPT = ", ".join(
+    [*_REQUEST, *(f"used_{use}" for use in _USES), "hit_time, hit_mem, knows_mem, knows_cores"]
+)
 _STOPS = {"timeouts": "hit_time", "memory_kills": "hit_mem"}
 # What is counted over the runs that a kind remembers, and over the most recent of them.
-_COUNTS = {**{f"measured_{u}": f"completed AND used_{u} IS NOT NULL" for u in _USES}, **_STOPS}
+_COUNTS = {**{f"measured_{u}": f"completed AND {test}" for u, test in MEASURED.items()}, **_STOPS}
 _RECENT_COUNTS = {f"recent_{name}": hit for name, hit in _STOPS.items()}
 _KNOWN = ", ".join(
     [*(f"most_{use}" for use in _USES), *_COUNTS, *_RECENT_COUNTS, "runs", "asked_vram"]
@@ -42,18 +65,26 @@ _COUNT_BITS = 20
 ATTEMPT = "job_id || ' ' || coalesce(job_id_raw, '')"
 
 
+def _highest(template: str, prefix: str = "most") -> str:
+    return ", ".join(f"max({template.format(use)}) AS {prefix}_{use}" for use in _USES)
+
+
 def _kinds_by_week(scope: Scope) -> str:
     keys = f"file_id, {KIND}, account, partition_name, gpu_key, week"
-    jobs = f"""(SELECT *, CASE WHEN is_batch THEN floor(done_s / {WEEK_S}) END AS week
-        FROM {_as_they_stood(scope.jobs, scope.window[1])} j)"""
+    until = scope.window[1]
+    # A job that still runs has needed what it has used so far.
+    is_seen = f"is_batch AND end_s <= {until.timestamp()}" if until else "is_batch"
+    jobs = f"""(SELECT *, CASE WHEN is_batch THEN floor(done_s / {WEEK_S}) END AS week,
+        {is_seen} AS is_seen FROM {_as_they_stood(scope.jobs, until)} j)"""
     return f"""
         SELECT {keys}, count(CASE WHEN is_batch THEN 1 END) AS jobs,
             count(CASE WHEN is_batch AND ran THEN 1 END) AS runs,
-            min(submitted_at) AS first_at, max(submitted_at) AS last_at
+            count(CASE WHEN is_seen AND (hit_time OR hit_mem) THEN 1 END) AS stops,
+            max(submitted_at) AS last_at, {_highest("CASE WHEN is_seen THEN used_{} END")}
         FROM {jobs} j GROUP BY {keys}"""
 
 
-# The batch jobs and the runs of each kind, by the week in which they ended.
+# The batch jobs, the runs and the highest use of each kind, by the week in which they ended.
 _JOB_KINDS = Summary(
     "job-kinds",
     _kinds_by_week,
@@ -61,44 +92,54 @@ _JOB_KINDS = Summary(
 )
 
 
-def job_kinds(scope: Scope) -> str:
+def job_kinds(scope: Scope, *more: str) -> str:
     """Returns a relation with each selected kind, several times over, and its `file_id`s."""
-    columns = ("file_id", "cluster", "user_name", "script", "week", "jobs", "runs")
-    return _JOB_KINDS.rows(scope, (*columns, "first_at", "last_at"))
+    return _JOB_KINDS.rows(scope, ("file_id", "cluster", "user_name", "script", *more))
 
 
-def jobs_of_their_kinds(site: Scope, jobs: str) -> str:
-    """Returns the site's jobs of the same kinds as a few `jobs`. Both have their `AMOUNTS`."""
-    own = f"(SELECT DISTINCT {KIND} FROM {jobs} j WHERE user_name IS NOT NULL)"
-    when = "TRUE"
-    if not any_job(site.engine, "unsubmitted"):
-        span = site.engine.row(f"""SELECT min(first_at) AS first_at, max(last_at) AS last_at
-            FROM {job_kinds(site)} k JOIN {own} o USING ({KIND})""")
-        when = f"submitted_at BETWEEN {literal(span['first_at'])} AND {literal(span['last_at'])}"
-    return f"""(SELECT j.* FROM (SELECT *, {AMOUNTS} FROM {site.jobs} j WHERE {when}) j
-        JOIN {own} o USING ({KIND}))"""
+def _weeks(scope: Scope) -> str:
+    most = (f"most_{use}" for use in _USES)
+    return job_kinds(scope, "week", "jobs", "runs", "stops", "last_at", *most)
+
+
+def most_used(site: Scope, jobs: str) -> Row:
+    """Returns the `most_` that a few `jobs` or any others of their kinds used, and their `stops`.
+
+    `jobs` has their `AMOUNTS`.
+    """
+    users = site.engine.column(f"SELECT DISTINCT user_name FROM {jobs} j WHERE user_name <> ''")
+    parts = [f"SELECT 0 AS stops, {_highest('used_{}')} FROM {jobs} j"]
+    if users:
+        parts.append(f"""SELECT max(stops), {_highest("most_{}")}
+            FROM {_weeks(site.refine(user=users))} k
+            JOIN (SELECT DISTINCT {KIND} FROM {jobs} j) o USING ({KIND})""")
+    return site.engine.row(f"""SELECT max(stops) AS stops, {_highest("most_{}")}
+        FROM ({" UNION ALL ".join(parts)}) p""")
 
 
 def latest(scope: Scope, among: str | None = None) -> str:
     """Returns each recurring kind with its latest request and its record at the window's end.
 
-    The record has the `most_` used and the completed runs `measured_` for each resource, the runs
-    that hit a limit, and the jobs that are `unfinished`. `among` is a relation of wanted kinds.
+    The record has the `most_` that any job of the kind has used, and the jobs that are
+    `unfinished`. Of its latest runs, it counts those that hit a limit and the completed ones
+    `measured_` for each resource. `among` is a relation of wanted kinds.
     """
     settings, memory = scope.settings.advice, _memory(scope)
     wanted = f"JOIN {among} a USING ({KIND})" if among else ""
     # Counts by week tell where the remembered runs begin, so that the older ones are never sorted.
     kinds = scope.engine.keep(f"""
         WITH weeks AS (
-            SELECT {KIND}, week, sum(jobs) AS jobs, sum(runs) AS runs, max(last_at) AS last_at
-            FROM {job_kinds(scope)} k {wanted} GROUP BY {KIND}, week
+            SELECT {KIND}, week, sum(jobs) AS jobs, sum(runs) AS runs, max(last_at) AS last_at,
+                {_highest("most_{}")}
+            FROM {_weeks(scope)} k {wanted} GROUP BY {KIND}, week
         ), counted AS (
             SELECT *, sum(runs) OVER (PARTITION BY {KIND} ORDER BY week DESC NULLS LAST
                 ROWS UNBOUNDED PRECEDING) AS runs_since FROM weeks
         )
         SELECT row_number() OVER (ORDER BY {KIND}) AS kind_id, {KIND}, max(last_at) AS last_at,
             CAST(sum(CASE WHEN week IS NULL THEN jobs ELSE 0 END) AS BIGINT) AS unfinished,
-            min(CASE WHEN runs_since - runs < {memory} THEN week END) * {WEEK_S} AS from_s
+            min(CASE WHEN runs_since - runs < {memory} THEN week END) * {WEEK_S} AS from_s,
+            {_highest("most_{}")}
         FROM counted GROUP BY {KIND} HAVING sum(jobs) >= {settings.min_runs}""")
     span = scope.engine.row(f"SELECT min(from_s) AS from_s, max(last_at) AS last_at FROM {kinds} k")
     remembered = f"""(
@@ -112,14 +153,14 @@ def latest(scope: Scope, among: str | None = None) -> str:
         name: f"{hit} AND age <= {settings.min_runs}" for name, hit in _RECENT_COUNTS.items()
     }
     record = [
-        *(f"max(CASE WHEN age = 1 THEN {name} END) AS {name}" for name in _REQUEST),
+        *(f"max(CASE WHEN age = 1 THEN {name} END) AS {name}" for name in (*_REQUEST, *_PLACE)),
         "max(CASE WHEN age = 1 THEN held_vram END) AS asked_vram",
         "max(nullif(job_name, '')) AS job_name",
-        *(f"max(used_{use}) AS most_{use}" for use in _USES),
         *(f"count(CASE WHEN {test} THEN 1 END) AS {name}" for name, test in counts.items()),
     ]
     return scope.engine.keep(f"""
-        SELECT r.*, {KIND}, unfinished, TRUE AS same_request
+        SELECT r.*, {KIND}, unfinished, TRUE AS same_request,
+            {", ".join(f"most_{use}" for use in _USES)}
         FROM (
             SELECT kind_id, count(*) AS runs, {", ".join(record)}
             FROM (SELECT *, row_number() OVER (PARTITION BY kind_id
@@ -135,13 +176,13 @@ def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime 
     is whether the attempt asks for no more than the latest of those did.
     """
     settings, batch = scope.settings.advice, _batch(jobs, until)
-    # A job that ended before the runs that the first submission remembers has no effect.
+    # A job that ended before the runs that the first submission remembers leaves only its use.
     kinds = scope.engine.keep(f"""
         WITH days AS (
             SELECT {KIND}, floor(done_s / {DAY_S}) AS day, count(*) AS jobs,
                 count(CASE WHEN ran THEN 1 END) AS runs,
                 min(CASE WHEN ran AND done_s >= {literal(ended_from_s)} THEN submit_s END)
-                    AS asked_s
+                    AS asked_s, {_highest("CASE WHEN ran THEN used_{} END")}
             FROM {batch} j GROUP BY 1, 2, 3, 4
         ), dated AS (
             SELECT *, floor(min(asked_s) OVER (PARTITION BY {KIND}) / {DAY_S}) AS first_day
@@ -152,7 +193,8 @@ def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime 
             ) AS runs_since FROM dated WHERE first_day IS NOT NULL
         )
         SELECT row_number() OVER (ORDER BY {KIND}) AS kind_id, {KIND},
-            min(CASE WHEN runs_since - runs < {_memory(scope)} THEN day END) * {DAY_S} AS from_s
+            min(CASE WHEN runs_since - runs < {_memory(scope)} THEN day END) * {DAY_S} AS from_s,
+            {_highest(f"CASE WHEN runs_since - runs >= {_memory(scope)} THEN most_{{}} END", "old")}
         FROM counted GROUP BY {KIND} HAVING sum(jobs) >= {settings.min_runs}""")
     relevant = f"""(SELECT j.*, kind_id FROM {batch} j JOIN {kinds} k USING ({KIND})
         WHERE coalesce(done_s, from_s) >= from_s)"""
@@ -177,7 +219,7 @@ def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime 
         FROM (SELECT {_key("run")} AS own, {_key("CAST(runs_before AS BIGINT)")} AS previous,
                   CAST(unfinished AS BIGINT) AS unfinished FROM ({counts}) c WHERE phase = 0) c
         JOIN {attempts} a ON {_key("a.run", "a.kind_id")} = own
-        JOIN {_after_runs(scope, attempts)} h ON {_key("h.run", "h.kind_id")} = previous
+        JOIN {_after_runs(scope, attempts, kinds)} h ON {_key("h.run", "h.kind_id")} = previous
         WHERE a.ran AND a.done_s >= {literal(ended_from_s)})"""
 
 
@@ -186,7 +228,7 @@ def record_key(scope: Scope) -> str:
     held = summary_key(
         "held-vram", lambda jobs: _with_held_vram(scope, with_gpu_counters(scope.engine, jobs))
     )
-    return repr((scope.settings.advice, inventory(scope.engine), held))
+    return repr((AMOUNTS, scope.settings.advice, inventory(scope.engine), held))
 
 
 def _key(run: str, kind: str = "kind_id") -> str:
@@ -194,7 +236,7 @@ def _key(run: str, kind: str = "kind_id") -> str:
     return f"{kind} * {2**32} + {run}"
 
 
-def _after_runs(scope: Scope, attempts: str) -> str:
+def _after_runs(scope: Scope, attempts: str, kinds: str) -> str:
     """Returns each run with its request, and its kind's record once it had ended."""
     settings = scope.settings.advice
     memory = _memory(scope)
@@ -211,12 +253,13 @@ def _after_runs(scope: Scope, attempts: str) -> str:
                 f"({packed} >> {_COUNT_BITS * n}) & {2**_COUNT_BITS - 1} AS {name}"
                 for n, name in enumerate(units)
             ]
-    most = [f"max(used_{use}) OVER past AS most_{use}" for use in _USES]
+    most = [f"greatest(old_{use}, max(used_{use}) OVER ever) AS most_{use}" for use in _USES]
     return f"""(
         SELECT *, least(run, {memory}) AS runs, {", ".join(counts)} FROM (
             SELECT kind_id, run, {", ".join([*_REQUEST, *most, *sums])}, held_vram AS asked_vram
-            FROM {attempts} a WHERE ran
-            WINDOW past AS (PARTITION BY kind_id ORDER BY run ROWS {memory - 1} PRECEDING),
+            FROM {attempts} a JOIN {kinds} k USING (kind_id) WHERE ran
+            WINDOW ever AS (PARTITION BY kind_id ORDER BY run ROWS UNBOUNDED PRECEDING),
+                past AS (PARTITION BY kind_id ORDER BY run ROWS {memory - 1} PRECEDING),
                 recent AS (PARTITION BY kind_id ORDER BY run
                     ROWS {settings.min_runs - 1} PRECEDING)) a)"""
 

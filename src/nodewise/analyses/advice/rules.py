@@ -36,6 +36,8 @@ TIME_STEP_S = 900
 _CORE_MARGIN = 2
 # A cut of less than a tenth is not worth an edit.
 _WORTHWHILE = 0.9
+# Slurm counts a script as one task, though it may start one for each of its GPUs itself.
+_TASKS_TOLD = "hosts = 1 AND most_tasks >= coalesce(gpus, 0)"
 
 
 class Rules:
@@ -81,9 +83,8 @@ class Rules:
             return f"CASE {levels[resource]} {values} END AS {resource}_{field}"
 
         chosen_levels = ", ".join(chosen(r, f) for r in CALIBRATED for f in ("margin", "floor"))
-        cores = self._cut(
-            "cores", f"ceil(most_cores * {_CORE_MARGIN})", "hosts = 1 AND timeouts = 0"
-        )
+        each_task = f"ceil(most_task_cores * {_CORE_MARGIN})"
+        cores = self._cut("cores", f"most_tasks * {each_task}", f"{_TASKS_TOLD} AND timeouts = 0")
         slowdown = "CASE WHEN advised_vram IS NULL THEN 1 ELSE 1 + most_gpu END"
         return f"""(
             SELECT *, {self._time("time_margin", "time_floor", slowdown)} AS advised_time

@@ -1,9 +1,12 @@
 """What today's advice would have saved on the selected jobs."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+
+import pyarrow as pa
 
 from nodewise.analyses.advice import effects
-from nodewise.analyses.advice.current import Current, site_of
+from nodewise.analyses.advice.current import site_of
 from nodewise.analyses.advice.history import AMOUNTS, KIND, job_kinds
 from nodewise.domain.result import Row
 from nodewise.marts.endings import ENDED
@@ -12,7 +15,13 @@ from nodewise.query.scope import Scope
 
 # The salts stand for this table, so that new advice renews only the files with that kind's jobs.
 _ADVICE = "_advice_for_kinds"
-_ADVICE_COLUMNS = ", ".join([KIND, "gpu_key", *effects.ADVISED])
+_SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in (*KIND.split(", "), "gpu_key")),
+        *((name, pa.float64()) for name in effects.ADVISED),
+    ]
+)
+_SIZE = "coalesce(cpus, gpus, 1)"
 
 
 def _with_effects(_scope: Scope, jobs: str) -> str:
@@ -28,7 +37,7 @@ def _with_effects(_scope: Scope, jobs: str) -> str:
 
 def _salts(scope: Scope) -> dict[int, str]:
     """Returns, for each data file, a digest of the advice that its jobs may get."""
-    engine, digest = scope.engine, f"CAST(sum(hash({_ADVICE_COLUMNS}, recurs)) AS VARCHAR)"
+    engine, digest = scope.engine, f"CAST(sum(hash({', '.join(_SCHEMA.names)})) AS VARCHAR)"
     assert engine.summaries
     of_all = str(engine.value(f"SELECT {digest} FROM {_ADVICE}"))
     salts = dict.fromkeys(engine.summaries.files, of_all)
@@ -45,27 +54,29 @@ _SAVINGS = Model(
     "savings", _with_effects, ["is_replayed"], personal_keys=["recurring_script"], salts=_salts
 )
 _REPLAYED = "counted AND is_replayed"
+_OFF_LIMITS = _SAVINGS.sum(f"saved_reserved_hours * {_SIZE}", "is_replayed")
+_LIMITS = _SAVINGS.sum(f"asked_time / 3600 * {effects.PART} * {_SIZE}", "is_replayed")
 _MEASURES = {
     "kind_jobs": _SAVINGS.count(),
     "replayed_jobs": _SAVINGS.count(among=_REPLAYED),
     "recurring_jobs": _SAVINGS.count("recurring_script IS NOT NULL", _REPLAYED),
     "advised_jobs": _SAVINGS.count("advised", _REPLAYED),
     **{key: _SAVINGS.sum(key, "is_replayed") for key in effects.SAVINGS},
+    "saved_reserved_share": f"{_OFF_LIMITS} / nullif({_LIMITS}, 0)",
 }
 for _name, _sql in _MEASURES.items():
     _SAVINGS.define(_name, _sql)
 
 
-def savings(scope: Scope, found: Current, *by: str) -> list[Row]:
+def savings(scope: Scope, kinds: Iterable[Row], *by: str) -> list[Row]:
     """Returns the `jobs` in each group, how many had ended and have advice, and what it saves."""
-    advice = scope.engine.table(f"SELECT {_ADVICE_COLUMNS}, 1 AS recurs FROM {found.known_kinds} k")
-    scope.engine.provide(advice, _ADVICE)
+    scope.engine.provide(pa.Table.from_pylist(list(kinds), _SCHEMA), _ADVICE)
     rows = _SAVINGS.summarise(scope, _MEASURES, *by)
     return [{"jobs": row.pop("kind_jobs"), **row} for row in rows]
 
 
-def savings_by_kind(scope: Scope, found: Current) -> dict[tuple[str, ...], Row]:
+def savings_by_kind(scope: Scope, kinds: Iterable[Row]) -> dict[tuple[str, ...], Row]:
     """Returns the same by cluster, user and script."""
-    rows = savings(scope, found, "cluster", "user", "recurring_script")
+    rows = savings(scope, kinds, "cluster", "user", "recurring_script")
     keys = ("cluster", "user_name", "recurring_script")
     return defaultdict(dict, {tuple(row.pop(key) for key in keys): row for row in rows})

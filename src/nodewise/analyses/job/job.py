@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from nodewise.analyses.advice.history import AMOUNTS
-from nodewise.analyses.advice.sbatch import lines_notes
+from nodewise.analyses.advice.changes import lines_notes
 from nodewise.analyses.job import story
 from nodewise.analyses.job.diagnosis import explanation
 from nodewise.analyses.job.lookup import find
-from nodewise.analyses.job.request import next_request
+from nodewise.analyses.job.request import NextRun
 from nodewise.analyses.logs.of_job import LogAccess, log_story
 from nodewise.analyses.prices import price_notes
 from nodewise.domain.causes import CAUSE, with_commonest_cause
@@ -31,7 +30,7 @@ _COLUMNS = f"""cluster, job_id, job_id_raw, family_id, job_name, user_name, acco
     {CAUSE} AS cause, submitted_at, started_at, ended_at,
     {WAIT} AS wait_s, elapsed_s, time_limit_s, nodes, node_count, cpus, mem_bytes, gpus,
     coalesce(gpu_model, gpu_key) AS gpu_model, interactive, cpu_used_s, mem_peak_bytes,
-    gpu_mem_peak_bytes, slurm_gpu_scope,
+    gpu_mem_peak_bytes, slurm_gpu_scope, reporting_nodes, gpu_idle_s,
     allocated_vram_gib, allocated_vram_inferred, requested_vram_efficiency,
     {", ".join(_EFFICIENCIES)}, ram_hoarding, core_hoarding, own_energy_j AS energy_j,
     {", ".join(_TOTALS)}, {MAY_BE_CACHE} IS TRUE AS ram_may_be_cache,
@@ -101,14 +100,15 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
             detail=True,
         ),
     }  # fmt: skip
-    request = next_request(scope, f"(SELECT *, {AMOUNTS} FROM {found.attempts} j)", latest)
+    request = NextRun(scope, found.attempts).advice()
     commands = {"Request next time": "\n".join(request.lines)}
     if is_array:
         tables["states"] = _states(scope, rows)
         failed_ids = scope.engine.column(f"""
             SELECT job_id FROM {rows} j WHERE has_failed AND recency = 1
             ORDER BY {_BY_ID} LIMIT {_MOST_ROWS}""")
-        first, *rest = story.array_summary(figures, tables["states"], failed_ids)
+        noun = "array" if "_" in latest["job_id"] else "job"
+        first, *rest = story.array_summary(figures, noun, tables["states"], failed_ids)
         if len(failed_ids) < min(totals["tasks"], _MOST_ROWS):
             commands["Run only those tasks again"] = story.rerun_line(failed_ids) or ""
     else:
@@ -116,16 +116,18 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
         why = explanation(scope, latest) if latest["cause"] else []
         rest = [" ".join([*why, *story.circumstances(latest)])]
     held = story.held(figures, scope.settings.prices.currency)
+    rest.insert(0, story.idle_gpus(scope, rows, is_array=is_array))
     lost = ["possibly_lost_cost"] if figures["possibly_lost_cost"] else []
     result = Result(
         f"Job {figures['job_id']}" + (f" ({latest['job_name']})" if latest["job_name"] else ""),
-        summary=[f"{first} {held}", *filter(None, [*rest, request.warning])],
+        summary=[f"{first} {held}", *filter(None, [*rest, request.obstacle])],
         figures=figures,
         tables=tables,
         charts=[Chart("Use of the allocation", "bar", "efficiency", "efficiency", "measure",
                       reference=1.0)] if len(tables["efficiency"]) else [],
         commands={title: text for title, text in commands.items() if text},
-        notes=[*story.notes(scope, found, figures), request.basis, *lines_notes(request.lines),
+        notes=[*story.notes(scope, found, figures), *filter(None, [request.basis]),
+               *lines_notes(request.lines),
                *(price_notes(scope, jobs=found.attempts) if figures["cost"] else [])],
         headline=[*(key for key in _HEADLINE if figures[key] is not None), *lost],
         labels=_LABELS,
@@ -155,7 +157,11 @@ def _array_figures(scope: Scope, rows: str, latest: Row) -> Row:
         for outcome in ("completed", "failed", "timed_out")
     }
     columns = ", ".join(f'{value} AS "all {name}"' for name, value in merged.items())
-    found = scope.engine.row(f"SELECT {columns} FROM {with_commonest_cause(rows)} j")
+    # A task that was requeued ends as its last attempt does.
+    last_cause = "CASE WHEN recency = 1 THEN cause END AS cause"
+    others = [name for name in (*latest, "outcome", "hours", "recency") if name != "cause"]
+    attempts = f"(SELECT {', '.join(others)}, {last_cause} FROM {rows} j)"
+    found = scope.engine.row(f"SELECT {columns} FROM {with_commonest_cause(attempts)} j")
     return dict(zip(merged, found.values(), strict=True))
 
 

@@ -1,17 +1,19 @@
 """What a job should request next time."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
-from nodewise.analyses.advice import sbatch
+from nodewise.analyses.advice.changes import changed, raised, request_in
 from nodewise.analyses.advice.current import current, site_of
-from nodewise.analyses.advice.history import WHOLE_RUN, jobs_of_their_kinds
+from nodewise.analyses.advice.history import AMOUNTS, MEASURED, WHOLE_RUN, most_used
 from nodewise.analyses.advice.rules import TIME_STEP_S
-from nodewise.analyses.partitions import probable_maximum_s, unseen_limit
+from nodewise.analyses.requests.offer import Offer, offer_of
 from nodewise.domain.jobs import OUT_OF_MEMORY
 from nodewise.domain.result import Row
-from nodewise.domain.units import GIB, count, duration
+from nodewise.domain.units import GIB
 from nodewise.query.scope import Scope
 
 _SINGLE_RUN_MARGIN = 2
@@ -20,97 +22,139 @@ _LACKED_MEMORY = f"(hit_mem AND ({OUT_OF_MEMORY} OR coalesce(used_mem >= asked_m
 
 
 @dataclass(frozen=True)
-class Request:
+class Advice:
     """Advice for a job's next run.
 
     Attributes:
         basis: What the lines rest on, or why there are none.
         lines: The `#SBATCH` lines.
-        warning: What to check before using them.
+        obstacle: What the cluster does not allow, and what to do instead.
     """
 
     basis: str
     lines: Sequence[str] = ()
-    warning: str | None = None
+    obstacle: str = ""
 
 
-def next_request(scope: Scope, attempts: str, latest: Row) -> Request:
-    """Returns the `#SBATCH` lines for the job's next run."""
-    stopped = scope.engine.row(f"""
-        SELECT max(CASE WHEN state = 'TIMEOUT' THEN coalesce(time_limit_s, elapsed_s) END) AS time,
-            max(CASE WHEN {_LACKED_MEMORY} THEN greatest(asked_mem, used_mem) END) AS mem,
-            count(CASE WHEN hit_time OR {_LACKED_MEMORY} THEN 1 END) AS stops FROM {attempts} j""")
-    if stopped["stops"]:
-        return _raised(scope, latest, stopped["mem"], stopped["time"])
-    if latest["interactive"]:
-        return Request("An interactive session gets no advice.")
-    if latest["state"] == "COMPLETED" and (latest["step_exit_code"] or latest["step_exit_signal"]):
-        return Request("No advice on its request: a step failed, so its use may not be its need.")
-    if not any(latest[key] for key in ("time_limit_s", "mem_bytes", "cpu_used_s")):
-        return Request("No advice on its request: that needs its time limit, memory or CPU use.")
-    found = current(scope, attempts)
-    kinds = scope.engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY runs DESC, kind_id LIMIT 1")
-    if not kinds:
-        return from_its_own_use(scope, attempts)
-    if lines := found.lines(kinds[0]):
-        runs = count(kinds[0]["runs"], "run")
-        basis = f"The lines rest on the latest {runs} of this kind of job, not on this one."
-        return Request(basis, lines)
-    return Request(f"No advice on its request: {found.reason(kinds[0])}.")
+class NextRun:
+    """The changes to one job's request, none of which goes below what its kind has used."""
 
+    def __init__(self, scope: Scope, attempts: str) -> None:
+        self._scope = scope
+        self._attempts = f"(SELECT *, {AMOUNTS} FROM {attempts} j)"
+        self._latest = scope.engine.row(f"""SELECT * FROM {self._attempts} j
+            ORDER BY started_at DESC NULLS LAST, submitted_at DESC, job_id DESC LIMIT 1""")
+        self._request = request_in(self._latest)
 
-def _raised(scope: Scope, latest: Row, mem_bytes: float | None, limit_s: float | None) -> Request:
-    """Raises the memory or the time limit at which a job was stopped."""
-    if not (mem_bytes or limit_s):
-        return Request("No advice on its request: that needs its time limit or memory.")
-    lines = [sbatch.memory_line(mem_bytes * sbatch.RAISE_BY)] if mem_bytes else []
-    basis = "Its need is unknown, as it was stopped. The lines are half as much again, rounded up."
-    if not limit_s:
-        return Request(basis, lines)
-    where = (scope, latest["cluster"], latest["partition_name"])
-    maximum_s = probable_maximum_s(*where) or math.inf
-    if limit_s >= maximum_s:
-        return Request(
-            basis if lines else "No advice on its time limit.",
-            lines,
-            f"Its limit of {duration(limit_s)} seems to be the most that {where[2]} allows, which "
-            "`sinfo -o '%P %l'` shows. Use another partition, or write checkpoints.",
+    @property
+    def _offer(self) -> Offer:
+        return offer_of(self._scope, self._latest["cluster"])
+
+    @cached_property
+    def _most(self) -> Row:
+        return most_used(site_of(self._scope), self._attempts)
+
+    def advice(self) -> Advice:
+        """Returns more after a kill, else the advice for its kind, else a first guess."""
+        latest, engine = self._latest, self._scope.engine
+        stopped = engine.row(f"""
+            SELECT max(CASE WHEN hit_time THEN coalesce(time_limit_s, elapsed_s) END) AS time,
+                max(CASE WHEN {_LACKED_MEMORY} THEN coalesce(asked_mem, used_mem) END) AS mem,
+                count(CASE WHEN hit_time OR {_LACKED_MEMORY} THEN 1 END) AS stops
+            FROM {self._attempts} j""")
+        if stopped["stops"]:
+            return self._more({key: stopped[key] for key in ("mem", "time") if stopped[key]})
+        if latest["interactive"]:
+            return Advice("An interactive session gets no advice.")
+        has_failed_step = latest["step_exit_code"] or latest["step_exit_signal"]
+        if latest["state"] == "COMPLETED" and has_failed_step:
+            return _none("a step failed, so its use may not be its need")
+        if not any(latest[key] for key in ("time_limit_s", "mem_bytes", "cpu_used_s")):
+            return _none("that needs its time limit, memory or CPU use")
+        found = current(self._scope, self._attempts)
+        kinds = engine.rows(f"SELECT * FROM {found.kinds} k ORDER BY runs DESC, kind_id LIMIT 1")
+        if not kinds:
+            return self.first_guess()
+        change = found.change(kinds[0])
+        if not change.lines:
+            return _none(found.reason(kinds[0], change), change.obstacle)
+        basis = "The lines rest on every run of this kind of job, not on this one alone."
+        return Advice(basis, change.lines, change.obstacle)
+
+    def _more(self, limits: dict[str, float]) -> Advice:
+        if not limits:
+            return _none("that needs its time limit or memory")
+        change = raised(self._offer, self._request, limits, self._most)
+        basis = (
+            "Its need is unknown, as it was stopped. The lines are half as much again, or more if "
+            "another run needed it, as far as the cluster allows."
         )
-    wanted_s = min(limit_s * sbatch.RAISE_BY, maximum_s)
-    if wanted_s == maximum_s:
-        basis += f" The time stops at the most that {where[2]} seems to allow."
-    return Request(basis, [*lines, sbatch.time_line(wanted_s)], *unseen_limit(*where, wanted_s))
+        return Advice(basis if change.lines else "", change.lines, change.obstacle)
+
+    def first_guess(self, only: Collection[str] | None = None) -> Advice:
+        """For a job that has seldom run, suggests twice the most that its kind has used."""
+        if self._most["stops"]:
+            return _none("another run of this job ran into a limit")
+        tests = (f"bool_or({WHOLE_RUN} AND {t}) AS has_{key}" for key, t in MEASURED.items())
+        known = self._scope.engine.row(f"SELECT {', '.join(tests)} FROM {self._attempts} j")
+
+        def twice(use: str, step: int) -> int:
+            return int(
+                step * (math.floor(_SINGLE_RUN_MARGIN * self._most[f"most_{use}"] / step) + 1)
+            )
+
+        wanted: dict[str, dict[str, Any]] = {}
+        for key, field, step in (
+            ("mem", "mem_per_node_bytes", GIB),
+            ("time", "time_limit_s", TIME_STEP_S),
+        ):
+            if known[f"has_{key}"] and twice(key, step) < (self._latest[f"asked_{key}"] or 0):
+                wanted[key] = {field: twice(key, step)}
+        if known["has_cores"]:
+            wanted |= self._fewer_cores(twice("task_cores", 1))
+        change = changed(self._offer, self._request, wanted, self._most, only)
+        if not change.lines:
+            return _none("this kind of job has completed too few runs", change.obstacle)
+        return Advice(
+            "This job has run too seldom for tested advice. The lines are a first guess, at twice "
+            "what it has used, and hold only for the same input.",
+            change.lines,
+        )
+
+    def as_serial(self) -> Sequence[str]:
+        """Returns the lines for no more cores than its kind has kept busy."""
+        if not (self._latest["knows_cores"] and self._most["most_tasks"] == 1):
+            return ()
+        wanted = self._fewer_cores(math.ceil(self._most["most_task_cores"]))
+        return changed(self._offer, self._request, wanted, self._most).lines
+
+    def on_fewer_nodes(self, nodes: int) -> Sequence[str]:
+        """Returns the lines for the same cores, GPUs and RAM on fewer nodes."""
+        latest, before = self._latest, self._request
+        tasks = int(latest["used_tasks"] or 0)
+        # Unless srun spread it, its launcher may name its nodes.
+        if tasks < latest["hosts"] or not before.cpus:
+            return ()
+        joined = math.ceil(latest["hosts"] / nodes)
+        mem = joined * max(latest["asked_mem"] or 0, self._most["most_mem"] or 0)
+        before = replace(before, tasks=tasks, cpus_per_task=math.ceil(before.cpus / tasks))
+        wanted = {
+            "nodes": nodes,
+            "tasks_per_node": math.ceil(tasks / nodes),
+            "gpus_per_job": None,
+            "gpus_per_node": math.ceil(before.gpus / nodes) or None,
+            "gres_type": latest["gpu_model_requested"],
+            "mem_per_node_bytes": mem or None,
+        }
+        return changed(self._offer, before, {"nodes": wanted}, self._most).lines
+
+    def _fewer_cores(self, each: int) -> dict[str, dict[str, Any]]:
+        latest, tasks = self._latest, int(self._most["most_tasks"])
+        # Slurm counts a script as one task, though it may start one for each of its GPUs itself.
+        is_told = latest["hosts"] == 1 and tasks >= (latest["gpus"] or 0)
+        is_cut = tasks * each < (latest["asked_cores"] or 0)
+        return {"cores": {"tasks": tasks, "cpus_per_task": each}} if is_told and is_cut else {}
 
 
-def from_its_own_use(scope: Scope, attempts: str) -> Request:
-    """For a job that has seldom run, suggests twice what its completed runs needed."""
-    amounts = ", ".join(
-        f"max(CASE WHEN {WHOLE_RUN} THEN {side}_{key} END) AS {side}_{key}"
-        for side in ("asked", "used")
-        for key in ("mem", "cores", "time")
-    )
-    own = scope.engine.row(f"SELECT {amounts}, max(hosts) AS hosts FROM {attempts} j")
-    kind = scope.engine.row(f"""
-        SELECT count(CASE WHEN hit_time OR hit_mem THEN 1 END) AS stops, {amounts}
-        FROM {jobs_of_their_kinds(site_of(scope), attempts)} j""")
-    if kind["stops"]:
-        return Request("No advice on its request: another run of this job ran into a limit.")
-    lines = []
-    for key, step, line in (
-        ("mem", GIB, sbatch.memory_line),
-        ("cores", 1, sbatch.cores_line),
-        ("time", TIME_STEP_S, sbatch.time_line),
-    ):
-        if own[f"used_{key}"] is None or (key == "cores" and own["hosts"] > 1):
-            continue
-        most = max(own[f"used_{key}"], kind[f"used_{key}"] or 0)
-        wanted = step * (math.floor(_SINGLE_RUN_MARGIN * most / step) + 1)
-        if wanted < (own[f"asked_{key}"] or 0):
-            lines.append(line(wanted))
-    if not lines:
-        return Request("No advice on its request: this kind of job has completed too few runs.")
-    return Request(
-        "This job has run too seldom for tested advice. The lines are a first guess, at twice "
-        "what it has used, and hold only for the same input.",
-        lines,
-    )
+def _none(why: str, obstacle: str = "") -> Advice:
+    return Advice(f"No advice on its request: {why}.", (), obstacle)

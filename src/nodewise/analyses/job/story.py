@@ -1,5 +1,6 @@
 """A job's or an array's story in sentences, and the notes that qualify it."""
 
+import math
 import re
 
 from nodewise.analyses.job.lookup import Found
@@ -8,7 +9,7 @@ from nodewise.domain.causes import MEANINGS
 from nodewise.domain.job_corrections import SLURM_GPU_COUNTERS
 from nodewise.domain.jobs import OUT_OF_MEMORY_SIGNAL
 from nodewise.domain.result import Row, Table
-from nodewise.domain.units import count, display, duration, money
+from nodewise.domain.units import count, display, duration, money, percent
 from nodewise.query.scope import Scope
 
 _SLURM_ID = re.compile(r"\d+(?:_(?P<task>\d+))?", re.ASCII)
@@ -42,6 +43,31 @@ def held(figures: Row, currency: str) -> str:
     return f"It held {count(figures[key], noun)}, costing {money(figures['cost'], currency)}."
 
 
+def idle_gpus(scope: Scope, rows: str, *, is_array: bool) -> str:
+    """Returns a sentence on GPUs that are idle now, or else on those that were hardly used."""
+    limits = scope.settings.efficiency
+    use = "coalesce(gpu_util, gpu_util_peak)"
+    idle_s = f"coalesce(gpu_idle_s, CASE WHEN {use} = 0 THEN elapsed_s END)"
+    least_s = max(limits.gpu_idle_now.min_idle_minutes * 60, 1)
+    now = f"state = 'RUNNING' AND {idle_s} >= {least_s}"
+    for test in (now, f"{use} < {limits.gpu_low_use.max_share} AND elapsed_s >= {least_s}"):
+        found = scope.engine.row(f"""
+            SELECT count(*) AS tasks, sum(gpus) AS gpus, min({idle_s}) AS idle_s,
+                max({use}) AS most_use FROM {rows} j WHERE recency = 1 AND gpus > 0 AND {test}""")
+        if not found["tasks"]:
+            continue
+        gpus = count(found["gpus"], "GPU")
+        whose = f"the {gpus} of {count(found['tasks'], 'task')}" if is_array else f"its {gpus}"
+        if test == now:
+            return (
+                f"Idle now: {whose}, for {duration(found['idle_s'])}. Cancel it if it has stalled."
+            )
+        if found["most_use"]:
+            return f"Mostly idle: {whose}, at no more than {percent(found['most_use'])} use."
+        return f"Never used: {whose}."
+    return ""
+
+
 def circumstances(latest: Row) -> list[str]:
     """Returns what the state alone does not tell: a failed step, who cancelled, where to look."""
     state, sentences = latest["state"], []
@@ -69,10 +95,10 @@ def circumstances(latest: Row) -> list[str]:
     return list(filter(None, sentences))
 
 
-def array_summary(figures: Row, by_state: Table, failed_ids: list[str]) -> list[str]:
+def array_summary(figures: Row, noun: str, by_state: Table, failed_ids: list[str]) -> list[str]:
     """Returns sentences on an array's tasks, which name the first that failed or timed out."""
     each = ", ".join(f"{row['tasks']:,} {row['state']}" for row in by_state.rows)
-    sentences = [f"{_whose(figures)} has {count(figures['tasks'], 'task')}: {each}."]
+    sentences = [f"{_whose(figures, noun)} has {count(figures['tasks'], 'task')}: {each}."]
     if failed_ids:
         more = figures["failed_tasks"] + figures["timed_out_tasks"] - _TASKS_NAMED
         named = ", ".join(failed_ids[:_TASKS_NAMED]) + f" and {more:,} more" * (more > 0)
@@ -121,6 +147,11 @@ def notes(scope: Scope, found: Found, figures: Row) -> list[str]:
     }
     if figures["ram_may_be_cache"]:
         sources["ram_efficiency"] = "RAM use (its peak may be mostly the cache of its files)"
+    if (figures["reporting_nodes"] or math.inf) < (figures["node_count"] or 0):
+        unseen = (
+            f"Slurm saw work on {figures['reporting_nodes']} of its {figures['node_count']} nodes"
+        )
+        sources |= {"cpu_efficiency": "CPU use", "ram_efficiency": f"RAM use ({unseen})"}
     gaps = [source for key, source in sources.items() if figures[key] is None]
     if figures["started_at"] and gaps:
         said.append(f"Unmeasured: {', '.join(gaps)}.")
@@ -135,8 +166,8 @@ def notes(scope: Scope, found: Found, figures: Row) -> list[str]:
     return said
 
 
-def _whose(job: Row) -> str:
-    return f"{job['user_name']}'s job" if job["user_name"] else "The job"
+def _whose(job: Row, noun: str = "job") -> str:
+    return f"{job['user_name']}'s {noun}" if job["user_name"] else f"The {noun}"
 
 
 def _output_file(latest: Row) -> str:

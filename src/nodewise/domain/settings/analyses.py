@@ -54,7 +54,7 @@ class Advice(Section):
     min_runs: Count = 10
     """A kind of job gets no advice until this many of its recent runs have completed."""
     history_runs: Annotated[int, Field(ge=1, le=1_000_000)] = 200
-    """How many of a kind's latest runs its advice rests on."""
+    """Among how many of a kind's latest runs its kills and measured runs are counted."""
     max_unfinished_share: Amount = 0.25
     """No advice while a kind's unfinished jobs outnumber this share of those runs."""
     calibration_days: Annotated[int, Field(ge=1, le=3650)] = 90

@@ -57,6 +57,7 @@ _SYNONYMS = {
     "gpus_requested": "req_gpus gpus_req requested_gpus req_gres",
     "constraints": "constraint features",
     "interactive": "is_interactive",
+    "step_tasks": "ntasks",
     "cpu_used_s": "total_cpu cpu_time_used",
     "mem_peak_bytes": "max_rss peak_mem peak_memory max_mem max_memory mem_used memory_used",
     "gpu_mem_peak_bytes": "peak_gpu_mem gpu_mem_used gpu_memory_used max_gpu_mem vram_used",

@@ -11,6 +11,10 @@ SAMPLING_INTERVAL_S = 30
 _OVER_ONE_GPU, _FAR_OVER_ONE_GPU = 110, 150
 _WAS_KILLED = """(NOT is_active AND state NOT IN ('COMPLETED', 'FAILED', 'UNKNOWN')
     OR exit_signal > 0 OR step_exit_signal > 0)"""
+_OF_EVERY_NODE = (
+    "cpu_used_s", "mem_peak_bytes", "gpu_mem_peak_bytes", "gpu_mem_total_bytes",
+    "device_mem_peak_bytes",
+)  # fmt: skip
 _AS_PARSED = """cluster, job_id, job_id_raw, job_name, user_name, account, partition_name, qos,
     state, exit_code, exit_signal, submitted_at, eligible_at, started_at, ended_at, elapsed_s,
     time_limit_s, constraints, cancelled_by_root, _line"""
@@ -65,14 +69,17 @@ def attempts_query(parts: Parts) -> str:
     }
     values = {name: f"coalesce({known}, {guess})" for name, (known, guess) in amounts.items()}
     values |= counters
+    is_whole = "(js_node_count < nodes) IS NOT TRUE"
     measured = {
         "gpus": "CASE WHEN is_untracked OR devices IS NULL THEN js_gpus END",
-        **{name: f"js_{name}" for name in ("cpu_used_s", "mem_peak_bytes", "gpu_mem_peak_bytes")},
-        "gpu_mem_total_bytes": "js_gpu_mem_total_bytes",
+        **{name: f"CASE WHEN {is_whole} THEN js_{name} END" for name in _OF_EVERY_NODE},
         "gpu_util": "CASE WHEN js_gpu_util > 0 OR is_sliced IS NOT TRUE THEN js_gpu_util END",
     }
     for name, value in measured.items():
         values[name] = f"coalesce({value}, {values.get(name, 'NULL')})"
+    values["node_mem_peak_bytes"] = f"""CASE WHEN {is_whole} AND js_node_mem_peak_bytes > 0
+        THEN greatest(js_node_mem_peak_bytes, task_mem)
+        ELSE {counters["node_mem_peak_bytes"]} END"""
     assumed = {
         name: f"coalesce({measured.get(name, 'NULL')}, {known}) IS NULL AND {name} IS NOT NULL"
         for name, (known, _) in amounts.items()
@@ -85,6 +92,9 @@ def attempts_query(parts: Parts) -> str:
         SELECT {_AS_PARSED}, hosts AS nodes, mix AS gpus_by_model, cpus_requested,
             {_whole("mem_requested_bytes")} AS mem_requested_bytes,
             asked_model AS gpu_model_requested, step_exit_code, step_exit_signal,
+            CASE WHEN step_tasks < 1e9 THEN step_tasks END AS step_tasks,
+            CASE WHEN reporting_nodes > nodes THEN nodes WHEN reporting_nodes < 1e9
+                THEN reporting_nodes END AS reporting_nodes,
             CASE WHEN asked_gpus = 0 AND (is_untracked OR held_gpus > 0) THEN NULL
                 ELSE coalesce(asked_gpus, asked_shards * shard_size) END AS gpus_requested,
             {", ".join(f"{_whole(n) if _is_whole(n) else n} AS {n}" for n in values)},
@@ -126,6 +136,10 @@ def _counters() -> dict[str, str]:
     use = "gpu_percent / 100 / nullif(devices, 0)"
     values = {
         "cpu_used_s": _cpu_used_s(run_s),
+        "task_cpu_used_s": "nullif(task_cpu_s, 0)",
+        # MaxRSS without the number of tasks leaves only the allocation as a bound.
+        "node_mem_peak_bytes": """CASE WHEN node_mem < 1e18 THEN node_mem
+            WHEN mem > 0 THEN greatest(mem, mem_bytes / nodes) END""",
         # No process runs in no memory: zero means that it ended between two samples.
         "mem_peak_bytes": "nullif(mem, 0)",
         "gpu_mem_peak_bytes": f"""CASE WHEN gpu_mem > 0

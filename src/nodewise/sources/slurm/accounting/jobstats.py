@@ -26,17 +26,20 @@ _NODE = f"""STRUCT(total_time DOUBLE, used_memory DOUBLE, gpu_utilization {_BY_G
 _SHAPE = literal(json.dumps({"gpus": "DOUBLE", "nodes": f"MAP(VARCHAR, {_NODE})"}))
 
 
-def _total(value: str) -> str:
-    """A sum that lacks a node is not the job's total."""
+def _total(value: str, combined: str = "list_sum") -> str:
+    """A figure that lacks a node is not the job's."""
     return f"""list_transform([list_transform(nodes, lambda node: {value})], lambda parts:
         CASE WHEN list_count(parts) = len(parts) AND list_min(parts) >= 0
-            AND list_max(parts) < 1e16 THEN list_sum(parts) END)[1]"""
+            AND list_max(parts) < 1e16 THEN {combined}(parts) END)[1]"""
 
 
 FIGURES = {
     "gpus": "CASE WHEN gpus BETWEEN 1 AND 1e6 THEN gpus END",
+    "node_count": "len(nodes)",
     "cpu_used_s": _total("node.total_time"),
     "mem_peak_bytes": _total("node.used_memory"),
+    "node_mem_peak_bytes": _total("node.used_memory", "list_max"),
+    "device_mem_peak_bytes": _total("list_max(map_values(node.gpu_used_memory))", "list_max"),
     "gpu_mem_peak_bytes": _total("list_sum(map_values(node.gpu_used_memory))"),
     "gpu_mem_total_bytes": f"nullif({_total('list_sum(map_values(node.gpu_total_memory))')}, 0)",
     "gpu_util": """list_avg(list_filter(

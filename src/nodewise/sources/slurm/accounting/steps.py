@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nodewise.domain.jobs import OUT_OF_MEMORY_SIGNAL
-from nodewise.sources.slurm.accounting import values
+from nodewise.sources.slurm.accounting import resources, values
 from nodewise.sources.slurm.accounting.arrays import (
     Flags,
     Numbers,
@@ -56,9 +56,24 @@ def step_columns(cells: Cells, clock: Times) -> dict[str, pa.Array]:
     doubtful = np.flatnonzero(np.isnan(cpu) | (exit_code != 0) | (exit_signal != 0))
     cpu[doubtful] = np.fmax(cpu[doubtful], values.CLOCK_S(sampled_cpu[doubtful]))
     percent, task_percent = _size(total["gres/gpuutil"]), _size(highest["gres/gpuutil"])
+    step_mem = all_tasks(mem, "RSS", highest["mem"])
+    task_mem = first_known(
+        _plausible(cells.read("MaxRSS", values.SIZE_BYTES)), _size(highest["mem"])
+    )
+    # Without NTasks, a task that has all of the memory is the only one.
+    known_tasks = first_known(nonzero(tasks), only(task_mem == _size(mem), np.ones(len(cells))))
+    nodes = _nodes(cells)
+    # One node may hold every task but the one that each other node must have.
+    on_one_node = task_mem * np.fmax(1, known_tasks - np.nan_to_num(nodes - 1))
+    is_counted = ~np.isnan(known_tasks)
     amounts = {
         "cpu_s": cpu,
-        "mem": all_tasks(mem, "RSS", highest["mem"]),
+        "task_cpu_s": first_known(only(known_tasks > 1, values.CLOCK_S(highest["cpu"])), cpu),
+        "tasks": known_tasks,
+        "nodes": nodes,
+        "mem": step_mem,
+        "task_mem": task_mem,
+        "node_mem": np.where(is_counted, np.fmin(step_mem, on_one_node), _size(mem)),
         "gpu_mem": np.fmax(_size(total["gres/gpumem"]), _size(highest["gres/gpumem"])),
         "gpu_percent": np.fmax(percent, task_percent),
         "task_gpu_percent": first_known(task_percent, percent / np.fmax(tasks, 1)),
@@ -108,6 +123,12 @@ def owners_query(jobs: str, strays: str) -> str:
             FROM {jobs} job JOIN {strays} step
                 ON job.job = step.job AND coalesce(job.cluster = step.cluster, TRUE)
             GROUP BY step._row) USING (_row)"""
+
+
+def _nodes(cells: Cells) -> Numbers:
+    if cells.has("NNodes"):
+        return nonzero(cells.read("NNodes", values.NODE_COUNT, checked=False))
+    return to_numbers(resources.resources(cells["AllocTRES"]).field("nodes"))
 
 
 def _exit(cells: Cells) -> tuple[Numbers, Numbers]:
