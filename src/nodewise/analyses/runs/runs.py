@@ -56,7 +56,7 @@ def runs(scope: Scope) -> Result:
     found.sort(key=lambda it: (not it[1].suspect, -it[0][-1].done_s, it[0][0].job_id))
     rows = [figures_of(scope, *it) for it in found]
     whole = sum(row["gpus"] * row["span_s"] for row in rows)
-    figures = {
+    figures: Row = {
         "runs": len(rows),
         **{key: sum(row[key] for row in rows) for key in ("attempts", "breaks")},
         "goodput_share": sum(r["gpus"] * r["kept_s"] for r in rows) / whole if whole else None,
