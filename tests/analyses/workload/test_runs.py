@@ -176,6 +176,7 @@ def _if_broken(change):
         (with_each(BROKEN, lambda *_: on("bad", "a")), "always ran on the same nodes"),
         (_if_broken(lambda more: on(*swapped(more))), "bad cannot be told from twin"),
         (_if_broken(lambda _: {"state": "OUT_OF_MEMORY"}), "that a node could have caused"),
+        (_if_broken(lambda _: {"log_cause": "code"}), "that a node could have caused"),
         (_if_broken(lambda _: {"state": "PREEMPTED"}), None),
         (_if_broken(lambda _: {"state": "REQUEUED"}), "may have been preemption"),
         (

@@ -7,7 +7,8 @@ from itertools import groupby
 import pyarrow as pa
 
 from nodewise.domain import states
-from nodewise.domain.causes import CAUSE
+from nodewise.domain.causes import CAUSE, OWN_FAULT
+from nodewise.domain.jobs import OUT_OF_MEMORY
 from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.domain.units import DAY_S, HOUR_S, MINUTE_S
 from nodewise.marts.summary import stored_table
@@ -52,6 +53,7 @@ class Attempt:
     done_s: float
     elapsed_s: float
     cost: float | None
+    is_own_fault: bool = False
 
 
 Chain = list[Attempt]
@@ -94,6 +96,7 @@ def _tries(scope: Scope) -> str:
                     THEN {literal(BROKE)}
                 ELSE {literal(CANCELLED)} END AS ending,
             CASE WHEN is_over THEN {CAUSE} END AS cause,
+            coalesce({OWN_FAULT} OR {OUT_OF_MEMORY}, FALSE) AS is_own_fault,
             CASE WHEN is_over THEN ended_at END AS ended_at,
             {seconds("submitted_at")} AS submit_s, {seconds("eligible_at")} AS eligible_s,
             least(end_s, {literal(scope.window[1] and scope.window[1].timestamp())}) AS done_s,

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import bdtrc
 
 from nodewise.analyses.runs.chains import BROKE, Attempt, Chain, chains
-from nodewise.domain.causes import LOG_CAUSES
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import DAY_S, count
 from nodewise.query.scope import Scope
@@ -24,12 +23,6 @@ _POINTS_PER_BREAK = 8
 # Nodes get mended, so only so much of a run's end is evidence, and a suspicion expires.
 _EVIDENCE_DAYS, SUSPECT_DAYS = 30, 14
 _HISTORY_DAYS = 60
-_MAY_BE_A_NODE = ("node_fault", "communication", "none", "unknown")
-# No node is to blame for these.
-_OWN_CAUSES = (
-    *(it.name for key, it in LOG_CAUSES.items() if key not in _MAY_BE_A_NODE),
-    "command not found", "not executable", "could not launch", "deadline",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ def blame(chain: Chain) -> Blame:
     """Returns what a run's latest attempts show of its nodes."""
     since_s = chain[-1].done_s - _EVIDENCE_DAYS * DAY_S
     tries = [it for it in chain if it.nodes and it.done_s >= since_s]
-    broke = np.array([it.ending == BROKE and it.cause not in _OWN_CAUSES for it in tries], bool)
+    broke = np.array([it.ending == BROKE and not it.is_own_fault for it in tries], bool)
     breaks, others = int(broke.sum()), int((~broke).sum())
     if not tries:
         return Blame(0, 0, [], None, "the records do not name its nodes")
