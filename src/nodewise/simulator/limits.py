@@ -1,6 +1,6 @@
 """Prints the cluster's limits as `scontrol` and `sacctmgr` do."""
 
-from nodewise.simulator.hardware import CLUSTER_NAME, NODE_TYPES, RACK_SIZE, Cluster
+from nodewise.simulator.hardware import CLUSTER_NAME, NODE_TYPES, Cluster
 
 _CONFIG = f"""Configuration data as of 2025-01-01T00:00:00
 AccountingStorageEnforce = associations,limits,qos
@@ -23,7 +23,7 @@ def print_limits(cluster: Cluster) -> str:
    AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL
    AllocNodes=ALL Default=NO QoS=N/A
    DefaultTime=01:00:00 DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO
-   MaxNodes={RACK_SIZE} MaxTime=3-00:00:00 MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED
+   MaxNodes=UNLIMITED MaxTime=3-00:00:00 MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED
    State=UP TotalCPUs={nodes * make.cores} TotalNodes={nodes} SelectTypeParameters=NONE
    DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED
 """
