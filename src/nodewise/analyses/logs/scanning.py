@@ -19,6 +19,7 @@ _LONGEST_TEXT = 2000
 _KEPT_AT_EACH_END = 1500
 # No error is the cause once this many lines of work, and a plain one, have followed it.
 _FORGOTTEN_AFTER_WORK = 100
+_END_LINES = 1000
 # A bar is drawn once more as its program dies.
 _BAR_WEIGHT = 0.25
 
@@ -47,7 +48,17 @@ def scan(blocks: Iterable[bytes], signatures: Signatures) -> list[Event]:
     # Each has its number, its bytes, and the counts up to there.
     kept: list[tuple[int, bytes, NDArray[np.float64]]] = []
     total = np.zeros(3)
-    for lines, numbers in _lines(blocks):
+    was_stopped = False
+    for every_line, every_number in _lines(blocks):
+        # Most blocks end in so much work that nothing before it matters.
+        was_stopped |= bool(matching(every_line, signatures.lines["job_stop"]).any())
+        end = every_line[-_END_LINES:]
+        work, plain, _ = _counts(end, np.ones(len(end), bool), signatures).sum(axis=0)
+        start = 0
+        if work > _FORGOTTEN_AFTER_WORK and (plain or not was_stopped):
+            start = len(every_line) - len(end)
+            kept = [] if start else kept
+        lines, numbers = every_line[start:], every_number[start:]
         notable = signatures.are_notable(lines)
         if not kept and not notable.any():
             continue

@@ -121,7 +121,7 @@ def _expanded(pattern: str, job: Job, record: Mapping[str, str]) -> str:
     }  # fmt: skip
 
     def value(found: re.Match[str]) -> str:
-        text = values.get(found[2], found[0])
+        text: str = values.get(found[2], found[0])
         return text.zfill(min(int(found[1] or 0), 10)) if found[2] in "AaJjnt" else text
 
     return re.sub(r"%([0-9]{0,3})(.)", value, pattern)
