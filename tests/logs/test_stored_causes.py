@@ -214,6 +214,7 @@ def test_after_a_gpu_ran_out_the_smallest_that_has_enough_is_named(workspace, tr
          "gpu_mem_bytes": gib * GIB, "partitions": ["gpu"]}
         for model, gib in (("v100", 32), ("a100", 40), ("l40s", 48), ("h100", 80))
     ]  # fmt: skip
+    nodes.append(nodes[2] | {"node": "big", "gpu_mem_bytes": 96 * GIB, "partitions": ["big"]})
     failed = job(1, state="FAILED", nodes=["a100"], gpu_model="a100", partition_name="gpu")
     failed |= {"log_cause": "gpu_memory", "log_line": masked(OOM.replace("9.00", tried), set())}
     load(workspace, jobs=[failed], nodes=nodes)

@@ -121,8 +121,8 @@ STORIES = {
     "a step cancelled for its failed task": ("unknown", (
         ">>srun: error: gpu01: task 1: Exited with exit code 3\n"
         "slurmstepd: error: *** STEP 7.0 ON gpu01 CANCELLED AT 2025-03-01T10:00:00 ***")),
-    "steps before the kill": ("time_limit", f">>{TIME_LIMIT}\nBypassing SIGTERM\n{STEPS * 500}"),
-    "a crash after long work": ("code", f"{HEAD}{OOM}\n{STEPS * 500}{HEAD}>>KeyError: 3"),
+    "steps before the kill": ("time_limit", f">>{TIME_LIMIT}\nBypassing SIGTERM\n{STEPS * 900}"),
+    "a crash after long work": ("code", f"{HEAD}{OOM}\n{STEPS * 900}{HEAD}>>KeyError: 3"),
     "a resumed run": ("none", f"{PREEMPTED}\nResuming from step 4\n{STEPS}"),
     "a caught error": ("none", f"{HEAD}{OOM}\nhalving the batch\n{STEPS}"),
     "a caught error, then the limit": ("time_limit", f"{HEAD}{OOM}\n{STEPS}>>{TIME_LIMIT}"),

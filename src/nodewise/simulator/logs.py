@@ -90,7 +90,8 @@ def write_logs(
             cause = "communication" if cause == "unknown" and len(nodes) > 1 else cause
         else:
             cause = str(own[sitting[row]])
-            cause = "code" if cause == "gpu_memory" and not has_gpus else cause
+            is_tight = has_gpus and kinds.vram_use[kind] > 0.4
+            cause = "code" if cause == "gpu_memory" and not is_tight else cause
             code = FAILURE_CODES[sitting[row] % len(FAILURE_CODES)]
             cause, last = _BY_EXIT_CODE.get(code, (cause, ""))
         if not last:

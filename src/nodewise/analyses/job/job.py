@@ -100,7 +100,7 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
             detail=True,
         ),
     }  # fmt: skip
-    request = NextRun(scope, found.attempts).advice()
+    request = log.request or NextRun(scope, found.attempts).advice()
     commands = {"Request next time": "\n".join(request.lines)}
     if is_array:
         tables["states"] = _states(scope, rows)
@@ -114,25 +114,24 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
     else:
         first = story.opening(latest, totals["attempts"])
         why = explanation(scope, latest) if latest["cause"] else []
-        rest = [" ".join([*why, *story.circumstances(latest)])]
+        rest = [" ".join([*why, *story.circumstances(latest | log.figures)])]
     held = story.held(figures, scope.settings.prices.currency)
     rest.insert(0, story.idle_gpus(scope, rows, is_array=is_array))
     lost = ["possibly_lost_cost"] if figures["possibly_lost_cost"] else []
-    result = Result(
+    return Result(
         f"Job {figures['job_id']}" + (f" ({latest['job_name']})" if latest["job_name"] else ""),
-        summary=[f"{first} {held}", *filter(None, [*rest, request.obstacle])],
-        figures=figures,
+        summary=[f"{first} {held}", *filter(None, [*rest, *log.sentences, request.obstacle])],
+        figures=figures | log.figures,
         tables=tables,
         charts=[Chart("Use of the allocation", "bar", "efficiency", "efficiency", "measure",
                       reference=1.0)] if len(tables["efficiency"]) else [],
         commands={title: text for title, text in commands.items() if text},
-        notes=[*story.notes(scope, found, figures), *filter(None, [request.basis]),
+        notes=[*log.notes, *story.notes(scope, found, figures), *filter(None, [request.basis]),
                *lines_notes(request.lines),
                *(price_notes(scope, jobs=found.attempts) if figures["cost"] else [])],
         headline=[*(key for key in _HEADLINE if figures[key] is not None), *lost],
         labels=_LABELS,
     )  # fmt: skip
-    return log.added_to(result)
 
 
 def _array_figures(scope: Scope, rows: str, latest: Row) -> Row:

@@ -171,7 +171,8 @@ def _whose(job: Row, noun: str = "job") -> str:
 
 
 def _output_file(latest: Row) -> str:
-    if latest["interactive"] or latest["cause"] in ("could not launch", "node failure"):
+    has_none = latest["interactive"] or latest["cause"] in ("could not launch", "node failure")
+    if has_none or latest["log_cause"]:
         return ""
     return (
         f"Unless its script names another file, its output is slurm-{latest['job_id']}.out, in the "

@@ -4,16 +4,17 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from nodewise.analyses.job.request import Advice
 from nodewise.analyses.logs.explain import quoted
 from nodewise.analyses.logs.verdict import Verdict
-from nodewise.analyses.requests.lines import lines
+from nodewise.analyses.requests.lines import lines, spelled
 from nodewise.analyses.requests.offer import offer_of
 from nodewise.analyses.requests.request import request_of
 from nodewise.domain import states
 from nodewise.domain.causes import LOG_CAUSES
 from nodewise.domain.errors import InputError
 from nodewise.domain.gpus import identify
-from nodewise.domain.result import Result, Row
+from nodewise.domain.result import Row
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.units import GIB, size
 from nodewise.query.scope import Scope
@@ -25,8 +26,7 @@ _CAPACITY = f"{_AMOUNT} total capacity|total capaci?ty of {_AMOUNT}"
 _FREE = f"{_AMOUNT} (?:is )?free"
 # A card offers a little less than it is sold with, and must not pass for a larger one.
 _LARGER = 1.12
-_NEXT_REQUEST = "Request next time"
-_ABOUT_ADVICE = ("No advice", "The lines", "This job has run too seldom")
+_STATES_THAT_TELL = {"host_memory": "OUT_OF_MEMORY", "node_fault": "NODE_FAIL"}
 
 
 @dataclass(frozen=True)
@@ -51,24 +51,8 @@ class LogStory:
     figures: Row
     sentences: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # After a GPU ran out of memory, the lines for a larger one, if there is any.
-    request: list[str] | None = None
-
-    def added_to(self, result: Result) -> Result:
-        """Returns the job's story with its log's."""
-        commands, notes = dict(result.commands), result.notes
-        if self.request is not None:
-            # Advice from its other runs may be for a smaller GPU.
-            commands.pop(_NEXT_REQUEST, None)
-            commands = ({_NEXT_REQUEST: "\n".join(self.request)} if self.request else {}) | commands
-            notes = [note for note in notes if not note.startswith(_ABOUT_ADVICE)]
-        return replace(
-            result,
-            summary=[*result.summary, *self.sentences],
-            figures={**result.figures, **self.figures},
-            commands=commands,
-            notes=[*self.notes, *notes],
-        )
+    # After a GPU ran out of memory: advice from its other runs might be for a smaller one.
+    request: Advice | None = None
 
 
 def log_story(scope: Scope, attempts: str, access: LogAccess | None) -> LogStory:
@@ -90,12 +74,13 @@ def log_story(scope: Scope, attempts: str, access: LogAccess | None) -> LogStory
     }
     if not verdict:
         return LogStory(attempts, figures, notes=notes)
-    sentences, larger = _sentences(job, path, verdict), None
+    sentences, request = _sentences(job, path, verdict), None
     if verdict.cause == "gpu_memory":
         advice, larger = _larger_gpu(scope, job, verdict.text or "")
         sentences += filter(None, [advice])
+        request = Advice("Its full need of GPU memory is unknown." if larger else "", larger)
     attempts = _with_cause(scope, attempts, job, verdict.cause) if path else attempts
-    return LogStory(attempts, figures, sentences, notes, larger)
+    return LogStory(attempts, figures, sentences, notes, request)
 
 
 def _verdict(job: Row, access: LogAccess) -> tuple[str | None, Verdict | None, list[str]]:
@@ -119,7 +104,7 @@ def _sentences(job: Row, path: str | None, verdict: Verdict) -> list[str]:
     if state != "FAILED" and verdict.cause in ("unknown", "time_limit", "cancelled"):
         return []
     advice = [verdict.advice] * (verdict.advice != cause.meaning)
-    is_told = state == ("OUT_OF_MEMORY" if verdict.cause == "host_memory" else "FAILED")
+    is_told = state in ("FAILED", _STATES_THAT_TELL.get(verdict.cause))
     if verdict.cause != "unknown" and (job["has_siblings"] or not is_told):
         advice = [f"{whose} shows a failure: {cause.name}. {verdict.advice}"]
     where = f"Line {verdict.line} of {path}" if verdict.line else f"In {path or 'its log'}"
@@ -150,8 +135,13 @@ def _larger_gpu(scope: Scope, job: Row, message: str) -> tuple[str, list[str]]:
     said = f"It needs more than {size(need)} on a GPU."
     for make in sorted(makes, key=lambda make: (make.vram_bytes, make.gpu_model or "")):
         if (vram := make.vram_bytes or 0) > max(need, had * _LARGER):
+            own = set(before.partitions) & set(make.partitions or before.partitions)
             after = replace(before, gpu_model=make.gpu_model, vram_bytes=vram)
-            if found := lines(offer, before, after):
+            after = after if own else replace(after, partitions=make.partitions or ())
+            # Another partition may have the model with more memory, which comes in its turn.
+            way = spelled(offer, after)
+            is_there = way and make in offer.nodes_in(way.partition_name)
+            if is_there and (found := lines(offer, before, after)):
                 model = make.gpu_model or "one"
                 return f"{said} The smallest here with more is {model}, with {size(vram)}.", found
     return f"{said} No GPU that it can get here has more: cut the batch, or split the model.", []

@@ -50,15 +50,9 @@ def scan(blocks: Iterable[bytes], signatures: Signatures) -> list[Event]:
     total = np.zeros(3)
     was_stopped = False
     for every_line, every_number in _lines(blocks):
-        # Most blocks end in so much work that nothing before it matters.
         was_stopped |= bool(matching(every_line, signatures.lines["job_stop"]).any())
-        end = every_line[-_END_LINES:]
-        work, plain, _ = _counts(end, np.ones(len(end), bool), signatures).sum(axis=0)
-        start = 0
-        if work > _FORGOTTEN_AFTER_WORK and (plain or not was_stopped):
-            start = len(every_line) - len(end)
-            kept = [] if start else kept
-        lines, numbers = every_line[start:], every_number[start:]
+        start = _first_that_matters(every_line, signatures, was_stopped=was_stopped)
+        kept, lines, numbers = [] if start else kept, every_line[start:], every_number[start:]
         notable = signatures.are_notable(lines)
         if not kept and not notable.any():
             continue
@@ -86,11 +80,20 @@ def scan(blocks: Iterable[bytes], signatures: Signatures) -> list[Event]:
     return events
 
 
+def _first_that_matters(lines: pa.Array, signatures: Signatures, *, was_stopped: bool) -> int:
+    """Most blocks end in so much work that nothing before it need be read."""
+    if len(lines) < 4 * _END_LINES:
+        return 0
+    work, plain, _ = _counts(lines[-_END_LINES:], np.ones(_END_LINES, bool), signatures).sum(axis=0)
+    is_past = work > _FORGOTTEN_AFTER_WORK and (plain or not was_stopped)
+    return len(lines) - _END_LINES if is_past else 0
+
+
 def _lines(blocks: Iterable[bytes]) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
     """Yields lines and their numbers. Each redrawing of a bar is a line, under one number."""
     first = 1
     for block in _whole_lines(blocks):
-        text = _COLOURS.sub(b"", block) if b"\x1b" in block else block
+        text = _without_colours(block)
         codes = np.frombuffer(text, np.uint8)
         is_newline = codes[(codes == ord("\n")) | (codes == ord("\r"))] == ord("\n")
         numbers = first + np.concatenate([[0], is_newline.cumsum()])
@@ -99,6 +102,15 @@ def _lines(blocks: Iterable[bytes]) -> Iterator[tuple[pa.Array, NDArray[np.int64
         filled = pc.binary_length(lines).to_numpy() > 0
         if filled.any():
             yield lines.filter(filled), numbers[filled]
+
+
+def _without_colours(text: bytes) -> bytes:
+    # A log repeats a few codes, and `replace` takes those out several times as fast.
+    for _ in range(4):
+        if b"\x1b" not in text or not (code := _COLOURS.search(text)):
+            return text
+        text = text.replace(code[0], b"")
+    return _COLOURS.sub(b"", text)
 
 
 def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
