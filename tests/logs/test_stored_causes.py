@@ -1,5 +1,6 @@
 """Logs that `job` and `sync` find through a stand-in for Slurm, and what becomes of the causes."""
 
+import getpass
 import json
 import os
 import time
@@ -78,6 +79,14 @@ def test_a_log_is_found_wherever_slurm_or_the_site_puts_it(slurm):
     workspace = slurm.synced(SYNCED + 'paths = ["%u.%j"]')
     assert stored(workspace) == ["code", "code", "code", "code", None]
     assert workspace.failures().table("causes").rows[0]["cause"] == "code"
+
+
+def test_a_sites_pattern_finds_the_log_of_a_job_from_a_dump(new_workspace, tmp_path):
+    workspace = new_workspace(f'[slurm]\nenabled = false\n[logs]\npaths = ["{tmp_path}/%j.log"]')
+    load(workspace, jobs=[job(7, state="FAILED", user_name=getpass.getuser())])
+    (tmp_path / "7.log").write_text(BUG)
+    os.utime(tmp_path / "7.log", (at(1).timestamp(),) * 2)
+    assert workspace.job(7).figures["cause"] == "code"
 
 
 def test_sync_reads_only_a_plain_file_that_the_job_wrote(slurm):

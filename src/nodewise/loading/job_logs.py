@@ -23,10 +23,19 @@ from nodewise.domain.units import MIB, count
 from nodewise.loading.staging import Staging
 from nodewise.sources.base import InputFile
 from nodewise.sources.live.commands import Commands
-from nodewise.sources.live.job_logs import Places, UnreadError, locate, read_end
+from nodewise.sources.live.job_logs import (
+    Places,
+    UnreadError,
+    locate,
+    places_without_slurm,
+    read_end,
+)
+from nodewise.store.manifest import LIVE_MARK, read_manifest
+from nodewise.store.storage import Store
 
 # A person is waiting, for an answer that can do without the log.
 _AT_ONCE = {"timeout_s": 5, "retries": 0}
+_SLURM_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
 _MOST_BYTES_FOR_ONE_JOB = 256 * MIB
 _SMALL_BYTES = 2**14
 _JOBS_AT_ONCE = 1000
@@ -64,16 +73,26 @@ class _Reader:
         return most_telling(verdicts)
 
 
-def read_log(settings: Settings, job: Row) -> tuple[str, Verdict] | None:
-    """Reads one job's log with the caller's rights, if this machine reaches the job's Slurm."""
+def read_log(store: Store, job: Row) -> tuple[str, Verdict] | None:
+    """Reads one job's log with the caller's rights, if Slurm or the settings say where it is."""
+    settings = store.settings
     commands = Commands(settings.slurm.model_copy(update=_AT_ONCE))
-    if not (settings.slurm.enabled and commands.installed and job["job_id_raw"]):
-        return None
+    # Slurm's commands may be installed where no cluster is.
+    is_set_up = (
+        settings.slurm.prefix
+        or "slurm" in read_manifest(store.root).marks.get(LIVE_MARK, {})
+        or "SLURM_CONF" in os.environ
+        or any(Path(folder, "slurm.conf").exists() for folder in _SLURM_FOLDERS)
+    )
+    places = places_without_slurm(job, settings.logs.paths)
     try:
-        if not (places := locate(commands, [job], settings.logs.paths)[0]):
-            return None
+        if settings.slurm.enabled and is_set_up and commands.installed:
+            places = locate(commands, [job], settings.logs.paths)[0] or places
     except InputError:
-        raise InputError("Its log was not looked for, as Slurm did not answer.") from None
+        if not places:
+            raise InputError("Its log was not looked for, as Slurm did not answer.") from None
+    if not places:
+        return None
     try:
         reader = _Reader(settings, _MOST_BYTES_FOR_ONE_JOB)
         return reader.verdict(job, places, is_own=places.uid == os.geteuid())

@@ -84,7 +84,7 @@ class WorkloadMethods(WorkspaceBase):
         from nodewise.analyses.logs.of_job import LogAccess
         from nodewise.loading.job_logs import read_log
 
-        return LogAccess(lambda _: True, lambda job: read_log(self._store.settings, job))
+        return LogAccess(lambda _: True, lambda job: read_log(self._store, job))
 
     @question("Jobs", rights.OWN_TOTALS)
     def queue(

@@ -71,7 +71,8 @@ class _Slurm:
         self._read_history()
         self._read_events()
         if run.store.settings.logs.sync:
-            self._read_logs()
+            with run.step():
+                self._read_logs()
         if self._controller_is_up:
             self._read_limits()
             self._check_privacy()

@@ -1,6 +1,7 @@
 """Finds a job's output files, and opens them without trusting the paths that its user chose."""
 
 import os
+import pwd
 import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,6 +72,16 @@ def locate(commands: Commands, jobs: Sequence[Job], patterns: Sequence[str]) -> 
     return list(map(places, jobs))
 
 
+def places_without_slurm(job: Job, patterns: Sequence[str]) -> Places | None:
+    """Returns the places that the site's absolute patterns give, if this machine knows the user."""
+    record = {"User": job["user_name"] or "", "JobName": job["job_name"] or ""}
+    paths = [_expanded(pattern, job, record) for pattern in patterns if pattern.startswith("/")]
+    try:
+        return Places(pwd.getpwnam(record["User"]).pw_uid, paths) if paths else None
+    except (KeyError, ValueError):
+        return None
+
+
 def _is_number(text: str | None) -> bool:
     return bool(re.fullmatch("[0-9]{1,10}", text or ""))
 
@@ -113,7 +124,7 @@ def _expanded(pattern: str, job: Job, record: Mapping[str, str]) -> str:
     if "\\" in pattern:
         return pattern.replace("\\", "")
     array, _, task = job["job_id"].partition("_")
-    raw = job["job_id_raw"]
+    raw = job["job_id_raw"] or job["job_id"]
     values = {
         "%": "%", "A": array if task else raw, "a": task or _NO_TASK, "b": (task or "0")[-1],
         "J": raw, "j": raw, "N": (job["nodes"] or [""])[0].partition(".")[0], "n": "0",
