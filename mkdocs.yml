@@ -40,6 +40,7 @@ nav:
       - Efficiency, VRAM and hoarding: efficiency.md
       - Jobs and the queue: jobs.md
       - Failures: failures.md
+      - Now, and why a job waits: now.md
       - Training runs: runs.md
       - Why a job failed: logs.md
       - Advice: advice.md

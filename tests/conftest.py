@@ -39,6 +39,8 @@ def _apart_from_this_machine(tmp_path_factory):
         patch.setenv("TZ", "UTC")
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data-home")))
         patch.delenv("NODEWISE_WORKSPACE", raising=False)
+        # Should Slurm's commands be installed, they fail at once and look for no controller.
+        patch.setenv("SLURM_CONF", os.devnull)
         patch.delenv("COLUMNS", raising=False)
         yield
 

@@ -94,7 +94,7 @@ def hanging(slurm):
 @pytest.mark.integration
 def test_it_reads_a_day_at_a_time_and_resumes_after_a_kill(slurm):
     jobs = [record(1, 60), record(2, 2)]
-    slurm.set(*jobs, faults={"^squeue": "hang"})
+    slurm.set(*jobs, faults={"^squeue .*%i": "hang"})
     workspace = slurm.workspace(days=3)
     with start_sync(workspace) as process:
         command = hanging(slurm)

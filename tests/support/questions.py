@@ -65,6 +65,11 @@ def _failed(workspace):
     return _one(workspace, "job_id", "gpus > 0 AND state = 'FAILED'")
 
 
+def _waiting(workspace):
+    query = "SELECT min(job_id_raw) AS found FROM queue WHERE reason = 'Resources'"
+    return workspace.sql(query).rows[0]["found"]
+
+
 def _served(workspace):
     served = ServedWorkspace(workspace.path)
     served._store = workspace._store
@@ -99,6 +104,9 @@ QUESTIONS = {
     "job": lambda w: w.job(_failed(w), _MAIN),
     "runs": _asking("runs"),
     "run": lambda w: w.run("8001", _GAPS),
+    "now": _asking("now"),
+    "now in a partition": _asking("now", cluster="simulated", partition="v100"),
+    "a pending job": lambda w: w.job(_waiting(w), _MAIN),
     "node": lambda w: w.node(_node(w), _MAIN),
     "place": _asking("place", _MAIN, gpus=1, time="02:00:00"),
     "train": _asking("train"),

@@ -2,6 +2,8 @@
 
 import re
 import sys
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -13,6 +15,7 @@ from nodewise.cli.session import View, ask, show, stdout_console
 from nodewise.cli.startup import keep_freed_memory
 from nodewise.domain.errors import NodewiseError
 from nodewise.domain.text import printable
+from nodewise.domain.units import duration
 
 _DEFAULT_JOBS = {"table": 20, "json": 1000, "csv": None}
 _yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
@@ -39,6 +42,16 @@ def _explain(view: View, /, words: tuple[str, ...], **given: Any) -> None:
     if len(words) > 2:
         raise click.UsageError("Name one node, job or warning.")
     show(ask("explain", words[-1], kind=words[0] if len(words) == 2 else None, **given), view)
+
+
+@adapts("now")
+def _now(view: View, /, **given: Any) -> None:
+    found = ask("now", **given)
+    # A result may be kept for long, so its age is told by whatever shows it.
+    if view.output == "table" and (seen_at := found.figures["seen_at"]):
+        age_s = max(round((datetime.now(UTC) - seen_at).total_seconds()), 0)
+        found = replace(found, title=f"{found.title}, as of {duration(age_s)} ago")
+    show(found, view)
 
 
 @adapts("sql", arranges=False)

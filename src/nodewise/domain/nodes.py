@@ -36,6 +36,7 @@ NODES = TableSchema(
         Column("features", TEXTS, "The features that constraints can name"),
         Column("state", TEXT, "Slurm's state with its flags: `MIXED+DRAIN`"),
         Column("reason", TEXT, "Why it is down or drained; empty text for no reason"),
+        Column("reason_at", TIME, "When a reason was last set"),
         Column("weight", INTEGER, "Its scheduling weight"),
         Column("gpus_allocated", NUMBER, "GPUs in use when it was observed"),
         Column("cpus_allocated", NUMBER, "Cores in use when it was observed"),

@@ -3,11 +3,13 @@
 from nodewise.domain.jobs import JOBS
 from nodewise.domain.limits import LIMITS
 from nodewise.domain.nodes import NODE_EVENTS, NODES
+from nodewise.domain.queue import QUEUE
 from nodewise.domain.tables import TEXT, TIME, Column, TableSchema
 from nodewise.domain.telemetry import JOB_USAGE, NODE_USAGE
 
 SCHEMAS = {
-    schema.name: schema for schema in (JOBS, NODES, NODE_EVENTS, NODE_USAGE, JOB_USAGE, LIMITS)
+    schema.name: schema
+    for schema in (JOBS, NODES, NODE_EVENTS, NODE_USAGE, JOB_USAGE, LIMITS, QUEUE)
 }
 
 # No query sees it. By it a load knows an erased user's jobs in a file that names no users.

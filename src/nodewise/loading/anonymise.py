@@ -25,11 +25,13 @@ ANONYMISED_MARK = "anonymised"
 
 _PSEUDONYM = r"(user|account)-[0-9a-f]{12}|job-[a-p]{12}-[0-9]+"
 _NAMES = {"user_name": "user", "account": "account", "job_name": "job"}
+_PEOPLE = ("user_name", "account")
 # What a site may name after the group that it is for.
 _LABELS = {
     "jobs": ("partition_name", "qos", "constraints"),
     "nodes": ("partitions", "features"),
     "limits": ("partition_name", "qos"),
+    "queue": ("partition_name", "qos", "constraints"),
 }
 _REASONS = {"nodes": ("reason",), "node_events": ("reason",)}
 _PART = re.compile(r"[^\W_]+")
@@ -73,6 +75,9 @@ def anonymise_staged(store: Store, staging: Staging, change: Transaction) -> Non
         values = (f"{name} = {_pseudonym(key, kind, name)}" for name, kind in _NAMES.items())
         # No mask is sure to take every name out of a log's line.
         staging.db.execute(f"UPDATE {jobs} SET {', '.join(values)}, log_line = NULL")
+    if queue := staging.incoming.get("queue"):
+        values = (f"{name} = {_pseudonym(key, _NAMES[name], name)}" for name in _PEOPLE)
+        staging.db.execute(f"UPDATE {queue} SET {', '.join(values)}")
     if limits := staging.incoming.get("limits"):
         each = f"lambda it: {_pseudonym(key, 'account', 'it')}"
         made = f"array_to_string(list_transform(string_split(lower(value), ','), {each}), ',')"
@@ -87,7 +92,8 @@ def _holds_names(store: Store, change: Transaction) -> bool:
     has_traces = any(any(store.root.glob(it)) for it in ("documents/warnings.json*", "rejects/*"))
     had_jobs = "jobs" in read_manifest(store.root).tables
     accounts = f"SELECT count(*) FROM {change.every_row('limits')} WHERE {LISTS_ACCOUNTS}"
-    return any(map(change.engine.value, (names, accounts))) or (had_jobs and has_traces)
+    queued = f"SELECT count(*) FROM {change.every_row('queue')}"
+    return any(map(change.engine.value, (names, accounts, queued))) or (had_jobs and has_traces)
 
 
 def stored_name(store: Store, engine: Engine, user: str) -> str:
@@ -136,7 +142,7 @@ def hide_mentions(store: Store, change: Transaction, incoming: dict[str, str]) -
         {text: text.split(",") for text in texts("limits", ["value"], which)}
         for which in (LISTS_ACCOUNTS, LISTS_QOS)
     )
-    people = texts("jobs", ("user_name", "account")).union(*accounts.values())
+    people = texts("jobs", _PEOPLE).union(texts("queue", _PEOPLE), *accounts.values())
     hidden = _named_after_people(engine, key, labels.union(*lists.values()), people)
     listed = {text: ",".join(hidden.get(it, it) for it in names) for text, names in lists.items()}
     risk = store.settings.node_risk

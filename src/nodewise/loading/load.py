@@ -17,7 +17,7 @@ from nodewise.loading.erasure.barring import bar_erased
 from nodewise.loading.gpu_figures import follow_jobs
 from nodewise.loading.node_records import reconcile_node_records
 from nodewise.loading.rejects import describe_rejects, save_rejects
-from nodewise.loading.retiring import mention_unlisted, retire_unlisted
+from nodewise.loading.retiring import forget_earlier_queue, mention_unlisted, retire_unlisted
 from nodewise.loading.staging import ORIGIN, Staging
 from nodewise.loading.summary import NOUNS, in_brief, summarise
 from nodewise.loading.upkeep import finish_migration
@@ -77,6 +77,7 @@ def store_staged(
         notes = assign_clusters(staging, change, cluster, by_node_names=sync_marks is None)
         barred = bar_erased(staging, change, notes)
         notes += reconcile_node_records(staging.engine, change, staging.incoming)
+        forget_earlier_queue(staging, change, cluster)
         changes = _merge(staging, change, on_conflict, notes)
         notes += (mention_unlisted if change.load else retire_unlisted)(staging, change)
         days = store.settings.storage.keep_days

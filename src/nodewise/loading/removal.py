@@ -99,6 +99,7 @@ def _plan(scope: Scope) -> _Plan:
         "job_usage": f"""EXISTS ({its_job}
             AND started_at BETWEEN its_start AND coalesce(its_end, started_at))""",
     }
+    conditions["queue"] = f"EXISTS ({its_job})"
     if not any(getattr(scope.selection, name) for name in _OF_JOBS):
         conditions["node_events"] = within("started_at", "coalesce(ended_at, started_at)")
         conditions["node_usage"] = within("started_at", "started_at")

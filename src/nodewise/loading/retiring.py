@@ -36,6 +36,18 @@ def mention_unlisted(staging: Staging, change: Transaction) -> list[str]:
     ]
 
 
+def forget_earlier_queue(staging: Staging, change: Transaction, cluster: str | None) -> None:
+    """Deletes the queue that a later one replaces. A sync's is the latest, and may be empty."""
+    if not (listing := staging.incoming.get("queue")):
+        return
+    later = f"""EXISTS (FROM (SELECT cluster AS its_cluster, observed_at AS its_time FROM {listing})
+        WHERE its_cluster = cluster AND its_time > observed_at)"""
+    if change.load:
+        change.delete("queue", later)
+    else:
+        change.purge("queue", f"cluster = {literal(cluster)}")
+
+
 def _forget_dropped_limits(staging: Staging, change: Transaction) -> None:
     """A partition or a QOS that has been deleted takes no more jobs."""
     if listing := staging.incoming.get("limits"):

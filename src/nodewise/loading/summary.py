@@ -19,6 +19,7 @@ NOUNS = {
     "node_usage": "node telemetry interval",
     "job_usage": "job telemetry interval",
     "limits": "limit",
+    "queue": "queue row",
 }
 
 

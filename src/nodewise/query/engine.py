@@ -44,6 +44,7 @@ class Engine(ABC):
         every_job: A relation with all the jobs, even where `jobs` holds only those that a viewer
             may see. It is for facts about the site, such as where the data ends. No name, and no
             figure of one job or one person, may come out of it.
+        every_pending: The same for `queue`.
         memo: Holds what `once` has computed.
         site_memo: Holds what `once_for_site` has computed, if it is shared with other viewers.
         visible_jobs: The condition on `user_name` and `account` that limits `jobs`, if any does.
@@ -51,6 +52,7 @@ class Engine(ABC):
     """
 
     every_job = "jobs"
+    every_pending = "queue"
     memo: Memo
     site_memo: Memo | None = None
     visible_jobs: str | None = None

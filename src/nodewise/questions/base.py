@@ -27,6 +27,9 @@ _MOST_LEFT_TO_QUESTIONS = 1_500_000
 class WorkspaceBase:
     """Holds the store, and runs each question on a snapshot of its own."""
 
+    # Slurm answers with this process's rights, so a server never asks it for a viewer.
+    _may_ask_slurm = True
+
     def __init__(self, path: Path, progress: Progress = silent, engine: str | None = None) -> None:
         from nodewise.store.storage import Store
 
@@ -69,6 +72,26 @@ class WorkspaceBase:
             if found.figures.get("jobs") == 0:
                 found = replace(found, summary=[*found.summary, *self._name_hints(scope)])
             return scope.stamp(found)
+
+    def _answer_of_today(
+        self,
+        selection: Selection | None,
+        given: Keywords,
+        analysis: Callable[["Scope"], "Result"],
+        job: str | None = None,
+    ) -> "Result":
+        """Is `_answer`, from Slurm itself if nothing is loaded. It then reads only that `job`."""
+        if self._store.has_data or not self._may_ask_slurm:
+            return self._answer(selection, given, analysis)
+        from nodewise.analyses.waste.waste import at_gpu_price
+        from nodewise.loading.direct import NOTE, from_slurm
+        from nodewise.query.scope import Scope
+
+        chosen, price = selected(selection, given), given.get("gpu_price")
+        with from_slurm(self._store, job) as engine:
+            scope = Scope(engine, chosen, self._store.settings)
+            found = scope.stamp(analysis(scope if price is None else at_gpu_price(scope, price)))
+        return replace(found, notes=[*found.notes, NOTE])
 
     def _summarised(self, result: "Result", *, always: bool = False) -> "Result":
         """Ends a change by asking the main questions, if their summaries lack many jobs."""

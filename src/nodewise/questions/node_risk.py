@@ -12,7 +12,7 @@ from nodewise.questions import rights
 from nodewise.questions.base import WorkspaceBase, noting_hidden_jobs, selected
 from nodewise.questions.declaration import Option, question
 from nodewise.questions.job_risk import SbatchOptions, Script, ScriptText, script_of
-from nodewise.questions.options import File, Filters, Judged, Predictions, TestFrom
+from nodewise.questions.options import File, Filters, Judged, Predictions, TestFrom, WithReasons
 from nodewise.questions.outputs import replace_file, require_folder, write_predictions
 
 if TYPE_CHECKING:
@@ -21,9 +21,6 @@ if TYPE_CHECKING:
     from nodewise.risk.nodes.backtest import Backtest
 
 _Nodes = Annotated[str | Iterable[str], Option("The node's name.", "NAME...", max_length=16)]
-_WithReasons = Annotated[
-    bool, Option("Quote the reasons recorded for outages.", command=False, served=False)
-]
 _Gpus = Annotated[float | None, Option("GPUs in all.", "N", flags="-G --gpus", ge=0, le=1e6)]
 _Vram = Annotated[str | float | None, Option("Memory of each GPU, as 40G; GiB if bare.", "SIZE")]
 _Mem = Annotated[str | float | None, Option("RAM on each node, as 64G; MiB if bare.", "SIZE")]
@@ -50,7 +47,7 @@ class NodeRiskMethods(WorkspaceBase):
         self,
         selection: Selection | None = None,
         *,
-        with_reasons: _WithReasons = True,
+        with_reasons: WithReasons = True,
         **filters: Unpack[Judged],
     ) -> "Result":
         """Nodes, worst first: failures beyond those expected, and the chance of a fault.

@@ -10,6 +10,9 @@ from nodewise.questions.declaration import Option
 File = str | os.PathLike[str]
 MOST_ROWS = 10**9
 
+WithReasons = Annotated[
+    bool, Option("Quote the reasons recorded for outages.", command=False, served=False)
+]
 By = Annotated[str | None, Option("Break the result down by this.", choices=BREAKDOWNS)]
 Price = Annotated[
     float | None,

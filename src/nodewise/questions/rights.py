@@ -106,6 +106,11 @@ def _submitted_by_them(given: Given, viewer: Viewer, own: OwnJob) -> Given:
     return given | {"user": job["user_name"] or "", "cluster": job["cluster"]}
 
 
+def _listing_theirs(given: Given, viewer: Viewer, _own: OwnJob) -> Given:
+    """Lists no job but the viewer's, and leaves out what was written about a node's outage."""
+    return given | {"user": [viewer.name], "with_reasons": False}
+
+
 NO_USERS = Rights("nothing")
 OPERATORS_CHANGE = Rights("nothing", changes=True)
 OWN_JOBS = Rights("own")
@@ -114,5 +119,6 @@ OWN_TOTALS = Rights("own", _as_theirs)
 OWN_BUT_NO_NODE = Rights("own", _not_a_node)
 ALL_NODES = Rights("all", _naming_no_one_else)
 ALL_NODES_NO_REASONS = Rights("all", _without_reasons)
+ALL_BUT_OWN_NAMES = Rights("all", _listing_theirs)
 OWN_REPORT = Rights("all", _about_them)
 OWN_SUBMISSION = Rights("all", _submitted_by_them, lambda given, who: given["user"] != who.name)

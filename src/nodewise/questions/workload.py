@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Unpack
 
-from nodewise.domain.selection import Selection
+from nodewise.domain.selection import Names, Selection
 from nodewise.questions import rights
 from nodewise.questions.base import WorkspaceBase
 from nodewise.questions.declaration import Option, question
-from nodewise.questions.options import MOST_ROWS, By, Priced, TestFrom
+from nodewise.questions.options import MOST_ROWS, By, Priced, TestFrom, WithReasons
 
 if TYPE_CHECKING:
     from nodewise.analyses.logs.of_job import LogAccess
@@ -23,6 +23,8 @@ _Search = Annotated[
 ]
 _Where = Annotated[_Texts, Option("Keep rows, as `gpu_hours>100`.", max_length=20)]
 _Sort = Annotated[str | None, Option("A column to sort by, highest first, or `COLUMN:asc`.")]
+_Partition = Annotated[Names, Option("Only this partition.", "NAME", flags="-p --partition")]
+_Listed = Annotated[Names, Option("List only this user's jobs.", "NAME", flags="-u --user")]
 _Limit = Annotated[
     int | None, Option("The most rows to give; 0 for all.", default=None, ge=0, le=MOST_ROWS)
 ]
@@ -68,7 +70,7 @@ class WorkloadMethods(WorkspaceBase):
         """One job: why it failed, its efficiency and cost, and what to request next time.
 
         An array's id summarises its tasks. If an id was reused, the latest job is shown; choose
-        another with --cluster, --since or --until.
+        another with --cluster, --since or --until. With no workspace it asks Slurm.
 
         nodewise job 4711
         nodewise job 4711_3
@@ -78,7 +80,30 @@ class WorkloadMethods(WorkspaceBase):
         """
         from nodewise.analyses.job.job import job
 
-        return self._answer(selection, filters, job, str(job_id), self._log_access())
+        story = partial(job, job_id=str(job_id), logs=self._log_access())
+        return self._answer_of_today(selection, filters, story, str(job_id))
+
+    @question("Jobs", rights.ALL_BUT_OWN_NAMES)
+    def now(
+        self,
+        *,
+        cluster: Annotated[Names, Option("Only this cluster.", "NAME")] = None,
+        partition: _Partition = None,
+        user: _Listed = None,
+        with_reasons: WithReasons = True,
+    ) -> "Result":
+        """GPUs busy, idle, free, stranded and out of service, and why jobs wait.
+
+        It shows the latest sync. With no workspace it asks Slurm.
+
+        nodewise now
+        nodewise now --table never_starting
+        """
+        from nodewise.analyses.now.now import now
+
+        users = Selection(user=user).user
+        picture = partial(now, users=users, with_reasons=with_reasons)
+        return self._answer_of_today(Selection(cluster=cluster, partition=partition), {}, picture)
 
     def _log_access(self) -> "LogAccess":
         from nodewise.analyses.logs.of_job import LogAccess

@@ -51,6 +51,7 @@ class ServedWorkspace(Workspace, LookUps):
     """The public API, and a few things that only a server needs."""
 
     _viewer = Viewer("public")
+    _may_ask_slurm = False
 
     @property
     def settings(self) -> Settings:

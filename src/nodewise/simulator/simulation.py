@@ -16,6 +16,7 @@ from nodewise.simulator.kinds import draw_kinds
 from nodewise.simulator.launches import draw_launches
 from nodewise.simulator.limits import print_limits
 from nodewise.simulator.logs import write_logs
+from nodewise.simulator.queue import Queue, plant_queue
 from nodewise.simulator.runs import plant_runs
 from nodewise.simulator.sacct import HEADER, SacctPrinter
 from nodewise.simulator.scheduler import schedule
@@ -39,12 +40,13 @@ class Simulation:
     nodes_file: Path
     events_file: Path
     truth: Truth
+    queue: Queue
 
     @property
-    def files(self) -> tuple[Path, Path, Path, Path]:
-        """The jobs, nodes, events and limits files."""
-        limits_file = self.nodes_file.with_name("limits.txt")
-        return self.jobs_file, self.nodes_file, self.events_file, limits_file
+    def files(self) -> tuple[Path, ...]:
+        """The jobs, nodes, events, queue and limits files."""
+        others = map(self.nodes_file.with_name, ("queue.txt", "limits.txt"))
+        return self.jobs_file, self.nodes_file, self.events_file, *others
 
 
 def simulate(
@@ -58,10 +60,10 @@ def simulate(
     steps: bool = True,
     logs: bool = False,
 ) -> Simulation:
-    """Simulate a GPU cluster, and write jobs.txt, nodes.txt, events.txt and limits.txt.
+    """Simulate a GPU cluster, and write its jobs, nodes, events, queue and limits as text files.
 
     Args:
-        folder: Where to write. It is created if need be, and the four files are replaced.
+        folder: Where to write. It is created if need be, and the five files are replaced.
         jobs: About how many jobs to submit; `truth.totals.attempts` is the exact row count.
         nodes: The cluster's size. By default it follows from `jobs` and `days`.
         days: The period's length. By default it follows from `jobs` and `nodes`.
@@ -95,16 +97,20 @@ def simulate(
         period, cluster, faults, users, kinds, submissions, attempts, idle_running, planted
     )
 
+    queue_rng, limits = log_rng.spawn(1)[0], workload.time_limit
+    queue = plant_queue(queue_rng, period, cluster, faults.outages, users, kinds, attempts, limits)
     folder.mkdir(parents=True, exist_ok=True)
     if logs:
         sitting = submissions.sitting[attempts.submission]
         causes = write_logs(log_rng, folder / "logs", period, faults, kinds, attempts, sitting)
         truth = replace(truth, log_causes=causes)
-    result = Simulation(folder / "jobs.txt", folder / "nodes.txt", folder / "events.txt", truth)
+    paths = (folder / "jobs.txt", folder / "nodes.txt", folder / "events.txt")
+    result = Simulation(*paths, truth, queue)
     inventory = print_nodes(cluster, faults.outages, attempts, kinds, period)
     result.nodes_file.write_bytes(inventory.encode())
     result.events_file.write_bytes(print_events(faults.outages, period).encode())
     printer = SacctPrinter(period, users, kinds, launches, workload.time_limit, steps=steps)
+    result.files[-2].write_bytes(queue.text.encode())
     result.files[-1].write_bytes(print_limits(cluster).encode())
     with result.jobs_file.open("wb") as file:
         file.write(HEADER.encode())

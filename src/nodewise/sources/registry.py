@@ -11,6 +11,7 @@ from nodewise.sources.slurm import sacct
 _MODULES = (
     "slurm.nodes",
     "slurm.limits",
+    "slurm.queue",
     "tables.nodes",
     "unity",
     "pai.reader",

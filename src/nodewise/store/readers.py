@@ -106,7 +106,7 @@ def _restrict(engine: DuckEngine, visible_jobs: str | None) -> None:
     """Hides the tables that name jobs behind temporary views, which a query finds first."""
     if not visible_jobs:
         return
-    engine.every_job = "memory.main.jobs"
+    engine.every_job, engine.every_pending = "memory.main.jobs", "memory.main.queue"
     engine.db.execute(f"CREATE TEMP VIEW jobs AS FROM {engine.every_job} WHERE {visible_jobs}")
     for name, schema in SCHEMAS.items():
         if name != "jobs" and "job_id" in schema.types:

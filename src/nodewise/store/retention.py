@@ -10,6 +10,7 @@ from nodewise.store.transaction import Transaction
 # When each row ended. An open event has no end, and the inventory is kept whatever its age.
 _ENDS = {
     "jobs": "coalesce(ended_at, observed_at)",
+    "queue": "observed_at",
     "node_events": "ended_at",
     "node_usage": "started_at",
     "job_usage": "started_at",

@@ -42,6 +42,7 @@ USERS = ("ada", "bob", "cyd", "dee")
 TESTS = Path(__file__).resolve().parents[2]
 SYNCED_SETTINGS = '[site]\ntimezone = "UTC"\n'
 # Jobs without GPUs. One is seen running and then cancelled, so its row inherits a value.
+QUEUE_HEADER = ["JOBID", "JOBID", "USER", *["-"] * 28]
 SACCT = "JobID|User|State|ExitCode|Submit|Start|Elapsed|NodeList|AllocTRES|QOS"
 
 
@@ -64,6 +65,8 @@ def _files():
     jobs += [job(800, "idle", hours=30, use=0), job(801, "gone"), job(802, "ada", "RUNNING")]
     samples = [f"{at(798 + m / 60)},g0,{gpu},80,20480" for m in range(55) for gpu in (0, 1)]
     ran = f"{at(700)}|{at(700)}|00:10:00|c0|cpu=1"
+    waiting = ["960", "960", "ada", "lab", "gpu", "normal", "a100", "Priority", "", "", "7"]
+    waiting += [f"{datetime.fromisoformat(at(802)).timestamp():.0f}"] * 3 + ["g0", *[""] * 16]
     return {
         "running.txt": [SACCT, f"950|gone_fishing|RUNNING|0:0|{ran}|long"],
         "ended.txt": [
@@ -79,6 +82,7 @@ def _files():
         "nodes.csv": ["node,gpus,gpu_model", "g0,2,a100", "g1,2,a100"],
         "events.csv": ["node,started_at,ended_at,category", f"g1,{at(100)},{at(101)},DOWN"],
         "limits.txt": ["PartitionName=gpu AllowAccounts=lab MaxTime=2-00:00:00 TotalNodes=2"],
+        "queue.txt": ["<aB3dE6gH>".join([*row, ""]) for row in (QUEUE_HEADER, waiting)],
         "samples.csv": ["timestamp,node,gpu,gpu_util [%],memory.used [MiB]", *samples],
     }
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.integration
 OPEN_TO_ALL = (
     "/", "/warnings", "/fleet", "/placement", "/cost", "/efficiency", "/efficiency/vram",
     "/efficiency/hoarding", "/efficiency/queue", "/efficiency/advice", "/failures", "/jobs",
-    "/reports", "/data", "/runs",
+    "/reports", "/data", "/runs", "/now",
 )  # fmt: skip
 FIXED = (
     *OPEN_TO_ALL, "/compare", "/evidence", "/evidence/nodes", "/evidence/placement",

@@ -8,6 +8,7 @@ from nodewise.analyses.job.diagnosis import explanation
 from nodewise.analyses.job.lookup import find
 from nodewise.analyses.job.request import NextRun
 from nodewise.analyses.logs.of_job import LogAccess, log_story
+from nodewise.analyses.now.waiting import with_wait
 from nodewise.analyses.prices import price_notes
 from nodewise.domain.causes import CAUSE, with_commonest_cause
 from nodewise.domain.chart import Chart
@@ -118,7 +119,7 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
     held = story.held(figures, scope.settings.prices.currency)
     rest.insert(0, story.idle_gpus(scope, rows, is_array=is_array))
     lost = ["possibly_lost_cost"] if figures["possibly_lost_cost"] else []
-    return Result(
+    result = Result(
         f"Job {figures['job_id']}" + (f" ({latest['job_name']})" if latest["job_name"] else ""),
         summary=[f"{first} {held}", *filter(None, [*rest, *log.sentences, request.obstacle])],
         figures=figures | log.figures,
@@ -132,6 +133,7 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
         headline=[*(key for key in _HEADLINE if figures[key] is not None), *lost],
         labels=_LABELS,
     )  # fmt: skip
+    return with_wait(scope, found.attempts, result)
 
 
 def _array_figures(scope: Scope, rows: str, latest: Row) -> Row:

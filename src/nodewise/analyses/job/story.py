@@ -87,11 +87,9 @@ def circumstances(latest: Row) -> list[str]:
         if latest["submitted_at"] and not latest["started_at"] and not latest["elapsed_s"]:
             also = ", as happens when a dependency cannot be met" * (by_root is not False)
             sentences.append(f"It never started{also}.")
-    if _SLURM_ID.fullmatch(latest["job_id"]):
-        if state == "PENDING":
-            sentences.append(f"`squeue -j {latest['job_id']} -o %r` says why it waits.")
-        elif (latest["cause"] or sentences) and latest["started_at"] and state != "CANCELLED":
-            sentences.append(_output_file(latest))
+    has_output = _SLURM_ID.fullmatch(latest["job_id"]) and latest["started_at"]
+    if has_output and (latest["cause"] or sentences) and state != "CANCELLED":
+        sentences.append(_output_file(latest))
     return list(filter(None, sentences))
 
 

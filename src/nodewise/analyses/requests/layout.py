@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -70,8 +71,9 @@ def lay_out(
         return Layout({}, (), steps, "minimum", lack)
     room = {make: _room(make, request, cores_allowed) for make in left}
     order = [make_of[name] for name in request.nodelist if name in make_of]
+    named = Counter(order)
     for make in sorted(left, key=room.__getitem__, reverse=True):
-        order += [make] * (len(left[make]) - order.count(make))
+        order += [make] * (len(left[make]) - named[make])
     gpus = request.gpus_per_job or 0
     tasks = request.task_count if request.tasks or (gpus and request.gpus_per_task) else 0
     gpus_held = tasks_held = 0.0

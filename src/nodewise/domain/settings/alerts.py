@@ -29,6 +29,10 @@ class NodeWatch(WarningRule):
     """A node is in the band `watch`."""
 
 
+class NeverStarts(WarningRule):
+    """A pending job can never start."""
+
+
 class NodeRising(WarningRule):
     """A node's risk is rising."""
 
@@ -138,6 +142,7 @@ class Warnings(Exemptions):
     model_drift: ModelDrift = Field(default_factory=ModelDrift)
     model_trust: ModelTrust = Field(default_factory=ModelTrust)
     source_stale: SourceStale = Field(default_factory=SourceStale)
+    never_starts: NeverStarts = Field(default_factory=NeverStarts)
     job_at_risk: JobAtRisk = Field(default_factory=JobAtRisk)
     retry_loop: RetryLoop = Field(default_factory=RetryLoop)
     run_breaker: RunBreaker = Field(default_factory=RunBreaker)

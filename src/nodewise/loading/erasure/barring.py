@@ -46,6 +46,9 @@ def bar_erased(staging: Staging, change: Transaction, notes: list[str]) -> Count
                 "Some jobs name no user. An erased user's job is known among them only if a "
                 "record with the name has been seen, so load one with the column User too."
             )
+    if queue := staging.incoming.get("queue"):
+        theirs = is_in("user_name", [it for it in users_in(staging.engine, queue) if it in erased])
+        barred["queue"] = staging.engine.value(f"DELETE FROM {queue} WHERE {theirs}")
     for table in FREE_TEXT.keys() & staging.incoming.keys():
         rows = staging.incoming[table]
         if changes := rewordings(staging.engine, erased, table, rows):

@@ -21,7 +21,9 @@ FREE_TEXT = {
     "nodes": ("reason",),
     "node_events": ("reason",),
     "limits": ("qos", "value"),
+    "queue": ("account", "qos"),
 }
+_OF_USERS = ("jobs", "queue")
 _TEXTS_AT_ONCE = 100_000
 
 _TIMES = "submitted_at, started_at, ended_at"
@@ -47,7 +49,8 @@ class Records:
         value, tables = self._engine.value, self._tables
         return {
             "jobs": value(f"""SELECT count(DISTINCT (cluster, job_id, submitted_at, started_at))
-                FROM {tables["jobs"]} WHERE {self._is_theirs}"""),
+                FROM {tables["jobs"]} WHERE {self._is_theirs}""")
+            or value(f"SELECT count(*) FROM {tables['queue']} WHERE {self._is_theirs}"),
             "telemetry_intervals": value(
                 f"SELECT count(*) FROM {tables['job_usage']} WHERE {self._is_of_their_job}"
             ),
@@ -63,6 +66,7 @@ class Records:
         theirs = f"({self._is_theirs}) OR ({is_erased_job(change)})"
         change.purge("job_usage", is_of_jobs(self._engine, self._tables["jobs"], theirs))
         change.purge("jobs", theirs)
+        change.purge("queue", self._is_theirs)
         for table, changes in self._rewordings.items():
             values = {
                 name: f"coalesce((SELECT made FROM {changes} WHERE given = {name}), {name})"
@@ -73,7 +77,7 @@ class Records:
     def _names_them(self, table: str) -> str:
         given = f"(SELECT given FROM {self._rewordings[table]})"
         test = " OR ".join(f"{name} IN {given}" for name in FREE_TEXT[table])
-        return f"({test}) AND ({self._is_theirs}) IS NOT TRUE" if table == "jobs" else test
+        return f"({test}) AND ({self._is_theirs}) IS NOT TRUE" if table in _OF_USERS else test
 
 
 def columns_holding(engine: Engine, names: Sequence[str]) -> list[str]:

@@ -128,6 +128,10 @@ class _Slurm:
     def _read_nodes(self, staging: Staging) -> None:
         self._read(staging, nodes.SOURCE, "scontrol show node", self._client.save_nodes)
         self._observed_now(staging, NODES, "TRUE")
+        # Stored with the nodes, so that both show one moment.
+        with self._run.step():
+            staging.begin(file := InputFile("squeue", staging.scratch), self._run.name)
+            self._client.add_queue(staging, file, self._run.now)
 
     def _observed_now(self, staging: Staging, schema: TableSchema, which: str) -> None:
         """Slurm's text does not say when it was written, but here that is known."""

@@ -9,14 +9,17 @@ from pathlib import Path
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.sacct_fields import Use, fields
+from nodewise.sources.base import InputFile, Intake
 from nodewise.sources.live.commands import Commands, TooWideError
 from nodewise.sources.live.gpu_indices import Holding, holdings
+from nodewise.sources.slurm.queue import add_queue, squeue_words
 from nodewise.sources.slurm.sacct.sealed import fresh_delimiter, split_records
 
 _SHORTEST_PERIOD = timedelta(minutes=1)
 _MOST_JOBS_ASKED_ALONE = 100
 _IDS_PER_CALL = 1000
 _JOB_ID = re.compile(r"[0-9]{1,9}([_+][0-9]{1,9})?")
+_MAINTENANCE = re.compile(r" StartTime=([0-9]{1,10}) .* Flags=\S*MAINT")
 _RANGE = re.compile(r"([0-9]{1,9})_\[")
 
 
@@ -95,6 +98,26 @@ class SlurmClient:
                 alone, _ = holdings(self._commands.text(*show, job), listed)
                 held += [holding for holding in alone if holding.job_id_raw == job]
         return held
+
+    def add_queue(self, intake: Intake, file: InputFile, now: datetime) -> None:
+        """Hands over the pending jobs, with the controller's reasons."""
+        text = self._commands.text(*squeue_words(fresh_delimiter()))
+        # squeue has the excluded nodes only in its older format, which lacks other fields.
+        mark = fresh_delimiter()
+        barred = self._commands.text("squeue", "-a", "-h", "-t", "PD", "-o", f"%A{mark}%x{mark}")
+        *cells, _ = map(str.strip, barred.split(mark))
+        starts = []
+        if "Reserved for maintenance" in text:
+            reserved = self._commands.text("scontrol", "-o", "show", "reservation")
+            starts = [int(start) for start in _MAINTENANCE.findall(reserved)]
+        add_queue(
+            intake,
+            file,
+            text,
+            seen_at=now,
+            excluded=dict(zip(cells[::2], cells[1::2], strict=False)),
+            maintenance_s=min((start for start in starts if start > now.timestamp()), default=None),
+        )
 
     def queued_ids(self) -> set[str]:
         """Returns the id of each job in the queue."""

@@ -83,6 +83,8 @@ class SparkEngine(Engine):
             paths = [_as_pattern(file) for file in files.paths[name]]
             # With a stated schema, a column that a file predates is null.
             rows = self._session.read.schema(columns).parquet(*paths)
+            if visible_jobs and name == "queue":
+                self.every_pending = self._named(rows)
             if visible_jobs and name == "jobs":
                 self.every_job = self._named(rows)
                 rows = self._query(f"SELECT * FROM {self.every_job} WHERE {visible_jobs}")

@@ -35,6 +35,7 @@ class Destination:
 _SECTIONS = {
     "": (
         Destination("Home", "/", "home", "waste"),
+        Destination("Now", "/now", "clock", "now"),
         Destination("Warnings", "/warnings", "bell", "warnings"),
     ),
     "Nodes": (

@@ -36,6 +36,7 @@ MOST_COMPARED = 4
 _TABS = ("vram", "hoarding", "queue", "advice")
 # The pages that show one answer: the question and the template, by route.
 _PLAIN_PAGES = {
+    "/now": ("now", "now"),
     "/failures": ("failures", "failures"),
     "/runs": ("runs", "runs"),
     "/efficiency": ("efficiency", "efficiency/use"),

@@ -1,6 +1,7 @@
 """Renders the templates, with everything escaped."""
 
 import re
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -62,6 +63,7 @@ _TEMPLATES.filters.update(
     printable=printable,
     percent=units.percent,
     duration=units.duration,
+    age=lambda moment: units.duration(max(round(time.time() - moment.timestamp()), 0)),
     money=units.money,
     counted=units.count,
 )

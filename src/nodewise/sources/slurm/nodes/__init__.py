@@ -32,20 +32,24 @@ def _read_file(file: InputFile, intake: Intake) -> None:
         raise InputError(
             f"{file.name} describes no node: save the output of `scontrol show node` instead."
         )
-    table = arrow_rows(rows, {**COLUMNS, "times": pa.list_(pa.string())})
+    table = arrow_rows(
+        rows, {**COLUMNS, "times": pa.list_(pa.string()), "reason_time": pa.string()}
+    )
     with provided(intake, table) as nodes:
-        stamps = f"(SELECT cluster, node, unnest(times) AS stamp FROM {nodes})"
+        stamps = f"(SELECT cluster, node, reason_time, unnest(times) AS stamp FROM {nodes})"
         moment = time_reader(intake, file, stamps, ["stamp"]).parse("stamp", earlier=True)
         # The output does not say when it was taken, so its latest time stands for that.
         intake.add(
             "nodes",
             file,
             f"""WITH seen AS (
-                SELECT node, min(moment) AS first_seen_at, max(moment) AS latest
-                FROM (SELECT node, {moment} AS moment FROM {stamps})
+                SELECT node, min(moment) AS first_seen_at, max(moment) AS latest,
+                    max(moment) FILTER (stamp = reason_time) AS reason_at
+                FROM (SELECT *, {moment} AS moment FROM {stamps})
                 WHERE moment BETWEEN '1990-01-01 00:00:00+00' AND '2100-01-01 00:00:00+00'
                 GROUP BY node)
-            SELECT * EXCLUDE (times, latest), (SELECT max(latest) FROM seen) AS observed_at
+            SELECT * EXCLUDE (times, reason_time, latest),
+                (SELECT max(latest) FROM seen) AS observed_at
             FROM {nodes} LEFT JOIN seen USING (node)""",
         )
 

@@ -58,6 +58,7 @@ class RawNode:
     tres_used: str | None = None
     state: str | None = None
     reason: str | None = None
+    reason_time: str | None = None
     features: list[str] | None = None
     partitions: list[str] | None = None
     times: list[str] = field(default_factory=list)
@@ -100,6 +101,7 @@ def _row(raw: RawNode, tracks_gpus: bool) -> dict[str, Any]:
         "features": raw.features,
         "partitions": raw.partitions,
         "times": raw.times,
+        "reason_time": raw.reason_time,
     }
     if raw.cpus and (usable := _amount("the core count", raw.cpus_for_jobs)):
         row["system_cpus"] = max(int(raw.cpus) - usable, 0)

@@ -76,6 +76,7 @@ def _node(entry: Any) -> RawNode:
         tres_used=_text(entry, "tres_used"),
         state="+".join([*(_texts(_at(entry, "state")) or []), *flags]),
         reason=_text(entry, "reason"),
+        reason_time=_text(entry, "reason_changed_at"),
         features=_texts(_at(entry, "features")),
         partitions=_texts(_at(entry, "partitions")),
         times=_times(entry, *_TIMES),

@@ -72,6 +72,7 @@ def _report(line: int, text: str) -> RawNode:
         tres_used=fields.get("alloctres"),
         state=value("state"),
         reason=reason[1].strip() if reason else None,
+        reason_time=reason[2] if reason else None,
         features=items("availablefeatures", "features", "activefeatures"),
         partitions=items("partitions"),
         times=list(filter(None, [*map(value, _TIMES), reason[2] if reason else None])),

@@ -1,0 +1,55 @@
+"""A pending job can never start."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from nodewise.alerts.evidence import Evidence, LacksDataError
+from nodewise.alerts.finding import Finding, JobLine
+from nodewise.alerts.rule import Rule
+from nodewise.analyses.now.pending import pending, wait_of, waits_of
+from nodewise.analyses.now.waiting import remedy_for, why_it_waits
+from nodewise.analyses.requests.offer import offer_of
+from nodewise.domain.result import Row
+from nodewise.domain.units import count
+from nodewise.marts.ranked_jobs import is_exempt
+
+_MOST_LISTED = 20
+
+
+def _check(evidence: Evidence) -> Iterator[Finding]:
+    scope, (cluster,) = evidence.scope, evidence.scope.selection.cluster
+    queue = pending(scope.engine, cluster)
+    if scope.engine.value(f"SELECT count(*) > 0 AND count(reason) = 0 FROM {queue} q"):
+        raise LacksDataError("It needs the reasons why jobs wait: `nodewise sync`.")
+    offer = offer_of(scope, cluster)
+    jobs = scope.engine.rows(f"""
+        SELECT * FROM {queue} q WHERE reason IS NOT NULL AND ({scope.visible_jobs or "TRUE"})
+            AND NOT {is_exempt(evidence.settings)} ORDER BY submitted_at, job_id""")
+    stuck: dict[tuple[str | None, str | None, str], list[Row]] = defaultdict(list)
+    for job, wait in zip(jobs, waits_of(offer, jobs), strict=True):
+        if wait.reason.is_final:
+            stuck[job["user_name"], job["account"], wait.reason.words].append(job)
+    # One broken step of a pipeline strands many jobs, which make one warning.
+    for (user, account, words), (first, *others) in stuck.items():
+        wait, name = wait_of(offer, first), first["job_id"].partition("_[")[0]
+        remedy = remedy_for(scope, offer, first, wait, queue)
+        more = f" The user has {count(len(others), 'more such job')}." if others else ""
+        yield Finding(
+            subject=name,
+            key=user or "",
+            user_name=user,
+            account=account,
+            severity="warning",
+            title=f"Job {name}{f' of {user}' if user else ''} can never start",
+            evidence=why_it_waits(scope, first, wait) + more,
+            action=" ".join([remedy.words, *remedy.script]),
+            effect="nobody waits for a job that will not run",
+            command=" && ".join(remedy.commands) or None,
+            jobs=tuple(
+                JobLine(job_id=job["job_id"], submitted_at=job["submitted_at"], detail=words)
+                for job in (first, *others)[:_MOST_LISTED]
+            ),
+        )
+
+
+RULE = Rule("never_starts", "A pending job can never start", "job", _check, lingers=False)

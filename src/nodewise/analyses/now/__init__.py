@@ -1,0 +1,1 @@
+"""The cluster at this moment: where its GPUs are, and why jobs wait."""

@@ -1,0 +1,119 @@
+"""Reads from Slurm what one answer needs, into memory, for someone who has no workspace."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from nodewise.domain import states
+from nodewise.domain.errors import InputError, NotFoundError
+from nodewise.domain.progress import silent
+from nodewise.domain.schemas import SCHEMAS, UNNAMED_CLUSTER
+from nodewise.domain.sql import is_in, literal
+from nodewise.loading.staging import Staging
+from nodewise.query.engine import Engine
+from nodewise.sources.base import InputFile, ReadOptions, Source
+from nodewise.sources.live.commands import Commands
+from nodewise.sources.live.slurm import SlurmClient
+from nodewise.sources.slurm import limits, nodes
+from nodewise.sources.slurm.limit_rows import limit_rows
+from nodewise.store.storage import Store
+
+NOTE = "Nothing is loaded, so Slurm was asked directly. `nodewise sync` adds history and telemetry."
+_INSTEAD = "Or load records with `nodewise ingest FILE`, or try `nodewise demo`."
+_JOB_ID = re.compile(r"(?:.*/)?(?:slurm-)?([0-9]{1,9}(?:[_+][0-9]{1,9})?)(?:[._].*)?")
+# A person is waiting.
+_PATIENCE_S = 30
+
+
+@contextmanager
+def from_slurm(store: Store, job: str | None = None) -> Iterator[Engine]:
+    """Yields an engine with the nodes, the limits, the queue and, if it is named, one job.
+
+    Raises:
+        NotFoundError: There is no Slurm to ask, or it does not give that job.
+        InputError: Slurm does not give its nodes or its queue.
+    """
+    slurm = store.settings.slurm
+    quick = {"retries": 0, "timeout_s": min(slurm.timeout_s, _PATIENCE_S)}
+    commands, lack = Commands(slurm.model_copy(update=quick)), f"Nothing is loaded in {store.root}"
+    if not (slurm.enabled and commands.installed):
+        why = "its commands are not on the PATH" if slurm.enabled else "slurm.enabled is off"
+        raise NotFoundError(
+            f"{lack}, and Slurm cannot be asked: {why}. Run this on a login node. {_INSTEAD}"
+        )
+    if job is not None and not (named := _JOB_ID.fullmatch(job.strip())):
+        raise NotFoundError(f"{lack}, and {job!r} is not the id of a Slurm job, such as 4711.")
+    with store.snapshot() as snapshot:
+        options = ReadOptions(ZoneInfo("UTC"))
+        staging = Staging(snapshot.engine, {}, store.settings, options, silent)
+        try:
+            _Reading(SlurmClient(commands), staging).read(named[1] if job and named else None)
+        except InputError as error:
+            kind = NotFoundError if job else InputError
+            raise kind(f"{lack}, so Slurm was asked, and {error} {_INSTEAD}") from None
+        if job and not snapshot.engine.value("SELECT count(*) FROM jobs"):
+            raise NotFoundError(f"{lack}, and Slurm shows you no job {job!r}. Check the id.")
+        yield snapshot.engine
+
+
+class _Reading:
+    def __init__(self, client: SlurmClient, staging: Staging) -> None:
+        self._client, self._staging = client, staging
+        self._now = datetime.now(UTC).replace(microsecond=0)
+        self._cluster = UNNAMED_CLUSTER
+
+    def read(self, job: str | None) -> None:
+        """A finished job can do without the controller, and a pending one without accounting."""
+        failures = []
+        for step in (self._inventory, *([partial(self._job, job)] if job else [])):
+            try:
+                step()
+            except InputError as error:
+                failures.append(error)
+        staging, jobs = self._staging, self._staging.known("jobs")
+        states_seen = set(staging.engine.column(f"SELECT state FROM {jobs}"))
+        if "nodes" in staging.incoming and (not states_seen or states_seen & {*states.WAITING}):
+            staging.begin(file := InputFile("squeue", staging.scratch), "slurm")
+            self._client.add_queue(staging, file, self._now)
+            if job and not states_seen:
+                self._job_from_queue(job, file)
+        if failures and not (job and staging.engine.rows(f"FROM {staging.known('jobs')} LIMIT 1")):
+            raise failures[0]
+        for table, rows in staging.incoming.items():
+            made = {"cluster": literal(self._cluster)}
+            if table in ("nodes", "jobs"):
+                is_now = is_in("state", states.WAITING) if table == "jobs" else "TRUE"
+                made["observed_at"] = f"if({is_now}, {literal(self._now)}, observed_at)"
+            columns = ", ".join(f"{made.get(n, n)} AS {n}" for n in SCHEMAS[table].types)
+            staging.db.execute(f"CREATE OR REPLACE VIEW {table} AS SELECT {columns} FROM {rows}")
+
+    def _inventory(self) -> None:
+        self._cluster = self._client.cluster_name()
+        self._stage(nodes.SOURCE, self._client.save_nodes)
+        # Without them, only Slurm's own reasons tell which jobs can never start.
+        with suppress(InputError):
+            if limit_rows(text := self._client.limits()):
+                self._stage(limits.SOURCE, partial(Path.write_text, data=text, encoding="utf-8"))
+
+    def _job(self, job: str) -> None:
+        from nodewise.sources.slurm import sacct
+
+        self._stage(sacct.SOURCE, partial(self._client.save_jobs, [job], None))
+
+    def _job_from_queue(self, job: str, file: InputFile) -> None:
+        """The accounting learns of a job some seconds after the controller."""
+        query = f"""SELECT job_id, job_id_raw, user_name, account, partition_name, qos,
+                submitted_at, 'PENDING' AS state FROM {self._staging.known("queue")}
+            WHERE {literal(job)} IN (job_id_raw, regexp_extract(job_id, '^[0-9]+'))"""
+        self._staging.add("jobs", file, query)
+
+    def _stage(self, source: Source, save: Callable[[Path], object]) -> None:
+        save(path := self._staging.scratch / source.name)
+        # A header alone is an empty answer.
+        if len((file := InputFile(source.name, path)).head_lines) > 1:
+            self._staging.begin(file, "slurm")
+            source.read([file], self._staging)

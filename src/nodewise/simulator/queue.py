@@ -1,0 +1,111 @@
+"""Gives each pending job its reason, and prints the queue as `squeue` does."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from nodewise.domain.units import DAY_S, MINUTE_S
+from nodewise.simulator.arrays import Ints, Random
+from nodewise.simulator.attempts import NOT_AN_ARRAY, Attempts
+from nodewise.simulator.clock import NEVER, Period
+from nodewise.simulator.faults import Outage
+from nodewise.simulator.hardware import NODE_TYPES, RACK_SIZE, Cluster, node_name, positions_in
+from nodewise.simulator.kinds import Kinds
+from nodewise.simulator.users import Users
+from nodewise.simulator.workload import State
+
+_DELIMITER = "<simulate>"
+_HEADER = """JOBID JOBID USER ACCOUNT PARTITION QOS FEATURES REASON RESERVATION DEPENDENCY PRIORITY
+    SUBMIT_TIME ELIGIBLE_TIME START_TIME SCHEDNODES TIME_LIMIT NODES MAX_NODES TASKS NTASKS_PER_NODE
+    CPUS_PER_TASK MIN_CPUS MIN_MEMORY TRES_ALLOC TRES_PER_NODE TRES_PER_JOB TRES_PER_TASK
+    CPUS_PER_TRES MEM_PER_TRES OVER_SUBSCRIBE REQ_NODES"""
+# The reasons of the last submissions, which are always kept back, the latest first.
+_KEPT_BACK = ("DependencyNeverSatisfied", "JobHeldUser", "BeginTime")
+_TOP_PRIORITY = 10**6
+
+
+@dataclass(frozen=True)
+class Queue:
+    """The queue at the end of the period, and the GPUs that nothing in it can use.
+
+    Attributes:
+        reasons: Slurm's reason for each pending job, by its id.
+        stranded_gpus: The free GPUs of each working node whose cores or RAM are all taken.
+    """
+
+    text: str
+    reasons: dict[str, str]
+    stranded_gpus: dict[str, int]
+
+
+def plant_queue(
+    rng: Random,
+    period: Period,
+    cluster: Cluster,
+    outages: list[Outage],
+    users: Users,
+    kinds: Kinds,
+    attempts: Attempts,
+    time_limit: Ints,
+) -> Queue:
+    """Return the queue, in which the latest job depends on one that failed."""
+    waiting = attempts[attempts.state == State.PENDING]
+    failed = attempts.raw_id[attempts.state == State.FAILED]
+    kept_back = dict(zip(np.unique(waiting.job_id)[::-1].tolist(), _KEPT_BACK, strict=False))
+    lines, reasons, led = [_HEADER.split()], {}, set()
+
+    def stamp(second: int) -> int:
+        return int(period.instant(second).timestamp())
+
+    for row in range(len(waiting)):
+        kind, job_id, rack = waiting.kind[row], int(waiting.job_id[row]), waiting.rack[row]
+        make, nodes = NODE_TYPES[kinds.node_type[kind]], kinds.node_count[kind]
+        reason = kept_back.get(job_id) or ("Priority" if rack in led else "Resources")
+        start, dependency = waiting.start[row], "(null)"
+        if job_id not in kept_back:
+            led.add(rack)
+        elif reason == "BeginTime":
+            start = period.seconds + int(rng.integers(1, 24)) * 60 * MINUTE_S
+        else:
+            start = NEVER
+        if reason == _KEPT_BACK[0]:
+            dependency = f"afterok:{failed[failed < job_id].max(initial=job_id - 1)}(failed)"
+        name = waiting.label(row)
+        if waiting.task[row] != NOT_AN_ARRAY and waiting.first_task[row] < waiting.task[row]:
+            name = f"{job_id}_[{waiting.first_task[row]}-{waiting.task[row]}]"
+        reasons[name] = reason
+        expected = stamp(start) if start < NEVER else "N/A"
+        eligible = expected if job_id in kept_back else stamp(waiting.submit[row])
+        days, rest = divmod(int(time_limit[kind]), DAY_S)
+        gpu = f"gres:gpu:{f'{make.gpu_model}:' * bool(kinds.names_gpu[kind])}{kinds.gpus[kind]}"
+        lines.append([
+            name, waiting.raw_id[row], users.name[kinds.user[kind]],
+            users.account[kinds.user[kind]], make.partition,
+            "preempt" if kinds.preemptible[kind] else "normal",
+            f"vram{make.vram_gib}" if kinds.constrained[kind] else "(null)", reason, "(null)",
+            dependency, max(_TOP_PRIORITY - row, 1), stamp(waiting.submit[row]), eligible, expected,
+            "(null)", f"{days}-{rest // 3600:02}:{rest // 60 % 60:02}:00", nodes, nodes, nodes, 0,
+            kinds.cores[kind], kinds.cores[kind], f"{kinds.mem_gib[kind] * 1024}M",
+            f"mem={kinds.mem_gib[kind] * nodes * 1024}M", gpu if kinds.gpus[kind] else "N/A",
+            "N/A", "N/A", "N/A", "N/A", "OK", "",
+        ])  # fmt: skip
+    text = "".join("".join(f"{cell}{_DELIMITER}" for cell in line) + "\n" for line in lines)
+    down = {outage.node for outage in outages if outage.end > period.seconds}
+    return Queue(text, reasons, _stranded(cluster, down, kinds, attempts))
+
+
+def _stranded(cluster: Cluster, down: set[int], kinds: Kinds, attempts: Attempts) -> dict[str, int]:
+    running = attempts[attempts.state == State.RUNNING]
+    held: Counter[tuple[int, str]] = Counter()
+    for kind, rack, mask in zip(running.kind, running.rack, running.node_mask, strict=True):
+        for position in positions_in(int(mask)):
+            for amount in ("gpus", "cores", "mem_gib"):
+                held[int(rack) * RACK_SIZE + position, amount] += int(getattr(kinds, amount)[kind])
+    stranded = {}
+    for node in sorted(set(cluster.nodes.tolist()) - down):
+        make = cluster.type_of(node)
+        is_full = held[node, "cores"] == make.cores or held[node, "mem_gib"] == make.mem_gib
+        if is_full and make.gpus > held[node, "gpus"]:
+            stranded[node_name(node)] = make.gpus - held[node, "gpus"]
+    return stranded
