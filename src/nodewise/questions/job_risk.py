@@ -66,6 +66,7 @@ class Submission(TypedDict, total=False):
 
     cluster: Annotated[str | None, Option("The job's cluster.")]
     partition: Annotated[str | None, Option("The job's partition.")]
+    account: Annotated[str | None, Option("The job's account.")]
     gpu_model: Annotated[str | None, Option("The job's GPU model.")]
     until: Annotated[date | str | None, Option("Ask as of this moment.", min_length=0)]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nodewise.risk.jobs.history import KIND_RUNS, shortfalls
+from support.alerts import found
 from support.records import GIB, at, job
 
 USUAL = {"job_name": "a", "time_limit_s": 14400.0, "mem_bytes": 16 * GIB}
@@ -30,10 +31,10 @@ def test_it_matches_a_plain_count_of_what_had_ended():
         known = (kind == kind[n]) & (jobs["label"] == 0) & (jobs["end_s"] < submit_s[n])
         latest = run_s[known][np.argsort(jobs["end_s"][known], kind="stable")][-KIND_RUNS:]
         expected.append(kind[n] >= 0 and len(latest) >= 5 and jobs["time_limit_s"][n] < min(latest))
-    found = shortfalls(jobs, kind, np.arange(size))
+    said = shortfalls(jobs, kind, np.arange(size))
     assert sum(expected) > 5
-    assert found["short_of_time"].tolist() == expected
-    assert not found["short_of_memory"].any()
+    assert said["short_of_time"].tolist() == expected
+    assert not said["short_of_memory"].any()
 
 
 @pytest.mark.parametrize(
@@ -94,3 +95,14 @@ def test_running_applies_it_and_lists_the_largest_loss_first(loaded):
     assert (large["job_id"], large["reason"]) == ("large", "too short a time limit")
     assert (small["job_id"], small["failure_probability"]) == ("small", 0.9)
     assert large["expected_lost_cost"] == pytest.approx(0.9 * 4 * 2.5 / 3)
+
+
+def test_warnings_put_the_larger_expected_loss_first(loaded):
+    """The older job has cost more so far, but the younger will run far longer before it fails."""
+    now = USUAL | {"state": "RUNNING", "ended_at": None, "observed_at": at(100.5), "gpus": 8.0}
+    going = [
+        job("older", 100, **now | {"time_limit_s": 2400.0, "elapsed_s": 1800.0}),
+        job("younger", 100.25, **now | {"time_limit_s": 6000.0, "elapsed_s": 900.0}),
+    ]
+    result = loaded(jobs=runs(8, gpus=8.0) + going).warnings()
+    assert list(found(result, "job_at_risk")) == ["younger", "older"]

@@ -6,7 +6,7 @@ from itertools import takewhile
 import pytest
 
 from nodewise import NodewiseError, Selection
-from support.records import job
+from support.records import at, job
 
 GIB = 2**30
 
@@ -70,7 +70,7 @@ def test_a_faulty_script(cluster, text, words):
 
 @pytest.fixture(scope="module")
 def calm(loaded):
-    usual = {"partition_name": "gpu", "time_limit_s": 86400.0, "job_name": "a"}
+    usual = {"partition_name": "gpu", "time_limit_s": 86400.0, "job_name": "a", "account": "ml"}
     usual |= {"mem_bytes": 16 * GIB, "mem_peak_bytes": 10 * GIB}
     nodes = [
         {"node": name + str(n), "gpu_model": model, "partitions": [name], "state": "IDLE"}
@@ -102,6 +102,21 @@ def test_the_verdict_leads_and_needs_no_model(calm, run, options, verdict):
     assert answer["figures"]["verdict"] == verdict
     assert answer["notes"][0].endswith(f"{verdict}.")
     assert (plain.exit_code, strict.exit_code) == (0, 0 if verdict == "fine" else 3)
+
+
+def test_an_account_that_the_user_has_never_had_is_doubted(calm):
+    own, other = (calm.predict(options="-J b", user="ua", account=name) for name in ("ml", "x"))
+    assert problems(own) == []
+    assert "never used the account x" in problems(other)[0]
+
+
+def test_a_queued_job_with_an_unheard_of_limit_is_not_fine(loaded):
+    usual = {"partition_name": "gpu", "time_limit_s": 7200.0}
+    queued = {"job_id": "99", "state": "PENDING", "submitted_at": at(9), "user_name": "ua"}
+    queued |= usual | {"time_limit_s": 1e7}
+    result = loaded(jobs=[*(job(n, n, **usual) for n in range(8)), queued]).predict(job_id="99")
+    assert result.figures["verdict"] == "asks too much"
+    assert "time limit over 2 h" in result.summary[1]
 
 
 def test_a_job_that_fits_nowhere_has_no_risk(calm):

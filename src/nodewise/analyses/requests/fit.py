@@ -213,6 +213,8 @@ def _fit_in(offer: Offer, request: Request, name: str | None) -> Fit:
         obstacles.append(_Obstacle(Verdict.BEYOND_SEEN, layout.limit, reason))
     elif layout.limit and nodes:
         reason = f"It does not fit{where}: it asks for {layout.lack}."
+        # It counts the GPUs against the nodes before that.
+        is_held &= (asked.gpus_per_job or fewest) >= fewest
         verdict = Verdict.NEVER_STARTS if is_held else Verdict.REFUSED
         obstacles.append(_Obstacle(verdict, layout.limit, reason))
     names = [node for each in layout.nodes.values() for node in each if node]

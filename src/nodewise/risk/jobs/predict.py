@@ -87,7 +87,7 @@ def predict(
         summary=[
             lead,
             *objections,
-            *([] if isinstance(job, str) else job.notes),
+            *candidate.doubts,
             *forecast.summary,
             *[stranger] * (has_history and not is_known),
         ],

@@ -5,7 +5,6 @@ the job still ran. It never sees an interval in which a job ended.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -138,11 +137,12 @@ def running_risk(
     order = [
         (n, "descending") for n in ("expected_lost_cost", "failure_probability", "anomaly_score")
     ]
-    tables = {"jobs": Table("Running jobs", data.filter(rated).sort_by(order), _SHOWN)}
     idle = idle.sort_by([("gpus", "descending"), ("gpu_idle_s", "descending")])
-    tables["idle"] = Table("Idle GPUs", idle, ("job_id", "user_name", "gpus", "gpu_idle_s"))
-    if not len(idle):
-        tables = {**tables, "idle": replace(tables["idle"], detail=True)} if rated.any() else {}
+    tables = {
+        "jobs": Table("Running jobs", data.filter(rated).sort_by(order), _SHOWN),
+        "idle": Table("Idle GPUs", idle, ("job_id", "user_name", "gpus", "gpu_idle_s")),
+    }
+    tables = {key: table for key, table in tables.items() if table}
     summary = list(_in_words(scope, figures, idle.slice(0, 1).to_pylist()))
     return Result(TITLE, summary, figures, tables, notes=notes, labels=_LABELS)
 

@@ -46,6 +46,7 @@ class Candidate:
         fit: What becomes of it in the queue, if that is open.
         tasks: How many jobs the request stands for.
         borrowed: The columns that it left open, and that a similar job supplied.
+        doubts: Sentences on what sbatch may pass over or refuse, which cannot be told here.
         has_started: It is a known job that is no longer queued.
     """
 
@@ -55,6 +56,7 @@ class Candidate:
     fit: Fit | None = None
     tasks: int = 1
     borrowed: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
     has_started: bool = False
 
     @property
@@ -90,7 +92,13 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
     own = earlier_jobs.latest_jobs(scope, stated["user_name"], now_s)
     earlier = [(own, own.matching(stated, ["user_name", *within])), (usual, anyones)]
     similar = _most_similar(stated, earlier)
-    found, is_habit = _fitted(scope, request, similar)
+    cluster = request.cluster or similar.get("cluster") or min(scope.clusters, default=None)
+    theirs = own.matching({"cluster": cluster}, ["cluster"], earlier[0][1])
+    accounts = own.values("account", theirs).drop_null().unique().to_pylist()
+    # Slurm's default account is not on record, but that of a user who has only ever had one is.
+    account = request.account or (accounts[0] if len(accounts) == 1 else None)
+    placed = replace(request, cluster=cluster, account=account)
+    found, is_habit = _fitted(scope, placed, similar.get("partition_name"))
     if (as_run := stated_by(found.request)) != stated:
         stated, similar = as_run, _most_similar(as_run, earlier)
     taken = {
@@ -100,15 +108,15 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
     values = stated | taken | {"job_id": job_id, "family_id": _NEW_ID, "submit_s": now_s}
     borrowed = [name for name in taken if name in _LEFT_TO_THE_SITE] + ["partition_name"] * is_habit
     asked = {name: amount for name in _LIMITS if (amount := getattr(found.request, name))}
-    tasks = request.array_tasks or 1
-    return Candidate(values | implied(values), own, asked, found, tasks, tuple(borrowed))
+    tasks, doubts = request.array_tasks or 1, request.notes
+    if account and accounts and account.lower() not in map(str.lower, accounts):
+        doubts += (f"The user has never used the account {account}. sbatch refuses another's.",)
+    return Candidate(values | implied(values), own, asked, found, tasks, tuple(borrowed), doubts)
 
 
-def _fitted(scope: Scope, request: Request, similar: Mapping[str, Any]) -> tuple[Fit, bool]:
+def _fitted(scope: Scope, request: Request, habit: str | None) -> tuple[Fit, bool]:
     """Returns what becomes of a request, and whether its partition is only a similar job's."""
-    cluster = request.cluster or similar.get("cluster") or min(scope.clusters, default="")
-    offer, request = offer_of(scope, cluster), replace(request, cluster=cluster or None)
-    habit = similar.get("partition_name")
+    offer = offer_of(scope, request.cluster or "")
     if habit and not request.partitions and (offer.routes_jobs or not offer.default_partition):
         found = fit(offer, replace(request, partitions=tuple(habit.split(","))))
         if found.fits:

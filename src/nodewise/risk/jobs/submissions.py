@@ -65,7 +65,7 @@ def submission_columns(scope: Scope) -> str:
     if until := scope.window[1]:
         over += f" AND ended_at < {literal(until)}"
     return f"""
-        cluster, job_id, family_id, user_name, job_name, partition_name, task_role,
+        cluster, job_id, family_id, user_name, account, job_name, partition_name, task_role,
         gpu_model_requested AS gpu_model,
         coalesce(gpus_requested, {_stated("gpus")}, 0) AS gpus,
         nullif(coalesce(cpus_requested, {_stated("cpus")}), 0) AS cpus,
