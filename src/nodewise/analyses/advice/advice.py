@@ -53,10 +53,8 @@ def advice(scope: Scope, by: str | None = None) -> Result:
     found = current(scope)
     # Savings are stored for the whole site's advice, but one person's are summed afresh.
     known = found.kinds if scope.is_about_people or scope.visible_jobs else found.known_kinds
-    fitted = {
-        kind["kind_id"]: _fitted(kind, found.change(kind))
-        for kind in scope.engine.rows(f"SELECT * FROM {known} k")
-    }
+    rows = scope.engine.rows(f"SELECT * FROM {known} k ORDER BY kind_id")
+    fitted = {kind["kind_id"]: kind for kind in map(_fitted, rows, found.changes(rows))}
     by_kind = savings_by_kind(scope, fitted.values())
     (figures,) = savings(scope, fitted.values())
     shown = effects.main_savings(figures)

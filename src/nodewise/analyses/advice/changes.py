@@ -20,8 +20,8 @@ from nodewise.analyses.requests.request import Request, request_of
 from nodewise.domain.result import Row
 from nodewise.domain.units import GIB, MINUTE_S, duration, size
 
-# How much more to ask for after a job ran into a limit, and the least that is worth another try.
-RAISE_BY, _LEAST_RAISE = 1.5, 1.1
+# How much more to ask for after a job ran into a limit.
+RAISE_BY = 1.5
 # A raise also leaves this margin over the most that any run has used.
 _RAISE_MARGIN = 1.25
 _PARTITIONS_NAMED = 3
@@ -114,8 +114,8 @@ def raised(offer: Offer, before: Request, limits: Mapping[str, float], most: Row
         resource, step = _RAISED[key]
         used, asked = most[f"most_{key}"] or 0, getattr(before, resource) or 0
         amount = step * math.ceil(max(limit * RAISE_BY, used * _RAISE_MARGIN, asked) / step)
-        room = largest(offer, after, resource)
-        if room and room >= max(limit * _LEAST_RAISE, asked) and room > used:
+        room = _room(offer, after, resource, limit, limit + step, amount)
+        if room and room > max(limit, used) and room >= asked:
             after = with_amount(after, resource, min(amount, room))
             wanted[key] = {resource: min(amount, room)}
         else:
@@ -123,6 +123,19 @@ def raised(offer: Offer, before: Request, limits: Mapping[str, float], most: Row
     return replace(
         changed(offer, before, wanted, most), obstacle=" ".join(dict.fromkeys(obstacles))
     )
+
+
+def _room(
+    offer: Offer, request: Request, resource: Resource, had: float, least: float, wanted: float
+) -> float | None:
+    """Returns how much of `wanted` fits. The usual answers are tried before the search."""
+
+    def fits(amount: float) -> bool:
+        return fit(offer, with_amount(request, resource, amount)).fits
+
+    if fits(wanted):
+        return wanted
+    return had if fits(had) and not fits(least) else largest(offer, request, resource)
 
 
 def _no_room(offer: Offer, wanted: Request, key: str, room: float | None) -> str:

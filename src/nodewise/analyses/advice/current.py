@@ -1,5 +1,6 @@
 """Today's advice for each recurring kind of job."""
 
+import json
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,16 +15,18 @@ from nodewise.analyses.advice.rules import CALIBRATED, STARTING_LEVEL, Rules
 from nodewise.analyses.caveats import has_any
 from nodewise.analyses.recurring import SCRIPT
 from nodewise.analyses.requests.offer import Offer, offer_of
+from nodewise.analyses.requests.stored import stored_rows
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal
 from nodewise.query.memo import Memo
 from nodewise.query.scope import Scope
-from nodewise.query.summaries import stored_whole
+from nodewise.query.summaries import code_digest, stored_whole
 
 # One timeout may be a hang. This many among the latest runs mean that the request is too small.
 _STOPS_TO_RAISE = 2
 _FEW = 5
+_KINDS_WORTH_STORING = 500
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,21 @@ class Current:
         if limits and only is None:
             return raised(offer, before, limits, kind)
         return changed(offer, before, self._cuts(offer, kind), kind, only)
+
+    def changes(self, kinds: list[Row]) -> list[Change]:
+        """Returns the `change` of each. Those of a large site are stored."""
+        engine = self.site.engine
+        if len(kinds) < _KINDS_WORTH_STORING:
+            return list(map(self.change, kinds))
+        offers = [stored_rows(engine, cluster) for cluster in self.site.clusters]
+        code = code_digest("analyses/advice/*.py", "analyses/requests/*.py")
+        key = repr((kinds, offers, self.rules.targets, self.rules.settings, code))
+
+        def compute() -> pa.Table:
+            return pa.table({"json": [json.dumps(vars(self.change(kind))) for kind in kinds]})
+
+        stored = stored_whole(engine, "advice-changes", key, compute)
+        return [Change(**json.loads(text)) for text in stored["json"].to_pylist()]
 
     def _cuts(self, offer: Offer, kind: Row) -> dict[str, dict[str, Any]]:
         cuts: dict[str, dict[str, Any]] = {}
@@ -134,9 +152,9 @@ def _records(site: Scope, own: str) -> str:
     engine, key = site.engine, repr((site.selection, record_key(site)))
     # Each holds a row for every kind of job.
     latest_few = engine.once("records of kinds", lambda: Memo(most=2))
-    users = engine.column(f"SELECT DISTINCT user_name FROM {own} o LIMIT {_FEW + 1}")
-    if len(users) <= _FEW and key not in latest_few:
-        return latest(site.refine(user=sorted(users) or None), own)
+    users = engine.value(f"SELECT count(DISTINCT user_name) FROM {own} o")
+    if users <= _FEW and key not in latest_few:
+        return latest(site, own)
 
     def of_every_kind() -> pa.Table:
         return engine.table(f"SELECT * FROM {latest(site)} k")

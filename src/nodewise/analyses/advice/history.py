@@ -1,5 +1,6 @@
 """What was known about each recurring kind of job, after each run and at each submission."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from nodewise.analyses.recurring import SCRIPT
@@ -17,24 +18,28 @@ from nodewise.query.scope import Scope
 from nodewise.query.summaries import summary_key
 
 _NODES = "greatest(coalesce(node_count, 1), 1)"
+RAN_OUT = f"({OUT_OF_MEMORY} OR (state = 'FAILED' AND log_cause = 'host_memory'))"
 _ASKED_MEM = f"nullif(mem_bytes, 0) / {_NODES}"
 # Where a total is not known to be spread, one node may have held as much of it as it had room for.
 _FULLEST_NODE = f"""greatest(mem_peak_bytes / {_NODES},
     coalesce(node_mem_peak_bytes, CASE WHEN mem_peak_bytes > 0
         THEN least(mem_peak_bytes, {_ASKED_MEM}) END),
-    CASE WHEN {OUT_OF_MEMORY} THEN {_ASKED_MEM} END)"""
+    CASE WHEN {RAN_OUT} THEN {_ASKED_MEM} END)"""
 _BUSIEST_TASK = "CASE WHEN step_tasks > 1 AND task_cpu_used_s > 0 THEN task_cpu_used_s END"
 # A job's request and use. A limit binds each part of a job, so use is that of its largest part:
 # `mem` of a node, `task_cores` of a task and `vram` of a GPU, or else the most that it can be.
+# A GPU that ran out of memory counts as fully used.
 AMOUNTS = f"""{SCRIPT} AS script, {_NODES} AS hosts,
-    '(' || nullif(array_to_string(constraints, ')&('), '') || ')' AS features,
+    '(' || CASE WHEN len(constraints) > 0 THEN array_to_string(constraints, ')&(') END || ')'
+        AS features,
     nullif(time_limit_s, 0) AS asked_time, elapsed_s AS used_time,
     {_ASKED_MEM} AS asked_mem, nullif({_FULLEST_NODE}, 0) AS used_mem,
     nullif(cpus, 0) AS asked_cores, nullif(cpu_used_s, 0) / nullif(elapsed_s, 0) AS used_cores,
     nullif(coalesce({_BUSIEST_TASK}, cpu_used_s), 0) / nullif(elapsed_s, 0) AS used_task_cores,
     step_tasks AS used_tasks,
     CASE WHEN gpus > 0 THEN coalesce(device_mem_peak_bytes, gpu_mem_peak_bytes) END AS used_vram,
-    coalesce(gpu_util, gpu_util_peak) AS used_gpu,
+    CASE WHEN log_cause = 'gpu_memory' THEN 1 ELSE coalesce(gpu_util, gpu_util_peak) END
+        AS used_gpu,
     mem_peak_bytes > 0 AND (node_mem_peak_bytes > 0 OR {_NODES} = 1) AS knows_mem,
     cpu_used_s > 0 AND elapsed_s > 0 AND step_tasks > 0 AS knows_cores,
     coalesce(state = 'TIMEOUT', FALSE) AS hit_time, coalesce({MEMORY_KILL}, FALSE) AS hit_mem"""
@@ -48,16 +53,10 @@ MEASURED = {
 }
 _REQUEST = ("asked_time", "asked_mem", "asked_cores", "gpus", "hosts", "gpu_key", "partition_name")
 _PLACE = ("account", "qos", "features")
-_KEPT = ", ".join(
-    [*_REQUEST, *(f"used_{use}" for use in _USES), "hit_time, hit_mem, knows_mem, knows_cores"]
-)
 _STOPS = {"timeouts": "hit_time", "memory_kills": "hit_mem"}
 # What is counted over the runs that a kind remembers, and over the most recent of them.
 _COUNTS = {**{f"measured_{u}": f"completed AND {test}" for u, test in MEASURED.items()}, **_STOPS}
 _RECENT_COUNTS = {f"recent_{name}": hit for name, hit in _STOPS.items()}
-_KNOWN = ", ".join(
-    [*(f"most_{use}" for use in _USES), *_COUNTS, *_RECENT_COUNTS, "runs", "asked_vram"]
-)
 KIND = "cluster, user_name, script"
 # A count of up to `history_runs` fits in this many bits, and three such counts in one integer.
 _COUNT_BITS = 20
@@ -65,8 +64,8 @@ _COUNT_BITS = 20
 ATTEMPT = "job_id || ' ' || coalesce(job_id_raw, '')"
 
 
-def _highest(template: str, prefix: str = "most") -> str:
-    return ", ".join(f"max({template.format(use)}) AS {prefix}_{use}" for use in _USES)
+def _highest(template: str, uses: Sequence[str] = _USES) -> str:
+    return ", ".join(f"max({template.format(use)}) AS most_{use}" for use in uses)
 
 
 def _kinds_by_week(scope: Scope) -> str:
@@ -107,14 +106,11 @@ def most_used(site: Scope, jobs: str) -> Row:
 
     `jobs` has their `AMOUNTS`.
     """
-    users = site.engine.column(f"SELECT DISTINCT user_name FROM {jobs} j WHERE user_name <> ''")
-    parts = [f"SELECT 0 AS stops, {_highest('used_{}')} FROM {jobs} j"]
-    if users:
-        parts.append(f"""SELECT max(stops), {_highest("most_{}")}
-            FROM {_weeks(site.refine(user=users))} k
-            JOIN (SELECT DISTINCT {KIND} FROM {jobs} j) o USING ({KIND})""")
-    return site.engine.row(f"""SELECT max(stops) AS stops, {_highest("most_{}")}
-        FROM ({" UNION ALL ".join(parts)}) p""")
+    return site.engine.row(f"""
+        SELECT max(stops) AS stops, {_highest("most_{}")} FROM (
+            SELECT 0 AS stops, {_highest("used_{}")} FROM {jobs} j
+            UNION ALL SELECT max(stops), {_highest("most_{}")} FROM {_weeks(site)} k
+            JOIN (SELECT DISTINCT {KIND} FROM {jobs} j) o USING ({KIND})) p""")
 
 
 def latest(scope: Scope, among: str | None = None) -> str:
@@ -169,11 +165,17 @@ def latest(scope: Scope, among: str | None = None) -> str:
         JOIN {kinds} k ON k.kind_id = r.kind_id""")
 
 
-def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime | None) -> str:
+def at_submission(
+    scope: Scope,
+    jobs: str,
+    ended_from_s: float,
+    until: datetime | None,
+    uses: Sequence[str] = _USES,
+) -> str:
     """Returns the runs that ended from a time on, each beside its kind's record before it.
 
-    The record is that of `latest`, from the runs that had ended by the submission. `same_request`
-    is whether the attempt asks for no more than the latest of those did.
+    The record is that of `latest` for these `uses`, from the runs that had ended by the submission.
+    `same_request` is whether the attempt asks for no more than the latest of those did.
     """
     settings, batch = scope.settings.advice, _batch(jobs, until)
     # A job that ended before the runs that the first submission remembers leaves only its use.
@@ -182,7 +184,7 @@ def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime 
             SELECT {KIND}, floor(done_s / {DAY_S}) AS day, count(*) AS jobs,
                 count(CASE WHEN ran THEN 1 END) AS runs,
                 min(CASE WHEN ran AND done_s >= {literal(ended_from_s)} THEN submit_s END)
-                    AS asked_s, {_highest("CASE WHEN ran THEN used_{} END")}
+                    AS asked_s, {_highest("CASE WHEN ran THEN used_{} END", uses)}
             FROM {batch} j GROUP BY 1, 2, 3, 4
         ), dated AS (
             SELECT *, floor(min(asked_s) OVER (PARTITION BY {KIND}) / {DAY_S}) AS first_day
@@ -194,7 +196,7 @@ def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime 
         )
         SELECT row_number() OVER (ORDER BY {KIND}) AS kind_id, {KIND},
             min(CASE WHEN runs_since - runs < {_memory(scope)} THEN day END) * {DAY_S} AS from_s,
-            {_highest(f"CASE WHEN runs_since - runs >= {_memory(scope)} THEN most_{{}} END", "old")}
+            {_highest(f"CASE WHEN runs_since - runs >= {_memory(scope)} THEN most_{{}} END", uses)}
         FROM counted GROUP BY {KIND} HAVING sum(jobs) >= {settings.min_runs}""")
     relevant = f"""(SELECT j.*, kind_id FROM {batch} j JOIN {kinds} k USING ({KIND})
         WHERE coalesce(done_s, from_s) >= from_s)"""
@@ -202,7 +204,9 @@ def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime 
     attempts = scope.engine.keep(f"""
         SELECT kind_id, row_number() OVER (PARTITION BY kind_id
                 ORDER BY ran DESC, done_s, submit_s, attempt_id) AS run,
-            cluster, attempt_id, submitted_at, submit_s, done_s, ran, completed, {_KEPT}, held_vram
+            cluster, attempt_id, submitted_at, submit_s, done_s, ran, completed, held_vram,
+            hit_time, hit_mem, knows_mem, knows_cores,
+            {", ".join([*_REQUEST, *(f"used_{use}" for use in uses)])}
         FROM {_with_held_vram(scope, relevant)} j""")
     # A running count stands in for an ASOF join. In a tie, the submission comes first.
     counts = f"""
@@ -213,13 +217,15 @@ def at_submission(scope: Scope, jobs: str, ended_from_s: float, until: datetime 
               FROM {attempts} a WHERE done_s IS NOT NULL) e
         WINDOW so_far AS (PARTITION BY kind_id ORDER BY moment, phase)"""
     no_larger = " AND ".join(f"coalesce(a.{name} <= h.{name}, TRUE)" for name in _REQUEST[:5])
+    most = (f"greatest(h.most_{use}, k.most_{use}) AS most_{use}" for use in uses)
     return f"""(
-        SELECT a.*, {_KNOWN}, unfinished,
+        SELECT a.*, {", ".join([*most, *_COUNTS, *_RECENT_COUNTS])}, runs, asked_vram, unfinished,
             {no_larger} AND coalesce(a.gpu_key = h.gpu_key, TRUE) AS same_request
         FROM (SELECT {_key("run")} AS own, {_key("CAST(runs_before AS BIGINT)")} AS previous,
                   CAST(unfinished AS BIGINT) AS unfinished FROM ({counts}) c WHERE phase = 0) c
         JOIN {attempts} a ON {_key("a.run", "a.kind_id")} = own
-        JOIN {_after_runs(scope, attempts, kinds)} h ON {_key("h.run", "h.kind_id")} = previous
+        JOIN {_after_runs(scope, attempts, uses)} h ON {_key("h.run", "h.kind_id")} = previous
+        JOIN {kinds} k ON k.kind_id = a.kind_id
         WHERE a.ran AND a.done_s >= {literal(ended_from_s)})"""
 
 
@@ -236,7 +242,7 @@ def _key(run: str, kind: str = "kind_id") -> str:
     return f"{kind} * {2**32} + {run}"
 
 
-def _after_runs(scope: Scope, attempts: str, kinds: str) -> str:
+def _after_runs(scope: Scope, attempts: str, uses: Sequence[str]) -> str:
     """Returns each run with its request, and its kind's record once it had ended."""
     settings = scope.settings.advice
     memory = _memory(scope)
@@ -253,11 +259,11 @@ def _after_runs(scope: Scope, attempts: str, kinds: str) -> str:
                 f"({packed} >> {_COUNT_BITS * n}) & {2**_COUNT_BITS - 1} AS {name}"
                 for n, name in enumerate(units)
             ]
-    most = [f"greatest(old_{use}, max(used_{use}) OVER ever) AS most_{use}" for use in _USES]
+    most = [f"max(used_{use}) OVER ever AS most_{use}" for use in uses]
     return f"""(
         SELECT *, least(run, {memory}) AS runs, {", ".join(counts)} FROM (
             SELECT kind_id, run, {", ".join([*_REQUEST, *most, *sums])}, held_vram AS asked_vram
-            FROM {attempts} a JOIN {kinds} k USING (kind_id) WHERE ran
+            FROM {attempts} a WHERE ran
             WINDOW ever AS (PARTITION BY kind_id ORDER BY run ROWS UNBOUNDED PRECEDING),
                 past AS (PARTITION BY kind_id ORDER BY run ROWS {memory - 1} PRECEDING),
                 recent AS (PARTITION BY kind_id ORDER BY run

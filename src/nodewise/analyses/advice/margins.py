@@ -28,7 +28,8 @@ def todays_levels(site: Scope, rules: Rules) -> dict[str, int | None]:
 
     def calibrate() -> dict[str, int | None]:
         recent = site.site_wide(chosen)
-        known = at_submission(recent, recent.jobs, (midnight - span).timestamp(), midnight)
+        from_s = (midnight - span).timestamp()
+        known = at_submission(recent, recent.jobs, from_s, midnight, (*CALIBRATED, "gpu"))
         submissions = site.engine.keep(f"SELECT {JUDGED_BY} FROM {known} s WHERE {rules.settled}")
         return Calibration(site, rules, submissions).levels(today)
 

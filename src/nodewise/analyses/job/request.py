@@ -8,17 +8,16 @@ from typing import Any
 
 from nodewise.analyses.advice.changes import changed, raised, request_in
 from nodewise.analyses.advice.current import current, site_of
-from nodewise.analyses.advice.history import AMOUNTS, MEASURED, WHOLE_RUN, most_used
+from nodewise.analyses.advice.history import AMOUNTS, MEASURED, RAN_OUT, WHOLE_RUN, most_used
 from nodewise.analyses.advice.rules import TIME_STEP_S
 from nodewise.analyses.requests.offer import Offer, offer_of
-from nodewise.domain.jobs import OUT_OF_MEMORY
 from nodewise.domain.result import Row
 from nodewise.domain.units import GIB
 from nodewise.query.scope import Scope
 
 _SINGLE_RUN_MARGIN = 2
 # A kill only suggests a lack of memory, and a peak far below the request speaks against it.
-_LACKED_MEMORY = f"(hit_mem AND ({OUT_OF_MEMORY} OR coalesce(used_mem >= asked_mem / 4, TRUE)))"
+_LACKED_MEMORY = f"(hit_mem AND ({RAN_OUT} OR coalesce(used_mem >= asked_mem / 4, TRUE)))"
 
 
 @dataclass(frozen=True)

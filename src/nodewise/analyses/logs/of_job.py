@@ -121,6 +121,10 @@ def _with_cause(scope: Scope, attempts: str, job: Row, cause: str) -> str:
 def _larger_gpu(scope: Scope, job: Row, message: str) -> tuple[str, list[str]]:
     """Returns the smallest GPU that the job can get with more memory than it is known to need."""
     offer, before = offer_of(scope, job["cluster"]), request_of(job)
+    # A constraint that stays in its script may bar it from the larger GPU.
+    before = replace(
+        before, constraint="&".join(f"({c})" for c in job["constraints"] or ()) or None
+    )
     ran_on = [
         make.vram_bytes
         for make, names in offer.nodes.items()
