@@ -38,7 +38,7 @@ class Data:
         return done
 
     def files(self, jobs: int) -> list[Path]:
-        """Returns the sacct dump, inventory, events and limits of a cluster with about `jobs` jobs."""
+        """Returns the dump, inventory, events and limits of a cluster with about `jobs` jobs."""
         size = self.size(jobs)
         folder = self.made(f"files-{size}", lambda to: nodewise(to, "simulate", to, "--jobs", size))
         return [folder / name for name in ("jobs.txt", "nodes.txt", "events.txt", "limits.txt")]
