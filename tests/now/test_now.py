@@ -213,6 +213,20 @@ def test_with_no_workspace_and_no_slurm_the_error_says_so(words, workspace, run,
     assert not workspace.path.exists()
 
 
+def test_a_user_is_told_when_slurm_hides_the_others(new_workspace, tmp_path):
+    answers = {"scontrol show config": "ClusterName = north\nPrivateData = jobs", "id -un": "ua"}
+    (tmp_path / "state.json").write_text(json.dumps({"jobs": [], "faults": {}, "answers": answers}))
+    answer = new_workspace(fake_slurm_settings(tmp_path)).now()
+    assert answer.figures["gpus"] == 4
+    assert "PrivateData hides" in answer.notes[-1]
+
+
+def test_a_misspelt_name_is_refused(site):
+    for wrong in ({"cluster": "nrth"}, {"partition": "gpus"}):
+        with pytest.raises(nodewise.NodewiseError, match=r"north|'gpu'|gpu\b"):
+            site.now(**wrong)
+
+
 def test_a_server_never_asks_slurm(new_workspace, tmp_path):
     (tmp_path / "state.json").write_text(json.dumps({"jobs": [], "faults": {}}))
     empty = new_workspace(fake_slurm_settings(tmp_path))

@@ -22,7 +22,10 @@ from nodewise.sources.slurm import limits, nodes
 from nodewise.sources.slurm.limit_rows import limit_rows
 from nodewise.store.storage import Store
 
-NOTE = "Nothing is loaded, so Slurm was asked directly. `nodewise sync` adds history and telemetry."
+_HIDDEN = "Slurm's PrivateData hides other users' jobs from you, so the queue lacks them."
+_ASKED = (
+    "Nothing is loaded, so Slurm was asked directly. `nodewise sync` adds history and telemetry."
+)
 _INSTEAD = "Or load records with `nodewise ingest FILE`, or try `nodewise demo`."
 _JOB_ID = re.compile(r"(?:.*/)?(?:slurm-)?([0-9]{1,9}(?:[_+][0-9]{1,9})?)(?:[._].*)?")
 # A person is waiting.
@@ -30,8 +33,8 @@ _PATIENCE_S = 30
 
 
 @contextmanager
-def from_slurm(store: Store, job: str | None = None) -> Iterator[Engine]:
-    """Yields an engine with the nodes, the limits, the queue and, if it is named, one job.
+def from_slurm(store: Store, job: str | None = None) -> Iterator[tuple[Engine, list[str]]]:
+    """Yields an engine with the nodes, the limits, the queue and any job that is named, and notes.
 
     Raises:
         NotFoundError: There is no Slurm to ask, or it does not give that job.
@@ -51,13 +54,19 @@ def from_slurm(store: Store, job: str | None = None) -> Iterator[Engine]:
         options = ReadOptions(ZoneInfo("UTC"))
         staging = Staging(snapshot.engine, {}, store.settings, options, silent)
         try:
-            _Reading(SlurmClient(commands), staging).read(named[1] if job and named else None)
+            _Reading(client := SlurmClient(commands), staging).read(
+                named[1] if job and named else None
+            )
         except InputError as error:
             kind = NotFoundError if job else InputError
             raise kind(f"{lack}, so Slurm was asked, and {error} {_INSTEAD}") from None
         if job and not snapshot.engine.value("SELECT count(*) FROM jobs"):
             raise NotFoundError(f"{lack}, and Slurm shows you no job {job!r}. Check the id.")
-        yield snapshot.engine
+        notes = [_ASKED]
+        with suppress(InputError):
+            if snapshot.engine.value(f"SELECT {job is None} OR count(*) > 0 FROM queue"):
+                notes += [_HIDDEN] * client.hides_jobs()
+        yield snapshot.engine, notes
 
 
 class _Reading:
@@ -69,7 +78,8 @@ class _Reading:
     def read(self, job: str | None) -> None:
         """A finished job can do without the controller, and a pending one without accounting."""
         failures = []
-        for step in (self._inventory, *([partial(self._job, job)] if job else [])):
+        steps: list[Callable[[], None]] = [self._inventory]
+        for step in [*steps, partial(self._job, job)] if job else steps:
             try:
                 step()
             except InputError as error:

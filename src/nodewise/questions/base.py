@@ -82,16 +82,18 @@ class WorkspaceBase:
     ) -> "Result":
         """Is `_answer`, from Slurm itself if nothing is loaded. It then reads only that `job`."""
         if self._store.has_data or not self._may_ask_slurm:
-            return self._answer(selection, given, analysis)
+            with self._reading(selection, given) as (scope, snapshot):
+                found = scope.stamp(analysis(scope))
+            return found if job else noting_hidden_jobs(found, snapshot)
         from nodewise.analyses.waste.waste import at_gpu_price
-        from nodewise.loading.direct import NOTE, from_slurm
+        from nodewise.loading.direct import from_slurm
         from nodewise.query.scope import Scope
 
         chosen, price = selected(selection, given), given.get("gpu_price")
-        with from_slurm(self._store, job) as engine:
+        with from_slurm(self._store, job) as (engine, notes):
             scope = Scope(engine, chosen, self._store.settings)
             found = scope.stamp(analysis(scope if price is None else at_gpu_price(scope, price)))
-        return replace(found, notes=[*found.notes, NOTE])
+        return replace(found, notes=[*found.notes, *notes])
 
     def _summarised(self, result: "Result", *, always: bool = False) -> "Result":
         """Ends a change by asking the main questions, if their summaries lack many jobs."""

@@ -53,7 +53,8 @@ def plant_queue(
     waiting = attempts[attempts.state == State.PENDING]
     failed = attempts.raw_id[attempts.state == State.FAILED]
     kept_back = dict(zip(np.unique(waiting.job_id)[::-1].tolist(), _KEPT_BACK, strict=False))
-    lines, reasons, led = [_HEADER.split()], {}, set()
+    lines: list[list[object]] = [[*_HEADER.split()]]
+    reasons, led = {}, set()
 
     def stamp(second: int) -> int:
         return int(period.instant(second).timestamp())

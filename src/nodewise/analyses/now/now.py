@@ -12,6 +12,7 @@ from nodewise.analyses.now.reasons import UNKNOWN
 from nodewise.analyses.requests.offer import offer_of
 from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.units import count, display, number
 from nodewise.query.scope import Scope
@@ -32,6 +33,8 @@ def now(scope: Scope, users: Sequence[str] = (), *, with_reasons: bool = True) -
     """
     engine, wanted = scope.engine, set(scope.selection.partition)
     clusters = sorted({*scope.clusters, *engine.column(_queued_clusters(scope))})
+    for name in set(scope.selection.cluster).difference(clusters):
+        require_choice("cluster", name, scope.select(Selection()).clusters)
     every = {cluster: capacity(engine, cluster) for cluster in clusters}
     queues = {cluster: pending(engine, cluster) for cluster in clusters}
     seen = {
@@ -111,13 +114,14 @@ def now(scope: Scope, users: Sequence[str] = (), *, with_reasons: bool = True) -
     if any(row["why"] == _capital(UNKNOWN.words) for row in by_reason):
         notes.append("`nodewise sync` reads from Slurm why each job waits.")
     labels = {f"{use}_{unit}": _capital(use.replace("_", " ")) for use in USES}
+    labels |= {unit: "Owned", "oldest_at": "Oldest since", "lacks": "Has run out of"}
     return Result(
         "Now",
         summary=summary,
         figures=figures,
         tables=tables,
         notes=notes,
-        labels=labels | {unit: "Owned", "oldest_at": "Oldest since", "lacks": "Has run out of"},
+        labels=labels | {"idle_s": "For"},
     )
 
 
@@ -145,7 +149,7 @@ def _pools(nodes: Sequence[Node], amount: str, unit: str) -> list[Row]:
         {"cluster": cluster, "gpu_model": model, **{k: float(round(n, 6)) for k, n in pool.items()}}
         for (cluster, model), pool in pools.items()
     ]
-    return sorted(rows, key=lambda row: -row[unit])  # type: ignore[operator]
+    return sorted(rows, key=lambda row: -row[unit])
 
 
 def _queue(scope: Scope, queues: dict[str, str], listed: str) -> tuple[list[Row], list[Row]]:
@@ -160,7 +164,7 @@ def _queue(scope: Scope, queues: dict[str, str], listed: str) -> tuple[list[Row]
         ]
         chosen = scope.engine.keep(f"""SELECT *, dense_rank() OVER (ORDER BY {ALIKE}) AS kind
             FROM {queue} q WHERE {" OR ".join(parts) or "TRUE"}""")
-        final = {}
+        final: dict[int, str] = {}
         kinds = scope.engine.rows(f"""
             SELECT kind, {ALIKE}, CAST(sum(coalesce(range_tasks, 1)) AS BIGINT) AS jobs,
                 min(submitted_at) AS oldest_at FROM {chosen} q GROUP BY kind, {ALIKE}""")
@@ -192,10 +196,10 @@ def _idle_jobs(scope: Scope, clusters: list[str], listed: str, nodes: Sequence[N
     for cluster in clusters:
         if end := jobs_seen_at(engine, cluster):
             jobs = running_jobs(engine, "jobs", f"cluster = {literal(cluster)}", end)
-            found = engine.rows(f"""SELECT * FROM {jobs} j WHERE is_idle AND gpus > 0 AND {listed}
-                ORDER BY gpus DESC, job_id""")
+            found = engine.rows(f"""SELECT *, gpus AS idle_gpus FROM {jobs} j
+                WHERE is_idle AND gpus > 0 AND {listed} ORDER BY gpus DESC, job_id""")
             rows += [j for j in found if any((cluster, n) in shown for n in j["nodes"] or ())]
-    columns = ("job_id", "user_name", "gpus", "idle_s", "nodes", "cluster")
+    columns = ("job_id", "user_name", "idle_gpus", "idle_s", "nodes", "cluster")
     return Table.of("Jobs with idle GPUs", rows, columns, shown=columns[:-1], detail=True)
 
 

@@ -64,7 +64,8 @@ def with_wait(scope: Scope, attempts: str, story: Result) -> Result:
     remedy = remedy_for(scope, offer, job, wait, queue)
     why = why_it_waits(scope, job, wait)
     if is_new := story.figures["state"] in states.WAITING and story.figures["attempts"] == 1:
-        waited = duration(max((job["observed_at"] - job["submitted_at"]).total_seconds(), 0))
+        seen_at = max(job["observed_at"], scope.now or job["observed_at"])
+        waited = duration(max((seen_at - job["submitted_at"]).total_seconds(), 0))
         whose = f"{job['user_name']}'s job" if job["user_name"] else "The job"
         summary = [f"{whose} has waited {waited}. {why}", remedy.words]
         # It has used nothing yet.

@@ -197,7 +197,7 @@ def jobs(page: CurrentPage) -> Response:
 def job(page: CurrentPage, job_id: str) -> Response:
     """Shows what happened to a job or, while it waits, its risk."""
     answer, risk = page.ask("job", job_id=job_id), None
-    if answer.get("state") == "PENDING":
+    if answer.get("state") == "PENDING" and not answer.get("never_starts"):
         # Without a model the page still tells the rest.
         with suppress(NodewiseError):
             cluster = answer.get("cluster")
