@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from nodewise.domain.errors import NotFoundError
 from support.slurm import cluster_with_limits, wait_until
 
 pytestmark = pytest.mark.integration
@@ -91,7 +92,7 @@ def test_a_dependency_needs_waiting_unless_it_is_broken(cluster, direct):
         ("--gres gpu:1", "--gres gpu:a100:4", "Gres=gpu:a100:3"),
         ("--mem 100G", "--mem 40G", "MinMemoryNode=25600"),
         ("--mem 100G", "-c 4 --mem-per-cpu 10G", "MinMemoryNode=25600"),
-        ("--gres gpu:4", "--gres gpu:a100:2", "Gres=gpu:2"),
+        ("--gres gpu:4", "--gres gpu:a100:2", "Gres=gpu:v100:2"),
     ],
 )
 def test_a_job_is_cut_to_what_is_free(cluster, direct, taken, asked, setting):
@@ -131,6 +132,13 @@ def test_a_shorter_limit_ends_before_maintenance(cluster, direct):
         follow(cluster, job, answer)
     finally:
         cluster.run("scontrol", "delete", "ReservationName=work")
+
+
+def test_a_pending_task_is_told_through_its_array(cluster, direct):
+    job = submit(cluster, "-H -a 1-3", "JobHeldUser")
+    with pytest.raises(NotFoundError, match=f"`nodewise job {job}` shows its array"):
+        direct.job(f"{job}_2")
+    follow(cluster, job, direct.job(job))
 
 
 def test_only_waiting_helps_on_a_full_cluster(cluster, direct):

@@ -112,7 +112,10 @@ class _Reading:
     def _job(self, job: str) -> None:
         from nodewise.sources.slurm import sacct
 
-        self._stage(sacct.SOURCE, partial(self._client.save_jobs, [job], None))
+        # A task that has not started has no record but its array's.
+        for name in dict.fromkeys([job, job.partition("_")[0]]):
+            if "jobs" not in self._staging.incoming:
+                self._stage(sacct.SOURCE, partial(self._client.save_jobs, [name], None))
 
     def _job_from_queue(self, job: str, file: InputFile) -> None:
         """The accounting learns of a job some seconds after the controller."""
@@ -122,7 +125,8 @@ class _Reading:
         self._staging.add("jobs", file, query)
 
     def _stage(self, source: Source, save: Callable[[Path], object]) -> None:
-        save(path := self._staging.scratch / source.name)
+        (path := self._staging.scratch / source.name).unlink(missing_ok=True)
+        save(path)
         # A header alone is an empty answer.
         if len((file := InputFile(source.name, path)).head_lines) > 1:
             self._staging.begin(file, "slurm")

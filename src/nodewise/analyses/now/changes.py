@@ -122,9 +122,13 @@ def _moves(offer: Offer, request: Request, passes: Test) -> Iterator[Change]:
         if is_apt and passes(moved):
             yield Change(request, moved, f"the partition {name}", 0.5)
             return
-    untyped = replace(request, gres_type=None, gpu_model=None)
-    if request.gres_type and passes(untyped):
-        yield Change(request, untyped, f"any type of GPU in place of {request.gres_type}", 0.5)
+    # scontrol can change a job's type of GPU, but not drop it.
+    kinds = {kind for make in offer.nodes for kind in make.gres_types} if request.gres_type else ()
+    for kind in sorted(kinds):
+        retyped = replace(request, gres_type=kind, gpu_model=None)
+        if kind != request.gres_type and passes(retyped):
+            yield Change(request, retyped, f"{kind} GPUs in place of {request.gres_type}", 0.5)
+            return
 
 
 def _cuts(offer: Offer, request: Request, passes: Test, least: float) -> Iterator[Change]:
