@@ -92,7 +92,6 @@ def test_a_dependency_needs_waiting_unless_it_is_broken(cluster, direct):
         ("--gres gpu:1", "--gres gpu:a100:4", "Gres=gpu:a100:3"),
         ("--mem 100G", "--mem 40G", "MinMemoryNode=25600"),
         ("--mem 100G", "-c 4 --mem-per-cpu 10G", "MinMemoryNode=25600"),
-        ("--gres gpu:4", "--gres gpu:a100:2", "Gres=gpu:v100:2"),
     ],
 )
 def test_a_job_is_cut_to_what_is_free(cluster, direct, taken, asked, setting):
@@ -101,6 +100,22 @@ def test_a_job_is_cut_to_what_is_free(cluster, direct, taken, asked, setting):
     answer = direct.job(job)
     assert answer.commands == {"To let it start": f"scontrol update JobId={job} {setting}"}
     follow(cluster, job, answer)
+
+
+@pytest.mark.parametrize(
+    ("asked", "shows", "line"),
+    [
+        ("--gres gpu:a100:2", "Resources", "--gres=gpu:v100:2"),
+        ("-C a100 -c 16", "Resources", "--cpus-per-task=15"),
+        ("-N 4", "PartitionNodeLimit", "--nodes=3"),
+    ],
+)
+def test_other_changes_need_a_new_job(cluster, direct, asked, shows, line):
+    submit(cluster, "-w gpu0[1-2] -N2 -t 60 --gres gpu:4", "RUNNING", user="bob")
+    job = submit(cluster, f"-t 30 {asked}", shows)
+    assert direct.job(job).commands == {"Submit it again with": f"#SBATCH {line}"}
+    cluster.run("scancel", job)
+    submit(cluster, f"-t 30 {asked} {line}", "RUNNING")
 
 
 def test_a_job_moves_to_a_partition_with_room(cluster, direct):

@@ -49,6 +49,9 @@ class Change:
         (name, _, value), *more = (option.partition("=") for option in self.options)
         if more or name not in _SETTINGS or (name == "--mem" and self.before.mem_per_gpu_bytes):
             return None
+        # Slurm accepts another type of GPU, and the job may then never start.
+        if self.before.gres_type != self.after.gres_type:
+            return None
         if name == "--mem":
             value = f"{(self.after.mem_per_node_bytes or 0) / 2**20:.0f}"
         return f"{_SETTINGS[name]}={value}"
@@ -122,7 +125,6 @@ def _moves(offer: Offer, request: Request, passes: Test) -> Iterator[Change]:
         if is_apt and passes(moved):
             yield Change(request, moved, f"the partition {name}", 0.5)
             return
-    # scontrol can change a job's type of GPU, but not drop it.
     kinds = {kind for make in offer.nodes for kind in make.gres_types} if request.gres_type else ()
     for kind in sorted(kinds):
         retyped = replace(request, gres_type=kind, gpu_model=None)
