@@ -52,7 +52,7 @@ def draw_kinds(seed, count, partitions=("gpu",), qos=("normal",)):
         tasks = draw([1, 2, 4]) if launch == "srun" else 1
         kinds.append(
             Kind(
-                f"k{number}", draw(list(ACCOUNTS)),
+                f"k{seed}-{number}", draw(list(ACCOUNTS)),
                 "cpu" if nodes == ["cpu01"] else draw(partitions), draw(qos), nodes, launch, tasks,
                 cores=draw([4, 8, 16]) // tasks, gpus=min(NODES[nodes[0]][0], draw([1, 1, 2])),
                 mem_gib=draw([16, 48, 60, 90, 125]), hours=draw([1, 3, 4, 7, 20, 40, 48]),

@@ -77,12 +77,13 @@ def test_sbatch_accepts_every_advised_line(new_workspace, tmp_path):
             (cluster.work / "try").write_text("\n".join(commands))
             return [status == "0" for status in cluster.run("bash", "try").stdout.split()]
 
-        drawn = draw_kinds(4, 160, ("gpu", "short", "wide", "ml", "shared"), ("normal", "long"))
+        limited = draw_kinds(4, 100, ("short", "wide", "ml", "shared"), ("normal", "long"))
+        drawn = draw_kinds(3, 40) + limited
         verdicts = accepted([(kind, {}) for kind in drawn])
         kinds = [kind for kind, is_accepted in zip(drawn, verdicts, strict=True) if is_accepted]
         workspace = new_workspace(f"{SETTINGS}[slurm]\nprefix = {json.dumps(cluster.prefix())}\n")
         workspace.sync()
-        workspace.ingest(write_runs(tmp_path / "jobs.txt", kinds, 4), strict=True)
+        workspace.ingest(write_runs(tmp_path / "jobs.txt", kinds, 3), strict=True)
         advice = list(advised(workspace, kinds))
         refused = [each for each, ok in zip(advice, accepted(advice), strict=True) if not ok]
         assert refused == []

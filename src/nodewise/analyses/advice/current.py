@@ -86,7 +86,9 @@ class Current:
             tasks = int(kind["most_tasks"])
             cuts["cores"] = {"tasks": tasks, "cpus_per_task": int(kind["advised_cores"] / tasks)}
         # Only the nodes' features tell whether a job's constraint would bar it from other GPUs.
-        is_tied = kind["features"] and any(make.features is None for make in offer.nodes)
+        is_tied = kind["features"] and any(
+            make.features is None for make in offer.nodes if make.gpu_model == kind["advised_model"]
+        )
         for target in () if is_tied else self.rules.targets:
             if (target.cluster, target.model) == (kind["cluster"], kind["advised_model"]):
                 own = kind["partition_name"]
