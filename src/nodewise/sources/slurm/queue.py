@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cache
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.sql import literal
@@ -63,10 +63,13 @@ def add_queue(
     """Hands over the queue. `excluded` has the nodes that a job must keep off, by its raw id."""
     cells = _columns(text, file.name)
     columns = {name: cells[field] for field, name in _OF_JOB.items()}
-    barred = [(excluded or {}).get(job, "") for job in cells["JobID"]]
-    requests = zip(barred, *(cells[field] for field in _OF_REQUEST), strict=True)
-    columns["request"] = list(map(cache(_request), requests))
-    table = pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()})
+    barred = [(excluded or {}).get(job, "") for job in cells["JobID"].to_pylist()]
+    asked = (pa.array(barred, pa.string()), *(cells[field] for field in _OF_REQUEST))
+    # Many jobs ask for the same.
+    kinds = pc.binary_join_element_wise(*asked, "\0").dictionary_encode()
+    requests = [_request(kind.split("\0")) for kind in kinds.dictionary.to_pylist()]
+    columns["request"] = pa.array(requests, pa.string()).take(kinds.indices)
+    table = pa.table(columns)
     known = ", ".join(
         f"CASE WHEN {name} NOT IN {_NOTHING} THEN {name} END AS {name}" for name in columns
     )
@@ -95,19 +98,21 @@ def add_queue(
         )
 
 
-def _columns(text: str, name: str) -> dict[str, list[str]]:
+def _columns(text: str, name: str) -> dict[str, pa.Array]:
     """Users' text cannot hold the delimiter, so counting it finds each cell."""
     header = _HEADER.search(text, 0, 2000)
-    *cells, rest = text[header.start() :].split(header[1]) if header else [text]
-    if rest.strip() or len(cells) % len(FIELDS):
+    whole = pa.array([text[header.start() if header else 0 :].replace("\0", "")])
+    cells = pc.split_pattern(whole, header[1]).flatten() if header else whole
+    if cells[-1].as_py().strip() or len(cells) % len(FIELDS) != 1:
         raise InputError(
             f"{name} is cut short, or lacks some of squeue's columns. The manual's page on `now` "
             "has the command that saves the queue."
         )
-    return {field: cells[n + len(FIELDS) :: len(FIELDS)] for n, field in enumerate(FIELDS)}
+    rows = pa.FixedSizeListArray.from_arrays(cells[:-1], len(FIELDS))[1:]
+    return {field: pc.list_element(rows, place) for place, field in enumerate(FIELDS)}
 
 
-def _request(cells: tuple[str, ...]) -> str:
+def _request(cells: Sequence[str]) -> str:
     stated = dict(zip(("exclude", *_OF_REQUEST), cells, strict=True))
     given = {name: value for name, value in stated.items() if value not in _NOTHING}
     return " ".join(
