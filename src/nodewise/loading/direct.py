@@ -79,7 +79,9 @@ class _Reading:
         """A finished job can do without the controller, and a pending one without accounting."""
         failures = []
         steps: list[Callable[[], None]] = [self._inventory]
-        for step in [*steps, partial(self._job, job)] if job else steps:
+        if job:
+            steps.append(partial(self._job, job))
+        for step in steps:
             try:
                 step()
             except InputError as error:
