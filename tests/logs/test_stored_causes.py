@@ -81,6 +81,37 @@ def test_a_log_is_found_wherever_slurm_or_the_site_puts_it(slurm):
     assert workspace.failures().table("causes").rows[0]["cause"] == "code"
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("sbatch train -o result", None),
+        ("sbatch -N1 --mem=1G -p gpu run.bash -e result", None),
+        ("srun python -m fit --output result", None),
+        ("sbatch --job-name=fit.py -p gpu -o result train", "code"),
+    ],
+)
+def test_a_programs_own_options_name_no_log(slurm, line, cause):
+    slurm.fail(BUG, "result", SubmitLine=line)
+    assert slurm.synced().job(1).figures["log_cause"] == cause
+
+
+def test_a_shared_name_that_was_written_after_the_job_may_be_the_next_jobs(slurm):
+    later = (time.time() + 300,) * 2
+    os.utime(slurm.fail(BUG), later)
+    ids = dict.fromkeys(("JobID", "JobIDRaw"), "470011")
+    os.utime(slurm.fail(BUG, "train.log", StdOut="train.log", **ids), later)
+    assert stored(slurm.synced(SYNCED)) == ["code", None]
+
+
+def test_another_users_file_is_not_even_opened(slurm, monkeypatch):
+    path = slurm.fail(BUG, UID=os.geteuid() + 1)
+    workspace, opened, real = slurm.synced(), [], os.open
+    monkeypatch.setattr(os, "open", lambda it, *a, **k: opened.append(it) or real(it, *a, **k))
+    assert "as another user owns it" in workspace.job(1).notes[0]
+    assert path.parent.name in opened
+    assert path.name not in opened
+
+
 def test_a_sites_pattern_finds_the_log_of_a_job_from_a_dump(new_workspace, tmp_path):
     workspace = new_workspace(f'[slurm]\nenabled = false\n[logs]\npaths = ["{tmp_path}/%j.log"]')
     load(workspace, jobs=[job(7, state="FAILED", user_name=getpass.getuser())])

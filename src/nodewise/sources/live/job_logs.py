@@ -4,9 +4,10 @@ import os
 import pwd
 import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -20,9 +21,11 @@ _NEWER_FIELDS = ("SubmitLine", "StdOut", "StdErr")
 _IDS_PER_CALL = 1000
 _STREAMS = re.compile(r"^ {3}Std(?:Out|Err)=(.+)$", re.MULTILINE)
 _OPTION = re.compile(r"(?:--(?:output|error)[= ]|-[oe] ?)(.+)", re.DOTALL)
+_BARE = re.compile(r"-[A-Za-z]|--[\w-]+")
+_NO_VALUE = re.compile(r"-|.*\.(?:sh|bash|sbatch|slurm|py)$")
 _NO_TASK = "4294967294"
-# Epilogs write after a job has ended, and a file server's clock may be off.
-_SLACK_BEFORE_S, _SLACK_AFTER_S = 60, 600
+# A file server's clock may be off, and epilogs write after a job has ended.
+_SLACK_S, _EPILOG_S = 60, 600
 _MOST_LINKS = 8
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -107,16 +110,15 @@ def _streams(commands: Commands, raw_id: str) -> list[str]:
 
 def _in_submit_line(line: str) -> list[str]:
     """Slurm joins the words with spaces, and quotes none."""
-    words = line.split()
-    pairs = (f"{a} {b}" if a in ("-o", "-e", "--output", "--error") else a
-             for a, b in zip(words, [*words[1:], ""], strict=False))  # fmt: skip
-    # The options that follow the script or --wrap are the program's own.
-    head = []
-    for word in pairs:
-        if word.startswith("--wrap") or word.endswith((".sh", ".sbatch", ".slurm", ".py")):
-            break
-        head.append(word)
-    return [found[1] for found in map(_OPTION.fullmatch, head) if found][:2]
+    words, named = line.split()[:0:-1], []
+    # The options that follow the program or --wrap are the program's own.
+    while words and words[-1].startswith("-") and not words[-1].startswith("--wrap"):
+        option = words.pop()
+        # After a switch, such as --parsable, only its ending tells a script from a value.
+        if _BARE.fullmatch(option) and words and not _NO_VALUE.match(words[-1]):
+            option += f" {words.pop()}"
+        named += [found[1]] if (found := _OPTION.fullmatch(option)) else []
+    return named[:2]
 
 
 def _expanded(pattern: str, job: Job, record: Mapping[str, str]) -> str:
@@ -150,10 +152,14 @@ def read_end(
         FileNotFoundError: There is no such file.
         UnreadError: There is, and it may not or cannot be read.
     """
+    # Under a name without the job's id, whatever comes later may be the next job's.
+    ids = filter(None, (job["job_id_raw"], job["job_id"].partition("_")[0]))
+    is_named = any(re.search(f"(?<![0-9])0*{re.escape(it)}(?![0-9])", path) for it in ids)
+    checked_size = partial(_checked_size, job, uid, _EPILOG_S if is_named else _SLACK_S)
     try:
         with ExitStack() as stack:
-            file = _open(os.path.realpath(path) if is_own else path, stack)
-            size = _checked_size(os.fstat(file), job, uid)
+            file = _open(os.path.realpath(path) if is_own else path, stack, checked_size)
+            size = checked_size(os.fstat(file))
             for offset in range(max(size - most_bytes, 0), size, 2**21):
                 yield offset, os.pread(file, min(2**21, size - offset), offset)
     except FileNotFoundError:
@@ -163,7 +169,7 @@ def read_end(
         raise UnreadError("permission is denied" if is_denied else "it cannot be opened") from None
 
 
-def _open(path: str, stack: ExitStack) -> int:
+def _open(path: str, stack: ExitStack, check: Callable[[os.stat_result], object]) -> int:
     """Opens one part at a time, each in the folder before it, so that none can be swapped."""
 
     def opened(name: str, flags: int, within: int | None) -> int:
@@ -183,21 +189,17 @@ def _open(path: str, stack: ExitStack) -> int:
         if found.st_uid or above.st_uid or above.st_mode & 0o022 or links > _MOST_LINKS:
             raise UnreadError("its path holds a link")
         folders[:0] = PurePosixPath(os.readlink(part, dir_fd=folder)).parts
-    # Merely to open a pipe or a device has effects.
-    _require_regular(os.lstat(name, dir_fd=folder))
+    # Merely to open a pipe, a device or a file on tape has effects.
+    check(os.lstat(name, dir_fd=folder))
     return opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, folder)
 
 
-def _require_regular(found: os.stat_result) -> None:
+def _checked_size(job: Job, uid: int, after_s: float, found: os.stat_result) -> int:
     if not stat.S_ISREG(found.st_mode):
         raise UnreadError("it is a link" if stat.S_ISLNK(found.st_mode) else "it is no plain file")
-
-
-def _checked_size(found: os.stat_result, job: Job, uid: int) -> int:
-    _require_regular(found)
     if found.st_uid != uid:
         raise UnreadError("another user owns it")
     start_s, end_s = job["started_at"].timestamp(), job["ended_at"].timestamp()
-    if not start_s - _SLACK_BEFORE_S <= found.st_mtime <= end_s + _SLACK_AFTER_S:
+    if not start_s - _SLACK_S <= found.st_mtime <= end_s + after_s:
         raise UnreadError("it was last written at another time than the job ran")
     return found.st_size
