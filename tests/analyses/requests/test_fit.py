@@ -125,6 +125,26 @@ def test_without_type_or_feature_only_a_partition_of_one_model_will_do():
     assert lines(offer_from("north", NODES[:4] + l4 + t4), before, after) is None
 
 
+@pytest.mark.parametrize(
+    ("constraint", "written"),
+    [
+        ("ib", "--constraint='ib&l4'"),
+        ("(a100)&(ib)", "--constraint='ib&l4'"),
+        ("vram80,ib", "--constraint='ib&l4'"),
+        ("ib|nvlink", "--constraint='(ib|nvlink)&l4'"),
+        ("a100", "--constraint=l4"),
+        ("a100&nvlink", None),
+        ("[ib*1]", None),
+    ],
+)
+def test_a_move_to_another_gpu_keeps_the_jobs_other_features(constraint, written):
+    every = [*nodes("big", "a100", 80, "gpu:4", ["a100", "vram80", "ib", "nvlink"])]
+    every += nodes("big", "l4", 23, "gpu:4", ["l4", "ib"])
+    before = replace(asks("-p big --gres=gpu:1"), constraint=constraint)
+    moved = lines(offer_from("north", every), before, replace(before, gpu_model="l4"))
+    assert (moved and moved[-1]) == (written and f"#SBATCH {written}")
+
+
 def test_a_name_stays_text_in_a_line():
     (option,) = options(Request(partitions=("a b\nrm x",)))
     assert option == "--partition='a b?rm x'"

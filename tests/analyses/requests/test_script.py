@@ -23,6 +23,23 @@ def test_a_script_is_read_up_to_its_first_command():
     assert request.notes[1].endswith("so it ignores: #SBATCH --time=2.")
 
 
+def test_only_a_newline_ends_a_line_and_only_a_script_has_comments():
+    script = "#!/bin/sh\n# pasted\u2028words\x0cand\x85more\n#SBATCH -J a#b -c 9\n#SBATCH -c 2\n"
+    assert (read_request(script).job_name, read_request(script).cpus) == ("a", 2)
+    typed = read_request(None, "-J a#b -c 2")
+    assert (typed.job_name, typed.cpus) == ("a#b", 2)
+
+
+def test_the_work_of_reading_a_request_is_bounded(monkeypatch):
+    with pytest.raises(ArgumentError, match="more than 1,000 options"):
+        read_request("#!/bin/sh\n#SBATCH -" + "H" * 2000)
+    assert read_request(None, "-p a,b,a,a").partitions == ("a", "b")
+    named = []
+    monkeypatch.setattr("nodewise.domain.hosts.hosts_of", lambda it: named.append(it) or ["n1"])
+    assert read_request(None, "-x n[1-99999] " * 50).exclude == ("n1",)
+    assert len(list(filter(None, named))) == 1
+
+
 def test_options_override_the_script():
     request = read_request(SCRIPT, "--gres=gpu:3 --mem=1G -N1")
     assert (request.gpus, request.gpu_model, request.mem_bytes) == (3, None, 2**30)

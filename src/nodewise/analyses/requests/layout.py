@@ -112,7 +112,7 @@ def _needs(request: Request, cores_allowed: float) -> Iterator[_Need]:
         yield _Need(
             "constraint",
             f"the features {constraint}",
-            lambda make: make.features is None or _satisfies(make.features, constraint),
+            lambda make: make.features is None or satisfies(make.features, constraint),
             lambda left: _named("feature", [f for make in left for f in make.features or ()]),
         )
     tasks = 1 if request.overcommit else request.tasks_per_node or 1
@@ -241,8 +241,9 @@ def _room(make: Hardware, request: Request, cores_allowed: float) -> tuple[float
     return gpus if request.gpus else 0, tasks
 
 
-def _satisfies(features: Sequence[str], constraint: str) -> bool:
-    """Slurm reads `&` and `|` from left to right. With counts, each part is for other nodes."""
+def satisfies(features: Sequence[str], constraint: str) -> bool:
+    """Returns whether a node with these features can take a part of the job."""
+    # Slurm reads `&` and `|` from left to right. With counts, each part is for other nodes.
     if "*" in constraint:
         return any(feature in features for feature in features_in(constraint))
     stack = [(True, "&")]

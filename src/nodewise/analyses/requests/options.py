@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from nodewise.domain.errors import ArgumentError, suggest
-from nodewise.domain.hosts import expand
+from nodewise.domain.hosts import Pattern, parse
 from nodewise.domain.units import MIB, size_bytes, time_s
 
 _SHORT = {
@@ -44,6 +44,8 @@ _NAMES = sorted({
 })  # fmt: skip
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
 _NUMBER = "[0-9]{1,9}"
+# A server reads anyone's script.
+_MOST_OPTIONS = 1000
 _MAIL_TYPES = re.compile(
     r"(?:^|,)(?:NONE|BEGIN|END|FAIL|REQUEUE|ALL|INVALID_DEPEND|STAGE_OUT|ARRAY_TASKS"
     r"|TIME_LIMIT(?:_[589]0)?)(?:,|$)",
@@ -62,7 +64,9 @@ class RefusedValueError(ArgumentError):
 def each_option(words: Sequence[str]) -> Iterator[tuple[str, Any] | ArgumentError]:
     """Yields each option's full name with its value as read, or else what is wrong with it."""
     rest = list(reversed(words))
-    while rest:
+    for _ in range(_MOST_OPTIONS):
+        if not rest:
+            return
         try:
             name, text = _next_option(rest)
             yield name, _read(name, text)
@@ -70,6 +74,8 @@ def each_option(words: Sequence[str]) -> Iterator[tuple[str, Any] | ArgumentErro
             if isinstance(error, UnknownOptionError) and rest and not rest[-1].startswith("-"):
                 rest.pop()
             yield error
+    if rest:
+        raise ArgumentError(f"It has more than {_MOST_OPTIONS:,} options. Give each one once.")
 
 
 def _next_option(rest: list[str]) -> tuple[str, str]:
@@ -203,12 +209,12 @@ def _per_task(text: str) -> dict[str, int]:
 
 
 def _names(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, _match(".*[^,].*", text)[0].split(",")))
+    return tuple(dict.fromkeys(filter(None, _match(",*[^,].*", text)[0].split(","))))
 
 
-def _hosts(text: str) -> tuple[str, ...]:
+def _hosts(text: str) -> list[Pattern]:
     # With a slash it names a file of hosts, which is not opened.
-    return () if "/" in text or not text else tuple(dict.fromkeys(expand(text)))
+    return [] if "/" in text else parse(text)[0]
 
 
 def _mail_types(text: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from nodewise.analyses.requests.options import RefusedValueError, UnknownOptionError, each_option
 from nodewise.analyses.requests.request import Request
+from nodewise.domain import hosts
 from nodewise.domain.errors import ArgumentError
 
 Given = dict[str, Any]
@@ -45,7 +46,7 @@ def read_request(script: str | None, options: str | Sequence[str] = ()) -> Reque
         else:
             typed[option[0]] = option[1]
     given: Given = {}
-    lines = (script or "").removeprefix("\ufeff").splitlines()
+    lines = (script or "").removeprefix("\ufeff").split("\n")
     head = list(takewhile(_is_no_command, lines))
     _add(given, errors, list(_directives(head)))
     if "ignore-pbs" not in given | typed:
@@ -82,9 +83,9 @@ def _translated(head: Sequence[str]) -> Iterator[str]:
                 yield f"--{name}={found[1]}"
 
 
-def _words(line: str) -> list[str]:
+def _words(line: str, *, comments: bool = False) -> list[str]:
     try:
-        return shlex.split(line, comments=True)
+        return shlex.split(line, comments=comments)
     except ValueError:
         raise ArgumentError(f"A quote is not closed in {line.strip()!r}. Close it.") from None
 
@@ -93,7 +94,7 @@ def _add(given: Given, errors: list[ArgumentError], lines: Sequence[str]) -> Non
     words = []
     for line in lines:
         try:
-            words += _words(line)
+            words += _words(line, comments=True)
         except ArgumentError as error:
             errors.append(error)
     for option in each_option(words):
@@ -163,8 +164,8 @@ def _request(given: Given) -> Request:
         exclusive=given.get("exclusive") in ("", "exclusive"),
         overcommit="overcommit" in given,
         constraint=given.get("constraint") or None,
-        nodelist=given.get("nodelist", ()),
-        exclude=given.get("exclude", ()),
+        nodelist=tuple(dict.fromkeys(hosts.hosts_of(given.get("nodelist", [])))),
+        exclude=tuple(dict.fromkeys(hosts.hosts_of(given.get("exclude", [])))),
         array_tasks=array_tasks,
         array_last=array_last,
     )

@@ -117,7 +117,7 @@ def submission(
         if value is not None and not least <= value < 1e9:
             raise ArgumentError(f"--{option} must be a number from {least} up, not {value}.")
     given = read_request(script, words)
-    words = tuple(shlex.split(words, comments=True) if isinstance(words, str) else words)
+    words = tuple(shlex.split(words) if isinstance(words, str) else words)
     is_sbatch = script is not None or bool(words)
     needs_gpu = vram is not None or bool(selection.gpu_model)
     if gpus == 0 and (needs_gpu or given.gpus):
