@@ -6,7 +6,7 @@ from itertools import takewhile
 import pytest
 
 from nodewise import NodewiseError, Selection
-from support.records import at, job
+from support.records import at, job, load
 
 GIB = 2**30
 
@@ -176,3 +176,70 @@ def test_hidden_jobs_are_noted_but_not_a_sources_error(loaded):
     for result in (workspace.predict(), workspace.place(), workspace.nodes()):
         assert result.notes[0] == "Jobs are hidden."
         assert "zelda" not in " ".join(result.notes)
+
+
+@pytest.fixture(scope="module")
+def busy(loaded):
+    usual = {"partition_name": "gpu", "time_limit_s": 7200.0}
+    waiting = usual | {"state": "PENDING", "started_at": None, "ended_at": None}
+    array = [job(f"50_{n}", 1, family_id="50", **usual) for n in range(3)]
+    array += [job("60_0", 2, family_id="60", **usual)]
+    array += [job("60_[1-4]", 2, family_id="60", job_id_raw="60", **waiting)]
+    reasons = {"71": "DependencyNeverSatisfied", "72": "JobHeldUser", "73": "Priority"}
+    queue = [
+        {"job_id": name, "job_id_raw": name, "user_name": "ua", "partition_name": "gpu"}
+        | {"reason": reason, "submitted_at": at(9), "observed_at": at(9)}
+        for name, reason in reasons.items()
+    ]
+    jobs = [job(n, n, submitted_at=at(n - 0.5), **usual) for n in range(8)]
+    jobs += [job(n, 9, **waiting) for n in reasons]
+    nodes = [
+        {"node": name, "gpus": 4.0, "partitions": ["gpu"], "state": state, "observed_at": at(9)}
+        for name, state in (("up", "IDLE"), ("dead", "DOWN"))
+    ]
+    return loaded(jobs=[*jobs, *array], nodes=nodes, queue=queue)
+
+
+@pytest.mark.parametrize("options", ["-N 2", "-w dead", "--gpus 5"])
+def test_a_job_that_needs_a_node_that_is_down_is_promised_no_wait(busy, options):
+    result = busy.predict(options=options, user="ua")
+    assert result.summary[0] == "This job looks fine, but read this first."
+    assert result.summary[1].endswith("out of service: dead.")
+    assert result.figures["expected_wait_s"] is None
+    assert busy.place(options=options).figures["failed_requirement"] == "up"
+
+
+def test_only_a_job_of_a_usual_size_has_a_usual_wait(busy):
+    waits = [
+        busy.predict(options=f"-t {t}", user="ua").figures["expected_wait_s"] for t in (9, 999)
+    ]
+    assert waits == [1800, None]
+
+
+def test_a_queued_job_is_judged_by_slurms_reason_too(busy):
+    stuck, held, in_line = (busy.predict(job_id=name) for name in ("71", "72", "73"))
+    assert stuck.figures["verdict"] == "will never start"
+    assert "ended the wrong way" in stuck.summary[1]
+    assert "holds it" in held.summary[1]
+    assert [it.figures["expected_wait_s"] for it in (stuck, held, in_line)] == [None, None, 1800]
+
+
+def test_an_arrays_id_stands_for_its_tasks(busy):
+    ended, one, queued = (busy.predict(job_id=name) for name in ("50", "50_1", "60"))
+    assert [it.figures["tasks"] for it in (ended, one, queued)] == [3, 1, 4]
+    assert [it.figures["at_stake_gpu_hours"] for it in (ended, one, queued)] == [6, 2, 8]
+    assert ended.summary[0].startswith("When array 50 was submitted")
+
+
+def test_lines_that_sbatch_ignores_are_not_passed_as_plainly_fine(busy):
+    text = "#!/bin/sh\nmodule load cuda\n#SBATCH --gpus=4\n"
+    predicted, placed = busy.predict(script_text=text, user="ua"), busy.place(script_text=text)
+    assert predicted.summary[0] == "This job looks fine, but read this first."
+    assert "ignores: #SBATCH --gpus=4" in predicted.summary[1]
+    assert placed.summary[1] == predicted.summary[1]
+
+
+def test_a_guessed_cluster_is_named(workspace):
+    for name, start in (("east", 0), ("west", 5)):
+        load(workspace, cluster=name, jobs=[job(start, start)])
+    assert "earlier job: cluster west" in " ".join(workspace.predict(user="ua").notes)

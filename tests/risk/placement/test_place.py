@@ -257,3 +257,17 @@ def test_a_server_takes_a_scripts_text_and_never_a_path(cluster, tmp_path):
     assert line == "sbatch --partition=gpu job.sh"
     assert "--partition=gpu job.sh" in fitting.text
     assert ("Risk of failure" in fitting.text, "Risk of failure" in too_big.text) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("-w bad01", "Its --nodelist keeps it to bad01. Take bad01 out of it."),
+        ("-w dead", "Nothing fits. It asks by name for what is out of service: dead."),
+        ("--mem=1.5G", "Mend the job first. sbatch refuses --mem=1.5G."),
+    ],
+)
+def test_it_names_what_to_change_in_a_script(cluster, line, words):
+    said = " ".join(cluster.place(script_text=f"#!/bin/sh\n#SBATCH {line}\n").summary)
+    assert words in said
+    assert "It fits on" not in said

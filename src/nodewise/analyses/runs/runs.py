@@ -241,7 +241,8 @@ def _commands(scope: Scope, found: Sequence[tuple[Chain, Blame]]) -> dict[str, s
             by_cluster.setdefault(chain[0].cluster, set()).add(it.suspect.node)
     return {
         "To keep the next attempt off " + ("them" if len(nodes) > 1 else "it")
-            + f", on {cluster}" * (len(by_cluster) > 1):
+            + f", on {cluster}" * (len(by_cluster) > 1)
+            + " (merge it with any --exclude in the script: only the last counts)":
             "#SBATCH --exclude=" + shlex.quote(printable(",".join(sorted(nodes))))
         for cluster, nodes in by_cluster.items()
     }  # fmt: skip

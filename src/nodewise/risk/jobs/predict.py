@@ -37,12 +37,13 @@ _WAYS = {
     "INTERRUPTED": "an interruption",
 }
 _BORROWED = {
+    "cluster": "cluster",
     "partition_name": "partition",
     "time_limit_s": "time limit",
     "cpus": "cores",
     "mem_bytes": "RAM",
 }
-_REQUEST = ("cluster", "user_name", "job_name", "gpus", "node_count", *_BORROWED)
+_REQUEST = ("user_name", "job_name", "gpus", "node_count", *_BORROWED)
 _FORECAST = (
     "failure_probability", "expected_wait_s", "expected_cost", "expected_lost_cost",
     "at_stake_cost", "at_stake_gpu_hours", "expected_lost_gpu_hours", "baseline_probability",
@@ -78,16 +79,15 @@ def predict(
         f"The user {user or 'who asks'} is unknown here: no job of theirs is loaded, so their "
         "record cannot count. Name another with --user."
     )
-    subject = f"Job {values['job_id']}" if is_id else "This job"
-    lead = f"{subject} {'looks ' * (word == verdict.FINE)}{word}." if word else _NO_HISTORY
-    if word and candidate.has_started:
-        lead = f"When job {values['job_id']} was submitted, the verdict would have been: {word}."
+    job_id = (job if candidate.tasks > 1 else values["job_id"]) if is_id else None
+    lead = _lead(word, candidate, job_id) if word else _NO_HISTORY
     return Result(
         TITLE,
         summary=[
             lead,
             *objections,
             *candidate.doubts,
+            *filter(None, [candidate.delay]),
             *forecast.summary,
             *[stranger] * (has_history and not is_known),
         ],
@@ -95,7 +95,7 @@ def predict(
             "verdict": word,
             **{key: forecast.figures.get(key) for key in _FORECAST},
             **{key: evidence.get(key) for key in ("roc_auc", "baseline_roc_auc", "model_id")},
-            "job_id": values["job_id"] if is_id else None,
+            "job_id": job_id,
             "tasks": candidate.tasks,
             "user_known": is_known,
             **{name: values.get(name) for name in _REQUEST},
@@ -105,6 +105,17 @@ def predict(
         notes=[note for note in forecast.notes if note != lead],
         labels={"shap_score": "Log-odds", "failures_share": "Of failures"},
     )
+
+
+def _lead(word: str, job: Candidate, job_id: str | None) -> str:
+    noun = "array" if job.tasks > 1 else "job"
+    if job.has_started:
+        return f"When {noun} {job_id} was submitted, the verdict would have been: {word}."
+    subject = f"{noun.capitalize()} {job_id}" if job_id else "This job"
+    if word != verdict.FINE:
+        return f"{subject} {word}."
+    has_catch = job.doubts or (job.delay and not job_id)
+    return f"{subject} looks fine{', but read this first' if has_catch else ''}."
 
 
 def _forecast(scope: Scope, model: SavedModel | None, candidate: Candidate) -> Result:
@@ -127,7 +138,8 @@ def _forecast(scope: Scope, model: SavedModel | None, candidate: Candidate) -> R
         for state, share in shares
     ]
     waits, whose = latest_waits(scope, candidate.values)
-    is_waiting = len(waits) and not candidate.has_started
+    is_usual = not (candidate.has_started or candidate.delay)
+    is_waiting = len(waits) and is_usual and not verdict.is_unheard_of(candidate)
     figures = {
         "failure_probability": probability,
         "expected_wait_s": float(np.median(waits)) if is_waiting else None,

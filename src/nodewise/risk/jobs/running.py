@@ -202,7 +202,7 @@ def _in_words(scope: Scope, figures: Row, most_idle: list[Row]) -> Iterator[str]
     if figures["measured_jobs"]:
         yield f"{figures['measured_jobs']:,} of {jobs} have telemetry."
     else:
-        yield f"None of the {jobs} has GPU telemetry over time. {_NEEDS}"
+        yield f"No risk can be told from how the {jobs} use their GPUs. {_NEEDS}"
 
 
 def backtest_running(

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from nodewise.analyses.now import reasons
+from nodewise.analyses.now.capacity import capacity
+from nodewise.analyses.now.pending import pending, wait_of
+from nodewise.analyses.now.waiting import why_it_waits
 from nodewise.analyses.requests.fit import Fit, Verdict, fit
 from nodewise.analyses.requests.offer import offer_of
 from nodewise.analyses.requests.request import Request, request_of
@@ -33,6 +37,7 @@ _LEFT_TO_THE_SITE = ("partition_name", "time_limit_s", "cpus", "mem_bytes")
 _BORROWABLE = ("cluster", "task_role", *_LEFT_TO_THE_SITE)
 _LIMITS = ("time_limit_s", "mem_bytes")
 _NEW_ID = "(new)"
+_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Candidate:
         tasks: How many jobs the request stands for.
         borrowed: The columns that it left open, and that a similar job supplied.
         doubts: Sentences on what sbatch may pass over or refuse, which cannot be told here.
+        delay: Sentences on its wait, where the waits of like jobs do not tell.
         has_started: It is a known job that is no longer queued.
     """
 
@@ -57,6 +63,7 @@ class Candidate:
     tasks: int = 1
     borrowed: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
+    delay: str = ""
     has_started: bool = False
 
     @property
@@ -111,7 +118,30 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
     tasks, doubts = request.array_tasks or 1, request.notes
     if account and accounts and account.lower() not in map(str.lower, accounts):
         doubts += (f"The user has never used the account {account}. sbatch refuses another's.",)
-    return Candidate(values | implied(values), own, asked, found, tasks, tuple(borrowed), doubts)
+    if not request.cluster and len(scope.clusters) > 1:
+        borrowed.append("cluster")
+    delay = _outage(scope, placed, found)
+    values |= implied(values)
+    return Candidate(values, own, asked, found, tasks, tuple(borrowed), doubts, delay)
+
+
+def _outage(scope: Scope, request: Request, found: Fit) -> str:
+    """Returns a sentence if it fits only with nodes that are out of service."""
+    cluster = request.cluster or ""
+    if not (found.fits and found.nodes) or scope.selection.until:
+        return ""
+
+    def read() -> set[str]:
+        return {node.row["node"] for node in capacity(scope.engine, cluster).nodes if node.outage}
+
+    down = scope.engine.once(("nodes out of service", cluster), read)
+    needed = sorted(down & set(request.nodelist) or down & set(found.nodes))
+    partitions = request.partitions or found.request.partitions
+    without = replace(request, partitions=partitions, exclude=(*request.exclude, *sorted(down)))
+    if not needed or fit(offer_of(scope, cluster), without).fits:
+        return ""
+    names = ", ".join(needed[:_NAMED]) + " and others" * (len(needed) > _NAMED)
+    return f"It cannot start while nodes that it needs are out of service: {names}."
 
 
 def _fitted(scope: Scope, request: Request, habit: str | None) -> tuple[Fit, bool]:
@@ -156,7 +186,10 @@ def _most_similar(stated: Mapping[str, Any], left: list[tuple[JobIndex, Array]])
 
 
 def known_job(scope: Scope, job_id: str, now_s: int) -> Candidate:
-    """Returns a job's latest attempt: as of `now_s` if it is queued, else as it was submitted."""
+    """Returns a job's latest attempt: as of `now_s` if it is queued, else as it was submitted.
+
+    An array stands for its queued tasks or, with none left, for all as they were first submitted.
+    """
     wanted = literal(job_id)
     named = f"(job_id = {wanted} OR job_id_raw = {wanted} OR family_id = {wanted})"
     columns = ", ".join(REQUEST)
@@ -170,30 +203,54 @@ def known_job(scope: Scope, job_id: str, now_s: int) -> Candidate:
         )
     if len(clusters) > 1:
         raise ArgumentError(f"Job {job_id} is on {' and '.join(clusters)}. Choose with --cluster.")
+    here = f"cluster = {literal(clusters[0])} AND {named}"
+    is_waiting = is_in("state", states.WAITING)
+    is_task = f"substr(job_id, 1, {len(job_id) + 1}) = {literal(f'{job_id}_')}"
     row = scope.engine.row(f"""
         SELECT {columns}, submitted_at,
-            job_id IN (SELECT job_id FROM jobs WHERE cluster = {literal(clusters[0])} AND {named}
-                AND {is_in("state", states.WAITING)}) AND started_at IS NULL AS queued
+            job_id IN (SELECT job_id FROM jobs WHERE {here} AND {is_waiting})
+                AND started_at IS NULL AS queued
         FROM {jobs} s
-        ORDER BY CASE WHEN job_id = {wanted} THEN 0 ELSE 1 END, queued DESC, submit_s DESC, job_id,
-            job_id_raw
+        ORDER BY CASE WHEN job_id = {wanted} THEN 0 ELSE 1 END, queued DESC,
+            CASE WHEN {is_task} THEN submit_s ELSE -submit_s END, job_id, job_id_raw
         LIMIT 1""")
     queued = row.pop("queued")
+    tasks = scope.engine.value(f"""
+        SELECT sum(tasks) FROM (SELECT max(coalesce(range_tasks, 1)) AS tasks FROM jobs
+            WHERE {here} AND (job_id = {wanted} OR {is_task}) AND {is_waiting if queued else "TRUE"}
+            GROUP BY job_id) t""")
     values = row | implied(row) | ({"submit_s": now_s} if queued else {})
     own = earlier_jobs.jobs_before(scope, values)
     asked = {name: row[name] for name in _LIMITS if row[name]}
-    stuck = _stuck(scope, row) if queued else None
-    return Candidate(values, own, asked, stuck, has_started=not queued)
+    stuck, delay = _in_the_queue(scope, row) if queued else (None, "")
+    return Candidate(
+        values, own, asked, stuck, int(tasks or 1), delay=delay, has_started=not queued
+    )
 
 
-def _stuck(scope: Scope, job: Mapping[str, Any]) -> Fit | None:
-    """Returns why a queued job may never start. sbatch took it, so no refusal can be right."""
+def _in_the_queue(scope: Scope, job: Mapping[str, Any]) -> tuple[Fit | None, str]:
+    """Returns why a queued job may never start, and what Slurm says of its wait, as `job` does.
+
+    sbatch took it, so no refusal can be right.
+    """
     same = " AND ".join(f"{name} = {literal(job[name])}" for name in ("cluster", "job_id"))
-    rights = scope.engine.row(f"""SELECT account, qos FROM jobs WHERE {same}
-        ORDER BY submitted_at DESC NULLS LAST, job_id_raw LIMIT 1""")
-    found = fit(offer_of(scope, job["cluster"]), request_of({**job, **rights}))
+    rights = scope.engine.row(f"""SELECT account, qos, coalesce(job_id_raw, job_id) AS raw_id
+        FROM jobs WHERE {same} ORDER BY submitted_at DESC NULLS LAST, job_id_raw LIMIT 1""")
+    offer, delay = offer_of(scope, job["cluster"]), ""
+    found = fit(offer, request_of({**job, **rights}))
+    for listed in scope.engine.rows(f"""
+        SELECT * FROM {pending(scope.engine, job["cluster"])} q
+        WHERE job_id_raw = {literal(rights["raw_id"])} AND reason IS NOT NULL
+            AND user_name IS NOT DISTINCT FROM {literal(job["user_name"])}
+        ORDER BY length(job_id), job_id LIMIT 1"""):
+        wait = wait_of(offer, listed)
+        why = why_it_waits(scope, listed, wait)
+        if wait.reason.is_final:
+            return replace(found, verdict=Verdict.NEVER_STARTS, reason=why, limit=None), ""
+        is_in_line = wait.stated in (reasons.RESOURCES, reasons.PRIORITY)
+        delay = why if listed["expected_start_at"] or not is_in_line else ""
     is_long = found.verdict is Verdict.BEYOND_SEEN and found.limit == "time"
-    return found if is_long or found.verdict is Verdict.NEVER_STARTS else None
+    return found if is_long or found.verdict is Verdict.NEVER_STARTS else None, delay
 
 
 class Past:

@@ -57,6 +57,11 @@ def can_run(job: Candidate) -> bool:
     return not job.fit or job.fit.verdict not in _UNFIT or job.fit.limit == "options"
 
 
+def is_unheard_of(job: Candidate) -> bool:
+    """Returns whether it asks for more than any job has had, so that it may never start."""
+    return job.fit is not None and job.fit.verdict is Verdict.BEYOND_SEEN
+
+
 def shortfalls_in_words(job: Candidate, facts: Facts) -> dict[str, str]:
     """Returns a sentence on each thing that it lacks, by the state that would end it."""
     return {

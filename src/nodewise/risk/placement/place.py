@@ -124,7 +124,7 @@ def place(
     tables = _tables(plan, rows, closest, top)
     result = Result(
         _TITLE,
-        summary=[*summary, *as_of(scope, healths)],
+        summary=[summary[0], *job.request.notes, *summary[1:], *as_of(scope, healths)],
         figures={
             "cluster": plan.cluster,
             "partition": plan.ways[0].fit.partition if plan.ways else None,
@@ -142,7 +142,7 @@ def place(
         tables=tables,
         charts=[_CHART] if len(tables["worst"]) else [],
         commands=commands,
-        notes=[*job.request.notes, *notes, *(coverage_notes(healths) if rows else ())],
+        notes=[*notes, *(coverage_notes(healths) if rows else ())],
         labels=LABELS | _LABELS,
     )
     return Placement(result, text)
@@ -262,6 +262,11 @@ def _summary(scope: Scope, plan: _Plan, rows: Sequence[Row], *, weights: bool) -
         lead += (
             f" Use the partition {partition}{f' of {plan.cluster}' * (len(scope.clusters) > 1)}."
         )
+    run = plan.ways[0].fit.request
+    if len(run.nodelist) >= run.node_count:
+        bad = [name for name in plan.avoided or () if name in run.nodelist]
+        advice = f" Take {_listed(bad)} out of it." if bad else ""
+        return [lead, f"Its --nodelist keeps it to {_listed(run.nodelist)}.{advice}"]
     places = len({(way.offer.cluster, way.fit.partition) for way in plan.ways})
     fits = f"It fits on {nodes}" + f" in {places:,} partitions" * (places > 1)
     if set(free) != {None}:
@@ -287,6 +292,8 @@ def _listed(names: Sequence[str]) -> str:
 
 def _why_not(way: Way) -> str:
     said, why = "Nothing fits.", way.obstacle[1]
+    if way.fit.limit == "options":
+        return f"Mend the job first. {why}"
     if way.fit.verdict is Verdict.BEYOND_SEEN:
         said = "Nothing is known to fit."
     elif way.fit.verdict is Verdict.REFUSED and way.fit.steps:

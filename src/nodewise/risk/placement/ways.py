@@ -68,8 +68,13 @@ class Way:
         if not self.suited:
             return "node", f"None of the selected nodes{where} can take it."
         said = f"{count(len(self.suited), 'node')}{where} would do"
-        if down := len(self.suited) - len(self.nodes):
-            return "up", f"{said}, but {down:,} {'is' if down == 1 else 'are'} out of service."
+        down = {node.row["node"] for node in self.suited if not node.row["in_service"]}
+        if named := sorted(down & set(self.request.nodelist)):
+            return "up", f"It asks by name for what is out of service: {', '.join(named)}."
+        if down:
+            are = "is" if len(down) == 1 else "are"
+            needs = f" It needs {self.fit.request.node_count:,}." * bool(self.nodes)
+            return "up", f"{said}, but {len(down):,} {are} out of service.{needs}"
         return "nodes", f"Only {said}, and it needs more."
 
 
