@@ -285,3 +285,22 @@ def test_a_burst_is_named_by_its_logs_and_bugs_make_none(workspace, cause, burst
     assert [row["cause"] for row in workspace.failures().table("bursts").rows] == bursts
     warned = [row["evidence"] for row in workspace.warnings(record=False).table().rows]
     assert sum("Commonest cause: storage" in text for text in warned) == len(bursts)
+
+
+@pytest.mark.parametrize(
+    ("constraints", "lines"),
+    [(None, "--partition=big --gres=gpu:h100:1 --mem=64G --time=05:00:00"), (["a100"], "")],
+)
+def test_a_larger_gpus_lines_leave_nothing_to_chance(workspace, constraints, lines):
+    nodes = [
+        {"node": model, "gpu_model": model, "gpus": 4.0, "gres": f"gpu:{model}:4",
+         "gpu_mem_bytes": gib * GIB, "partitions": [partition]}
+        for model, gib, partition in (("a100", 40, "gpu"), ("h100", 80, "big"))
+    ]  # fmt: skip
+    failed = job(1, state="FAILED", nodes=["a100"], gpu_model="a100", partition_name="gpu")
+    failed |= {"log_cause": "gpu_memory", "constraints": constraints}
+    load(workspace, jobs=[failed | {"mem_bytes": 64 * GIB, "time_limit_s": 18000}], nodes=nodes)
+    found = workspace.job(1)
+    assert "h100, with 80 GiB" in " ".join(found.summary)
+    written = found.commands.get("Request next time", "")
+    assert written.replace("#SBATCH ", "").split() == lines.split()

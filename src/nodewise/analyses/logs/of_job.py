@@ -145,8 +145,12 @@ def _larger_gpu(scope: Scope, job: Row, message: str) -> tuple[str, list[str]]:
             # Another partition may have the model with more memory, which comes in its turn.
             way = spelled(offer, after)
             is_there = way and make in offer.nodes_in(way.partition_name)
-            if is_there and (found := lines(offer, before, after)):
+            # A script may leave these to its partition, and another's defaults may be lower.
+            stated = before if own else replace(before, mem_per_node_bytes=None, time_limit_s=None)
+            if is_there and (found := lines(offer, stated, after)):
                 model = make.gpu_model or "one"
+                # Only the nodes' features tell whether its constraint would bar it from them.
+                found = [] if before.constraint and make.features is None else found
                 return f"{said} The smallest here with more is {model}, with {size(vram)}.", found
     return f"{said} No GPU that it can get here has more: cut the batch, or split the model.", []
 
