@@ -7,6 +7,7 @@ import click
 import pytest
 
 from nodewise.cli import options
+from nodewise.cli.predict import SBATCH_OPTIONS
 from nodewise.questions import QUESTIONS
 from support.examples import commands_in, every_command, parse
 
@@ -52,6 +53,8 @@ def test_a_command_and_its_method_use_the_same_words(names):
     if names == ("predict",):
         # Its own are sbatch's, which the method takes as a list.
         own = {"options"}
+    if names == ("place",):
+        own -= {spelling.split()[0][2:] for spelling, *_ in SBATCH_OPTIONS} - set(arguments)
     spelled = {SPELLED_OTHERWISE.get(f, f.removeprefix("no-").replace("-", "_")) for f in own}
     assert spelled <= set(arguments)
 

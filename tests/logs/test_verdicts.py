@@ -199,3 +199,13 @@ def test_the_first_cause_of_the_last_failure_is_found(story):
 
 def test_the_verdict_is_the_same_wherever_the_log_is_cut_into_blocks():
     check(*STORIES["ranks that go on for a while"], size=37)
+
+
+def test_a_message_that_is_only_quoted_is_no_cause():
+    source = '  File "t.py", line 9, in <module>\n    if "CUDA out of memory" in str(e):\n'
+    check("code", f"{HEAD}{source}>>NameError: name 'e' is not defined\n")
+    check("none", f'prompt: "Why do I get {OOM}?"\nFinished\n')
+
+
+def test_the_shell_may_pad_the_name_of_a_signal():
+    check("environment", ">>slurm_script: line 20: 4411 Illegal instruction     (core dumped) a\n")

@@ -12,6 +12,7 @@ DATA = Path(__file__).resolve().parents[1] / "data"
 
 _TEXTS = {
     "train.sh": "#!/bin/bash\n#SBATCH --gres=gpu:1\n#SBATCH --time=2:00:00\npython train.py\n",
+    "slurm-4711.out": "ModuleNotFoundError: No module named 'torch'\n",
     "old.txt": "7|ada|FAILED|2025-03-01T10:00:00|2025-03-01T11:00:00|cpu=4,gres/gpu=1\n",
     "runs.csv": "Ticket,Took,state\n1,30,kaputt\n",
     "nodes.csv": "cluster,node,gpu_model,gpus\nsimulated,gpu07,a100,4\n",

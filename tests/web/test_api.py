@@ -19,6 +19,7 @@ from support.site import HOSTILE_NAME, NODES, SETTINGS, load_site
 TABULAR = [question for question in QUESTIONS.values() if question.tabular]
 REQUIRED = {
     "job": {"job_id": "1000"},
+    "run": {"job_id": "1000"},
     "node": {"name": "gpu01"},
     "explain": {"kind": "job", "name": "1"},
 }

@@ -37,7 +37,7 @@ def _logged(key: str, name: str, meaning: str) -> tuple[str, Cause]:
 # What a job's output can show, by the key that `explain log` gives.
 LOG_CAUSES = dict((
     _logged("gpu_memory", "out of GPU memory",
-            "Its GPU's memory ran out. Use a smaller batch, or a GPU with more memory."),
+            "Use a smaller batch, or a GPU with more memory."),
     _logged("host_memory", "out of memory",
             "It needed more RAM than it was given. Ask for more with --mem."),
     _logged("time_limit", "time limit",

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from support.records import GIB, load
+from support.records import GIB, job, load
 from support.slurm import cluster_with_limits
 from support.workloads import NODES, advised, amounts, draw_kinds, write_runs
 
@@ -93,3 +93,15 @@ def test_sbatch_accepts_every_advised_line(new_workspace, tmp_path):
         # The limits bind: half as much again, without asking what fits, would be refused.
         late = [kind for kind in kinds if kind.need["time"] == kind.hours * 3600]
         assert not all(accepted([(kind, {"time": 90 * kind.hours}) for kind in late]))
+
+
+def test_tasks_that_met_the_clusters_own_limit_are_not_sent_to_meet_it_again(workspace):
+    day = {"time_limit_s": 86_400.0, "partition_name": "gpu", "nodes": ["n1"]}
+    limit = {"partition_name": "gpu", "setting": "MaxTime", "value": "1-00:00:00"}
+    tasks = [job("7_0", 0, 20, **day), job("7_1", 0, 24, state="TIMEOUT", **day)]
+    load(workspace, jobs=tasks, limits=[limit])
+    found = workspace.job("7")
+    said = " ".join(found.summary)
+    assert "Write checkpoints, or split the work." in said
+    assert "Ask for more" not in said
+    assert not found.commands

@@ -240,3 +240,13 @@ def test_they_are_found_with_any_seed(workspace, tmp_path, seed):
     simulation = simulate(tmp_path, seed=seed, steps=False)
     workspace.ingest(simulation.jobs_file)
     _assert_finds_what_was_planted(workspace, simulation.truth)
+
+
+def test_a_job_names_its_run_and_is_not_told_to_outlast_a_hand_over(workspace):
+    load(workspace, jobs=chain("train", BROKEN))
+    found = workspace.job("2")
+    said = " ".join(found.summary)
+    assert "training run of 9 attempts, which bad may be breaking" in said
+    assert "`nodewise run 1`" in said
+    assert "Ask for more" not in said
+    assert not found.commands

@@ -1,15 +1,17 @@
 """What happened to this job? `seff`, with its attempts, its cost and what to do next."""
 
+import re
 from dataclasses import replace
 
 from nodewise.analyses.advice.changes import lines_notes
 from nodewise.analyses.job import story
 from nodewise.analyses.job.diagnosis import explanation
 from nodewise.analyses.job.lookup import find
-from nodewise.analyses.job.request import NextRun
+from nodewise.analyses.job.request import Advice, NextRun
 from nodewise.analyses.logs.of_job import LogAccess, log_story
 from nodewise.analyses.now.waiting import with_wait
 from nodewise.analyses.prices import price_notes
+from nodewise.analyses.runs.runs import chain_with
 from nodewise.domain.causes import CAUSE, with_commonest_cause
 from nodewise.domain.chart import Chart
 from nodewise.domain.job_corrections import IS_RUNAWAY
@@ -20,6 +22,7 @@ from nodewise.marts.queueing import TASKS, WAIT
 from nodewise.query.scope import Scope
 
 _MOST_ROWS = 10_000
+_ASK_FOR_MORE = re.compile(r" Ask for more [^.]*\.")
 _EFFICIENCIES = {
     "gpu_util": "GPU use", "gpu_util_peak": "Peak GPU use",
     "allocated_vram_efficiency": "VRAM efficiency", "cpu_efficiency": "CPU efficiency",
@@ -102,6 +105,13 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
         ),
     }  # fmt: skip
     request = log.request or NextRun(scope, found.attempts).advice()
+    chain = None
+    if (latest["gpus"] or 0) >= scope.settings.runs.min_gpus and not is_array:
+        chain = chain_with(scope, found.attempts)
+    if chain and latest["state"] == "TIMEOUT":
+        request = Advice("No advice on its request: a run hands over at its time limit.")
+    # At the cluster's own limit, to ask for more or to run it again would not help.
+    is_stuck = bool(request.obstacle and not request.lines)
     commands = {"Request next time": "\n".join(request.lines)}
     if is_array:
         tables["states"] = _states(scope, rows)
@@ -110,12 +120,16 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
             ORDER BY {_BY_ID} LIMIT {_MOST_ROWS}""")
         noun = "array" if "_" in latest["job_id"] else "job"
         first, *rest = story.array_summary(figures, noun, tables["states"], failed_ids)
-        if len(failed_ids) < min(totals["tasks"], _MOST_ROWS):
+        if not is_stuck and len(failed_ids) < min(totals["tasks"], _MOST_ROWS):
             commands["Run only those tasks again"] = story.rerun_line(failed_ids) or ""
     else:
         first = story.opening(latest, totals["attempts"])
         why = explanation(scope, latest) if latest["cause"] else []
         rest = [" ".join([*why, *story.circumstances(latest | log.figures)])]
+    if (is_stuck or chain) and not request.lines:
+        rest = [_ASK_FOR_MORE.sub("", text) for text in rest]
+    if chain:
+        rest.append(story.of_its_run(chain))
     held = story.held(figures, scope.settings.prices.currency)
     rest.insert(0, story.idle_gpus(scope, rows, is_array=is_array))
     lost = ["possibly_lost_cost"] if figures["possibly_lost_cost"] else []

@@ -2,8 +2,11 @@
 
 import math
 import re
+import shlex
 
 from nodewise.analyses.job.lookup import Found
+from nodewise.analyses.runs.chains import Chain
+from nodewise.analyses.runs.suspects import blame
 from nodewise.domain import states
 from nodewise.domain.causes import MEANINGS
 from nodewise.domain.job_corrections import SLURM_GPU_COUNTERS
@@ -91,6 +94,16 @@ def circumstances(latest: Row) -> list[str]:
     if has_output and (latest["cause"] or sentences) and state != "CANCELLED":
         sentences.append(_output_file(latest))
     return list(filter(None, sentences))
+
+
+def of_its_run(chain: Chain) -> str:
+    """Returns a sentence on the training run that a job is part of."""
+    suspect = blame(chain).suspect
+    broken = f", which {suspect.node} may be breaking" if suspect else ""
+    return (
+        f"It is part of a training run of {count(len(chain), 'attempt')}{broken}. See "
+        f"`nodewise run {shlex.quote(chain[0].job_id)}`."
+    )
 
 
 def array_summary(figures: Row, noun: str, by_state: Table, failed_ids: list[str]) -> list[str]:

@@ -66,11 +66,15 @@ def _is_no_command(line: str) -> bool:
     return not line.strip() or line.lstrip().startswith("#")
 
 
+def _starts_another_part(line: str) -> bool:
+    return bool(_DIRECTIVE.match(line)) and line.split()[1:2] in (["hetjob"], ["packjob"])
+
+
 def _directives(head: Sequence[str]) -> Iterator[str]:
     """Of a heterogeneous job this reads the first part."""
     for line in head:
         if found := _DIRECTIVE.match(line):
-            if line.split()[1:2] in (["hetjob"], ["packjob"]):
+            if _starts_another_part(line):
                 return
             yield line[found.end() :]
 
@@ -116,6 +120,8 @@ def _ignored(lines: Sequence[str], read: int) -> Iterator[str]:
         yield f"sbatch stops reading at the first command, so it ignores: {'; '.join(late)}."
     if indented := [line.strip() for line in lines[:read] if re.match(r"\s+#SBATCH", line)]:
         yield f"sbatch ignores lines that are indented: {'; '.join(indented)}."
+    if any(map(_starts_another_part, lines[:read])):
+        yield "Only the first part of this heterogeneous job is judged and priced."
 
 
 def _request(given: Given) -> Request:

@@ -208,10 +208,19 @@ def _selected(scope: Scope) -> list[Chain]:
 
 
 def _chain_of(scope: Scope, job_id: str) -> Chain:
+    if chain := chain_with(scope, find(scope, job_id).attempts):
+        return chain
+    raise NotFoundError(
+        f"Job {job_id.strip()!r} is in no run. {_definition(scope)} `nodewise job ID` shows a job."
+    )
+
+
+def chain_with(scope: Scope, attempts: str) -> Chain | None:
+    """Returns the run that a job's attempts belong to, or that it waits to continue."""
     tries = scope.engine.rows(f"""
         SELECT cluster, user_name, job_name, job_id, state, begin_s,
             {seconds("submitted_at")} AS submit_s
-        FROM {find(scope, job_id).attempts} j ORDER BY begin_s DESC, job_id""")
+        FROM {attempts} j ORDER BY begin_s DESC, job_id""")
     job = tries[0]
     theirs = Selection(cluster=job["cluster"], user=job["user_name"], until=scope.selection.until)
     found = chains(scope.select(theirs)) if job["user_name"] else []
@@ -229,9 +238,7 @@ def _chain_of(scope: Scope, job_id: str) -> Chain:
         )
         if is_next or any((it.job_id, it.begin_s) in own for it in chain):
             return chain
-    raise NotFoundError(
-        f"Job {job_id.strip()!r} is in no run. {_definition(scope)} `nodewise job ID` shows a job."
-    )
+    return None
 
 
 def _commands(scope: Scope, found: Sequence[tuple[Chain, Blame]]) -> dict[str, str]:
