@@ -79,7 +79,7 @@ def predict(
         f"The user {user or 'who asks'} is unknown here: no job of theirs is loaded, so their "
         "record cannot count. Name another with --user."
     )
-    job_id = (job if candidate.tasks > 1 else values["job_id"]) if is_id else None
+    job_id = (str(job) if candidate.tasks > 1 else values["job_id"]) if is_id else None
     lead = _lead(word, candidate, job_id) if word else _NO_HISTORY
     return Result(
         TITLE,
