@@ -250,3 +250,23 @@ def test_what_the_simulator_planted_is_found(seed, workspace, tmp_path):
     assert out >= set(made.truth.nodes_down_at_end)
     idle = {row["job_id"] for row in answer.table("idle").rows}
     assert idle >= set(made.truth.idle_running_jobs)
+
+
+@pytest.mark.parametrize(("peak_gib", "is_cut"), [(100, True), (300, False)])
+def test_no_cut_goes_below_what_the_job_has_used(workspace, tmp_path, peak_gib, is_cut):
+    same = {"job_name": "train", "mem_bytes": 512 * GIB, "node_count": 1}
+    waiting = job(20, 9, state="PENDING", started_at=None, ended_at=None, observed_at=at(10))
+    jobs = [job(1, mem_peak_bytes=peak_gib * GIB, **same), waiting | same]
+    load(workspace, nodes=[node("n1")], jobs=jobs)
+    workspace.ingest(squeue(tmp_path, queued("20", "BadConstraints", MinMemory="512G")))
+    assert any("MinMemoryNode" in line for line in workspace.job("20").commands.values()) == is_cut
+
+
+@pytest.mark.parametrize(("free", "is_moved"), [("h100", True), ("t4", False)])
+def test_no_move_is_to_a_gpu_with_less_memory(workspace, tmp_path, free, is_moved):
+    other = node("other", gpu_model=free, gres=f"gpu:{free}:4")
+    waiting = job(20, 9, state="PENDING", started_at=None, ended_at=None, observed_at=at(10))
+    load(workspace, nodes=[node("full", 4, 8, 8), other], jobs=[running(1, "full", 4), waiting])
+    asked = queued("20", "Resources", **{"tres-per-node": "gres/gpu:a100:1"})
+    workspace.ingest(squeue(tmp_path, asked))
+    assert (f"#SBATCH --gres=gpu:{free}:1" in workspace.job("20").commands.values()) == is_moved

@@ -105,13 +105,14 @@ def test_a_job_is_cut_to_what_is_free(cluster, direct, taken, asked, setting):
 @pytest.mark.parametrize(
     ("asked", "shows", "line"),
     [
-        ("--gres gpu:a100:2", "Resources", "--gres=gpu:v100:2"),
+        ("--gres gpu:v100:2", "Resources", "--gres=gpu:a100:2"),
         ("-C a100 -c 16", "Resources", "--cpus-per-task=15"),
         ("-N 4", "PartitionNodeLimit", "--nodes=3"),
     ],
 )
 def test_other_changes_need_a_new_job(cluster, direct, asked, shows, line):
-    submit(cluster, "-w gpu0[1-2] -N2 -t 60 --gres gpu:4", "RUNNING", user="bob")
+    taken = "-w gpu03 --gres gpu:2" if "v100" in asked else "-w gpu0[1-2] -N2 --gres gpu:4"
+    submit(cluster, f"-t 60 {taken}", "RUNNING", user="bob")
     job = submit(cluster, f"-t 30 {asked}", shows)
     assert direct.job(job).commands == {"Submit it again with": f"#SBATCH {line}"}
     cluster.run("scancel", job)
@@ -120,7 +121,11 @@ def test_other_changes_need_a_new_job(cluster, direct, asked, shows, line):
 
 def test_a_job_moves_to_a_partition_with_room(cluster, direct):
     submit(cluster, "-w gpu0[1-2] -N2 --exclusive", "RUNNING", user="bob")
-    job = submit(cluster, "-p ml -t 30 --gres gpu:1", "PENDING Resources")
+    # The only GPUs with room are smaller.
+    with_gpu = submit(cluster, "-p ml -t 30 --gres gpu:1", "PENDING Resources")
+    assert not direct.job(with_gpu).commands
+    cluster.run("scancel", with_gpu)
+    job = submit(cluster, "-p ml -t 30", "PENDING Resources")
     answer = direct.job(job)
     assert "Partition=gpu" in answer.commands["To let it start"]
     follow(cluster, job, answer)

@@ -1,5 +1,6 @@
 """The answer of `explain`: sentences built from the analyses, and perhaps reworded."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -85,6 +86,9 @@ def of_job(scope: Scope, job_id: str) -> Facts:
     history = _history(scope, figures["cluster"])
     alike = similar.like_job(history, figures["job_id"], figures["user_name"])
     private = {figures["job_id"]: "job", **{row["job_id"]: "job" for row in alike.table.rows}}
+    # The ids of its dependencies and of its run.
+    others = re.findall(r"(?:after\w*:|nodewise run )([\d_:+]+)", " ".join(sentences))
+    private |= dict.fromkeys(filter(None, ":".join(others).split(":")), "job")
     notes = price_notes(scope) if figures["cost"] else []
     return Facts("job", figures["job_id"], sentences, alike, private, found.commands, notes)
 

@@ -22,6 +22,8 @@ _SETTINGS = {
 }  # fmt: skip
 
 Test = Callable[[Request], bool]
+# The most that any run of the job has used. No cut goes down to it.
+Used = Mapping[Resource, float | None]
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,14 @@ class Change:
         return f"{_SETTINGS[name]}={value}"
 
 
-def to_be_allowed(offer: Offer, request: Request) -> Change | None:
+def to_be_allowed(offer: Offer, request: Request, used: Used) -> Change | None:
     """Returns the smallest change with which a job that can never start can."""
-    return _smallest(offer, request, lambda changed: fit(offer, changed).fits, 0)
+    return _smallest(offer, request, lambda changed: fit(offer, changed).fits, 0, used)
 
 
-def to_start_now(offer: Offer, request: Request, starts: Test) -> Change | None:
+def to_start_now(offer: Offer, request: Request, starts: Test, used: Used) -> Change | None:
     """Returns the smallest change with which a job fits in what is free, as `starts` tells."""
-    return _smallest(offer, request, starts, _LEAST_KEPT)
+    return _smallest(offer, request, starts, _LEAST_KEPT, used)
 
 
 def fits_now(offer: Offer, nodes: Sequence[Node], free_for_s: Mapping[str, float]) -> Test:
@@ -108,8 +110,10 @@ def _what_is_left(node: Node) -> Hardware:
     return replace(make, cpus=node.left("cpus"), mem_bytes=ram, gpus=gpus, gres=gres)
 
 
-def _smallest(offer: Offer, request: Request, passes: Test, least: float) -> Change | None:
-    found = [*_cuts(offer, request, passes, least), *_moves(offer, request, passes)]
+def _smallest(
+    offer: Offer, request: Request, passes: Test, least: float, used: Used
+) -> Change | None:
+    found = [*_cuts(offer, request, passes, least, used), *_moves(offer, request, passes)]
     # Other hardware or other terms weigh as much as a cut by half.
     return max(found, key=lambda change: change.kept, default=None)
 
@@ -118,22 +122,39 @@ def _moves(offer: Offer, request: Request, passes: Test) -> Iterator[Change]:
     def has_gpus(partition: str) -> bool:
         return any(make.gpus for make in offer.nodes_in(partition))
 
+    def is_safe(moved: Request) -> bool:
+        return _least_vram(offer, moved) >= _least_vram(offer, request) and passes(moved)
+
     may_use_gpu_nodes = request.gpus or any(map(has_gpus, request.partitions))
     for name in offer.partition_names:
         moved = replace(request, partitions=(name,))
         is_apt = name not in request.partitions and (may_use_gpu_nodes or not has_gpus(name))
-        if is_apt and passes(moved):
+        if is_apt and is_safe(moved):
             yield Change(request, moved, f"the partition {name}", 0.5)
             return
     kinds = {kind for make in offer.nodes for kind in make.gres_types} if request.gres_type else ()
     for kind in sorted(kinds):
         retyped = replace(request, gres_type=kind, gpu_model=None)
-        if kind != request.gres_type and passes(retyped):
+        if kind != request.gres_type and is_safe(retyped):
             yield Change(request, retyped, f"{kind} GPUs in place of {request.gres_type}", 0.5)
             return
 
 
-def _cuts(offer: Offer, request: Request, passes: Test, least: float) -> Iterator[Change]:
+def _least_vram(offer: Offer, request: Request) -> float:
+    """Returns the GiB of the smallest GPU that a request may get, or 0 if that is unknown."""
+    partitions = request.partitions or (offer.default_partition,)
+    sizes = (
+        round((make.vram_bytes or 0) / GIB)
+        for partition in partitions
+        for make in offer.nodes_in(partition)
+        if request.gpus and make.gpus and request.gres_type in (None, *make.gres_types)
+    )
+    return min(sizes, default=0)
+
+
+def _cuts(
+    offer: Offer, request: Request, passes: Test, least: float, used: Used
+) -> Iterator[Change]:
     run = fit(offer, request).request
     ram = (run.mem_bytes or 0) / run.node_count
     each = " on each node" if run.node_count > 1 else ""
@@ -147,7 +168,8 @@ def _cuts(offer: Offer, request: Request, passes: Test, least: float) -> Iterato
     for resource, asked, step, words in amounts:
         if not asked:
             continue
-        smaller = range(max(math.ceil(asked * least / step), 1), math.ceil(asked / step))
+        above_use = math.floor((used.get(resource) or 0) / step) + 1
+        smaller = range(max(math.ceil(asked * least / step), above_use), math.ceil(asked / step))
 
         def cut(steps: int, resource: Resource = resource, step: int = step) -> Request:
             if resource == "gpus_per_node" and request.gpus_per_job:

@@ -7,9 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from nodewise.analyses.advice.current import site_of
+from nodewise.analyses.advice.history import AMOUNTS, most_used
 from nodewise.analyses.now import reasons
 from nodewise.analyses.now.capacity import capacity
-from nodewise.analyses.now.changes import Change, fits_now, to_be_allowed, to_start_now
+from nodewise.analyses.now.changes import Change, Used, fits_now, to_be_allowed, to_start_now
 from nodewise.analyses.now.pending import Wait, pending, request_of, spreading, wait_of
 from nodewise.analyses.requests.offer import Offer, offer_of
 from nodewise.domain import states
@@ -115,7 +117,7 @@ def remedy_for(scope: Scope, offer: Offer, job: Row, wait: Wait, queue: str) -> 
     release = [_scontrol(scope, job, "release")] if stated in _HOLDS else []
     lifts = [_scontrol(scope, job, "update", stated.setting)] if stated.setting else release
     if request and wait.excess:
-        if not (change := to_be_allowed(offer, spreading(request))):
+        if not (change := to_be_allowed(offer, spreading(request), _used(scope, job))):
             return Remedy(reasons.OVER_A_LIMIT.remedy)
         return _made(scope, job, change, f"It is allowed with {change.words}.", lifts)
     # The parts of a heterogeneous job start together, and a reservation has its own nodes.
@@ -135,9 +137,21 @@ def remedy_for(scope: Scope, offer: Offer, job: Row, wait: Wait, queue: str) -> 
             "What it asks for seems free, so it may start at any moment. If it does not, those "
             "nodes are kept for other jobs, and only waiting helps."
         )
-    if not (change := to_start_now(offer, request, starts)):
+    if not (change := to_start_now(offer, request, starts, _used(scope, job))):
         return Remedy(f"No small change would let it start now. {stated.remedy}")
     return _made(scope, job, change, f"It fits in what is free with {change.words}.", [])
+
+
+def _used(scope: Scope, job: Row) -> Used:
+    theirs = scope.select(Selection(cluster=job["cluster"], user=job["user_name"])).where(
+        f"coalesce(job_id_raw, job_id) = {literal(job['job_id_raw'])}"
+    )
+    most = most_used(site_of(scope), f"(SELECT *, {AMOUNTS} FROM {theirs.jobs} j)")
+    return {
+        "time_limit_s": most["most_time"],
+        "mem_per_node_bytes": most["most_mem"],
+        "cpus_per_task": most["most_task_cores"],
+    }
 
 
 def _made(scope: Scope, job: Row, change: Change, words: str, then: list[str]) -> Remedy:

@@ -236,7 +236,7 @@ def _in_the_queue(scope: Scope, job: Mapping[str, Any]) -> tuple[Fit | None, str
     same = " AND ".join(f"{name} = {literal(job[name])}" for name in ("cluster", "job_id"))
     rights = scope.engine.row(f"""SELECT account, qos, coalesce(job_id_raw, job_id) AS raw_id
         FROM jobs WHERE {same} ORDER BY submitted_at DESC NULLS LAST, job_id_raw LIMIT 1""")
-    offer, delay = offer_of(scope, job["cluster"]), ""
+    offer = offer_of(scope, job["cluster"])
     found = fit(offer, request_of({**job, **rights}))
     for listed in scope.engine.rows(f"""
         SELECT * FROM {pending(scope.engine, job["cluster"])} q
@@ -248,9 +248,9 @@ def _in_the_queue(scope: Scope, job: Mapping[str, Any]) -> tuple[Fit | None, str
         if wait.reason.is_final:
             return replace(found, verdict=Verdict.NEVER_STARTS, reason=why, limit=None), ""
         is_in_line = wait.stated in (reasons.RESOURCES, reasons.PRIORITY)
-        delay = why if listed["expected_start_at"] or not is_in_line else ""
+        return None, why if listed["expected_start_at"] or not is_in_line else ""
     is_long = found.verdict is Verdict.BEYOND_SEEN and found.limit == "time"
-    return found if is_long or found.verdict is Verdict.NEVER_STARTS else None, delay
+    return found if is_long or found.verdict is Verdict.NEVER_STARTS else None, ""
 
 
 class Past:
