@@ -70,6 +70,8 @@ def _predict(view: View, /, words: tuple[str, ...], strict: bool = False, **give
 
 def take_target(words: list[str]) -> str | None:
     """Removes and returns the script. As with sbatch it comes last; first is accepted too."""
+    if len(words) > 1 and Path(words[0]).is_file() and not words[1].startswith("-"):
+        raise click.UsageError(f"Leave out the script's own arguments, from {words[1]!r} on.")
     return next((words.pop(at) for at in (0, -1) if words and _is_target(words, at)), None)
 
 

@@ -185,3 +185,12 @@ def test_a_cluster_whose_data_stops_early_is_named(workspace):
     assert both.figures["window_covered_share"] == pytest.approx(10 / 31)
     assert alone.figures["window_covered_share"] == pytest.approx(10 / 31)
     assert "jobs of stale are missing from 11 March 2025" in " ".join(both.summary)
+
+
+def test_failures_in_a_gap_are_unknown_by_the_hour_the_day_and_the_week(loaded):
+    study = loaded(jobs=_daily([*range(30), *range(60, 90)], per_day=4)).failures()
+    for period, in_the_gap in (("hour", 24 * 45), ("day", 45), ("week", 6)):
+        counts = [row["failed_jobs"] for row in study.table(f"per_{period}").rows]
+        assert counts[in_the_gap] is None, period
+        assert sum(filter(None, counts)) == 240, period
+        assert None not in counts[:3], period

@@ -243,3 +243,10 @@ def test_a_guessed_cluster_is_named(workspace):
     for name, start in (("east", 0), ("west", 5)):
         load(workspace, cluster=name, jobs=[job(start, start)])
     assert "earlier job: cluster west" in " ".join(workspace.predict(user="ua").notes)
+
+
+def test_a_scripts_own_arguments_are_named_as_the_mistake(calm, run, tmp_path):
+    (script := tmp_path / "train.sh").write_text("#!/bin/bash\ntrue\n")
+    done = run(calm, "predict", str(script), "data", "--lr", "3")
+    assert done.exit_code == 2
+    assert "Leave out the script's own arguments, from 'data' on." in done.output

@@ -32,7 +32,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             node=row["node"],
             severity="warning",
             title=f"{row['node']} is idle, but unhealthy",
-            evidence=f"{count(row['measured_jobs'], 'job')} used {percent(row['gpu_util'])} of "
+            evidence=f"{count(row['gpu_measured_jobs'], 'job')} used {percent(row['gpu_util'])} of "
             f"its GPUs, and: {'; '.join(doubts)}.",
             stake=stake,
             action="Test it before you reclaim it or give it other work.",

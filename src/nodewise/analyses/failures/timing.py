@@ -1,5 +1,9 @@
 """When jobs fail: by hour of day and weekday, over time, and whether failures follow failures."""
 
+from dataclasses import replace
+from datetime import datetime
+from typing import cast
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -7,8 +11,9 @@ from numpy.typing import NDArray
 from nodewise.analyses.compose import ratio
 from nodewise.analyses.failures.kinds import KINDS
 from nodewise.analyses.failures.rates import Z_95, rate
-from nodewise.analyses.timeline import Counts, by_recorded_day, submissions, timeline
+from nodewise.analyses.timeline import Counts, Timeline, by_recorded_day, submissions, timeline
 from nodewise.domain.result import Row, Table
+from nodewise.domain.times import Period
 from nodewise.marts.endings import END_TIMES
 from nodewise.query.scope import Scope
 
@@ -33,8 +38,10 @@ def timing_tables(scope: Scope) -> dict[str, Table]:
         "hour_of_day": _rates("Failures by hour of day", "hour", list(range(24)), by_hour),
         "weekday": _rates("Failures by weekday", "weekday", list(WEEKDAYS), by_weekday),
     }
+    known = _recorded_hours(scope, ends, local)
     for period, (starts, counts) in series.items():
-        listed = by_recorded_day(scope, starts, counts) if period == "day" else counts
+        sums = known.counts if period == "hour" else known.per(cast("Period", period))[1]
+        listed = {name: pa.array(each, mask=sums["hours"] == 0) for name, each in counts.items()}
         data = pa.table({"hour_at" if period == "hour" else period: starts, **listed})
         tables[f"per_{period}"] = Table(
             f"Failures per {period}",
@@ -44,6 +51,15 @@ def timing_tables(scope: Scope) -> dict[str, Table]:
         )
         tables[f"autocorrelation_{period}"] = _autocorrelations(period, counts)
     return tables | {"submissions": submissions(scope, _by_kind({"submitted_jobs": "jobs"}))}
+
+
+def _recorded_hours(scope: Scope, ends: Timeline, local: list[datetime]) -> Timeline:
+    """Counts each hour, unless its day lies in a gap."""
+    days, counts = ends.per("day")
+    ended = by_recorded_day(scope, days, counts)["ended_jobs"].to_pylist()
+    known = {day for day, jobs in zip(days, ended, strict=True) if jobs is not None}
+    hours = np.array([hour.date().isoformat() in known for hour in local], np.int64)
+    return replace(ends, counts={"hours": hours})
 
 
 def _by_kind(columns: dict[str, str]) -> dict[str, str]:

@@ -158,7 +158,9 @@ def _made(scope: Scope, job: Row, change: Change, words: str, then: list[str]) -
     if change.setting:
         return Remedy(words, [_scontrol(scope, job, "update", change.setting), *then])
     script = [f"#SBATCH {option}" for option in change.options]
-    return Remedy(f"{words} For that, cancel it and submit it again.", script=script)
+    return Remedy(
+        f"{words} For that, cancel it and submit it again, which loses its place.", script=script
+    )
 
 
 def _needed_in_s(scope: Scope, job: Row, queue: str) -> dict[str, float]:

@@ -17,8 +17,8 @@ from nodewise.query.scope import Scope
 SAFE, INVESTIGATE = "safe to reclaim", "investigate first"
 UNMEASURED = "most hours unmeasured"
 _COLUMNS = (
-    "node", "cluster", "gpu_model", "measured_jobs", "gpu_hours", "measured_gpu_hours", "gpu_util",
-    "idle_gpu_hours", "saving_cost", "verdict", "reason", "failure_rate", "fault_events",
+    "node", "cluster", "gpu_model", "gpu_measured_jobs", "gpu_hours", "measured_gpu_hours",
+    "gpu_util", "idle_gpu_hours", "saving_cost", "verdict", "reason", "failure_rate", "fault_events",
 )  # fmt: skip
 _OUT_OF_SERVICE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|NOT_RESP|INVAL|\*")
 # A node is suspect if chance alone would give it so many failures less often than this.
@@ -42,7 +42,9 @@ def underused_nodes(scope: Scope, ledger: Mapping[str, Any]) -> Result:
         return Result("", figures=dict.fromkeys(keys))
     any_measured = ledger["unmeasured_gpu_hours"] < ledger["gpu_hours"] * (1 - 1e-12)
     nodes = scope.engine.rows(_per_node(scope)) if any_measured else []
-    judged = [node for node in nodes if (node["measured_jobs"] or 0) >= limits.underused_min_jobs]
+    judged = [
+        node for node in nodes if (node["gpu_measured_jobs"] or 0) >= limits.underused_min_jobs
+    ]
     if not judged:
         note = (
             f"No node has {count(limits.underused_min_jobs, 'job')} with measured GPU use, so "
@@ -60,7 +62,7 @@ def underused_nodes(scope: Scope, ledger: Mapping[str, Any]) -> Result:
     saving = sum(node["saving_cost"] for node in low)
     safe = sum(node["verdict"] == SAFE for node in low)
     idle = sum(node["idle_gpu_hours"] for node in low)
-    shown = ("node", "measured_jobs", "gpu_util", "idle_gpu_hours", "saving_cost", "verdict",
+    shown = ("node", "gpu_measured_jobs", "gpu_util", "idle_gpu_hours", "saving_cost", "verdict",
              "reason")  # fmt: skip
     table = Table.of("Underused nodes", low, _COLUMNS, shown=shown)
     summary = (
@@ -78,7 +80,7 @@ def underused_nodes(scope: Scope, ledger: Mapping[str, Any]) -> Result:
                   color="verdict", limit=15)
         ],
         notes=_notes(scope, low),
-        labels={"saving_cost": "Saving"},
+        labels={"saving_cost": "Saving", "gpu_measured_jobs": "Measured jobs"},
     )  # fmt: skip
 
 
@@ -90,7 +92,7 @@ def _per_node(scope: Scope) -> str:
     return f"""
         SELECT * FROM (
             SELECT u.*, coalesce(n.gpu_model, first_gpu_key) AS gpu_model, n.state, e.fault_events,
-                gpu_measured_jobs AS measured_jobs, idle_gpu_cost AS saving_cost,
+                gpu_measured_jobs, idle_gpu_cost AS saving_cost,
                 1 - idle_gpu_hours / nullif(measured_gpu_hours, 0) AS gpu_util
             FROM {_with_usual_rate(node_hours(scope))} u
             LEFT JOIN nodes n ON n.cluster = u.cluster AND n.node = u.node

@@ -91,7 +91,7 @@ def running_risk(
         running = f"started_at < {literal(until)} AND ({running} OR ended_at >= {literal(until)})"
     every = scope.engine.keep(f"SELECT * FROM {scope.jobs} j WHERE {running}")
     total = scope.engine.value(f"SELECT count(*) FROM {every} j")
-    figures = {"running_jobs": total, "measured_jobs": 0}
+    figures = {"running_jobs": total, "sampled_jobs": 0}
     figures |= dict.fromkeys(("risky_jobs", "idle_jobs", "idle_gpus", "expected_lost_cost"))
     if not total:
         return Result(TITLE, ["No selected job is running."], figures)
@@ -99,7 +99,7 @@ def running_risk(
     whole = scope.select(Selection(cluster=scope.selection.cluster, until=until))
     progress("Reading telemetry")
     held, latest = _held(scope, jobs), _snapshots(scope, jobs, "remaining = 1")
-    figures["measured_jobs"], notes = latest.num_rows, []
+    figures["sampled_jobs"], notes = latest.num_rows, []
     said = {name: np.full(len(held), np.nan) for name in ("failure_probability", "anomaly_score")}
     said |= {"mean_util": np.full(len(held), np.nan)}
     said |= {name: np.full(len(held), None) for name in ("reason", "unusual_in")}
@@ -199,8 +199,8 @@ def _in_words(scope: Scope, figures: Row, most_idle: list[Row]) -> Iterator[str]
         lost = money(figures["expected_lost_cost"], scope.settings.prices.currency)
         yield f"At a risk of {threshold} or more: {figures['risky_jobs']:,} of {jobs}."
         yield f"The jobs that can be scored are expected to lose {lost} to failures."
-    if figures["measured_jobs"]:
-        yield f"{figures['measured_jobs']:,} of {jobs} have telemetry."
+    if figures["sampled_jobs"]:
+        yield f"{figures['sampled_jobs']:,} of {jobs} have telemetry."
     else:
         yield f"No risk can be told from how the {jobs} use their GPUs. {_NEEDS}"
 
