@@ -18,7 +18,8 @@ SAFE, INVESTIGATE = "safe to reclaim", "investigate first"
 UNMEASURED = "most hours unmeasured"
 _COLUMNS = (
     "node", "cluster", "gpu_model", "gpu_measured_jobs", "gpu_hours", "measured_gpu_hours",
-    "gpu_util", "idle_gpu_hours", "saving_cost", "verdict", "reason", "failure_rate", "fault_events",
+    "gpu_util", "idle_gpu_hours", "saving_cost", "verdict", "reason", "failure_rate",
+    "fault_events",
 )  # fmt: skip
 _OUT_OF_SERVICE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|NOT_RESP|INVAL|\*")
 # A node is suspect if chance alone would give it so many failures less often than this.
