@@ -69,6 +69,7 @@ def stand_ins(workspace):
         "physics": commonest("account"),
         "4711": task.partition("_")[0],
         "4711_3": task,
+        "5120": workspace.runs().table("runs").rows[0]["run_id"],
         "w1f3a9c20": workspace.warnings().table().rows[0]["id"],
         "gpu*.csv": "gpu07.csv",
         "1000000": "1000",

@@ -38,8 +38,8 @@ class RunMethods(WorkspaceBase):
     ) -> "Result":
         """One training run: each attempt, and what keeps breaking it.
 
-        nodewise run 4711
-        nodewise run 4711 --table nodes
+        nodewise run 5120
+        nodewise run 5120 --table nodes
 
         Raises:
             NotFoundError: The selection holds no job with that id, or the job is in no run.
