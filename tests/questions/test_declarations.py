@@ -18,8 +18,8 @@ from nodewise.serving.gate import Gate
 from support.site import SETTINGS, load_site
 
 SUBJECTS = {"job": ["2001"], "explain": ["2001"], "node": ["gpu01"]}
-# They write, or take a selection in their own way.
-APART = ("remove", "report", "report_bytes", "train", "predict")
+# They write, take a selection in their own way, or need a training run, which the site lacks.
+APART = ("remove", "report", "report_bytes", "train", "predict", "run")
 SELECTING = [name for name, each in QUESTIONS.items() if each.selects and name not in APART]
 
 

@@ -1,8 +1,11 @@
 """Which attempts make a run, what its goodput is, and when a node is to blame."""
 
+import json
+
 import numpy as np
 import pytest
 
+from nodewise import Selection
 from nodewise.analyses.runs.chains import BROKE, HANDED_OVER, Attempt
 from nodewise.analyses.runs.suspects import blame
 from nodewise.domain.errors import NotFoundError
@@ -250,3 +253,11 @@ def test_a_job_names_its_run_and_is_not_told_to_outlast_a_hand_over(workspace):
     assert "`nodewise run 1`" in said
     assert "Ask for more" not in said
     assert not found.commands
+
+
+def test_keywords_select_a_run_as_a_selection_and_the_command_do(broken, run):
+    answer = broken.run("2", user="ua").to_dict()
+    assert answer == broken.run("2", Selection(user="ua")).to_dict()
+    assert answer == json.loads(run(broken, "run", "2", "--user=ua", "-o", "json").stdout)
+    with pytest.raises(NotFoundError):
+        broken.run("2", user="ub")

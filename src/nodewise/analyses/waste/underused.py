@@ -93,7 +93,7 @@ def _per_node(scope: Scope) -> str:
     return f"""
         SELECT * FROM (
             SELECT u.*, coalesce(n.gpu_model, first_gpu_key) AS gpu_model, n.state, e.fault_events,
-                gpu_measured_jobs, idle_gpu_cost AS saving_cost,
+                idle_gpu_cost AS saving_cost,
                 1 - idle_gpu_hours / nullif(measured_gpu_hours, 0) AS gpu_util
             FROM {_with_usual_rate(node_hours(scope))} u
             LEFT JOIN nodes n ON n.cluster = u.cluster AND n.node = u.node
