@@ -30,7 +30,8 @@ PROMPT = "[ann@login ~]$ sacct -P -o JobID,JobName,State\n"
 
 
 def figures(staged):
-    names = ("job_id", "job_name", "state", "elapsed_s", "nodes", "gpus", "mem_peak_bytes")
+    # Only one of job 101's nodes reports, so its total is unknown.
+    names = ("job_id", "job_name", "state", "elapsed_s", "nodes", "gpus", "node_mem_peak_bytes")
     return staged.values(*names)
 
 
