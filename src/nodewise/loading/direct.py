@@ -123,7 +123,8 @@ class _Reading:
         """The accounting learns of a job some seconds after the controller."""
         query = f"""SELECT job_id, job_id_raw, user_name, account, partition_name, qos,
                 submitted_at, 'PENDING' AS state FROM {self._staging.known("queue")}
-            WHERE {literal(job)} IN (job_id_raw, regexp_extract(job_id, '^[0-9]+'))"""
+            WHERE {literal(job.partition("_")[0])}
+                IN (job_id_raw, regexp_extract(job_id, '^[0-9]+'))"""
         self._staging.add("jobs", file, query)
 
     def _stage(self, source: Source, save: Callable[[Path], object]) -> None:
