@@ -57,7 +57,7 @@ def test_the_palette_finds_pages_nodes_users_and_jobs_by_keyboard(tab, data):
         page.wait_for_load_state()
     page.keyboard.press("Meta+k")
     page.keyboard.press("ArrowDown")
-    expect(page.get_by_role("option", selected=True)).to_contain_text("Warnings")
+    expect(page.get_by_role("option", selected=True)).to_contain_text("Now")
     assert tab.accessibility_faults() == []
     page.keyboard.type("no such thing")
     expect(page.locator("#palette")).to_contain_text("Nothing goes by that name.")
