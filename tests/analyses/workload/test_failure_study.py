@@ -1,4 +1,5 @@
 import warnings
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -74,10 +75,14 @@ def test_autocorrelation_equals_statsmodels(study, frame, period, rule, prefix):
     counted = frame.failed & (frame.gpus > 0) if prefix else frame.failed
     series = counted.set_axis(frame.local).sort_index().resample(rule).sum()
     assert (series == 0).any()
-    listed = series.tolist()
-    if period == "day":
-        # The records have a gap there.
-        listed[21:36] = [None] * 15
+    # The records have a gap there.
+    first = frame.local.min().date()
+    gap = {first + timedelta(days=day) for day in range(21, 36)}
+    days = 7 if period == "week" else 1
+    listed = [
+        None if {end.date() - timedelta(days=back) for back in range(days)} <= gap else jobs
+        for end, jobs in series.items()
+    ]
     assert values(study, f"per_{period}", f"{prefix}failed_jobs") == listed
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         expected, band = acf(series, nlags=min(30, len(series) - 1), alpha=0.05)

@@ -127,6 +127,7 @@ def test_the_map_shows_bands_by_sign_follows_thresholds_and_takes_arrow_keys(tab
     page.get_by_label("Critical from").fill("0")
     page.keyboard.press("Enter")
     forecast = [row for row in rows if row["fault_probability"] is not None]
+    forecast = [row for row in forecast if row["band"] != "out of service"]
     expect(page.locator("a.tile.critical")).to_have_count(len(forecast))
     sign = page.locator("a.tile.critical").first.evaluate(
         "(tile) => getComputedStyle(tile, '::before').content"
