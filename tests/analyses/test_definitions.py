@@ -93,8 +93,9 @@ def test_a_retry_loop_is_eight_tries_at_most_two_hours_apart(workspace):
 def test_advice_rounds_each_amount_up(workspace):
     request = {"job_name": "fit", "time_limit_s": 36000.0, "mem_bytes": 64 * GIB, "cpus": 16.0}
     use = {"hours": 1.05, "mem_peak_bytes": int(5.1 * GIB), "cpu_used_s": 2.1 * 1.05 * 3600}
-    load(workspace, jobs=[job(n, 12 * n, node_count=1, **request, **use) for n in range(12)])
+    shape = {"node_count": 1, "step_tasks": 1}
+    load(workspace, jobs=[job(n, 12 * n, **shape, **request, **use) for n in range(12)])
     (advised,) = workspace.advice().table("advice").rows
     # Twice the use is 10.2 GiB, 4.2 cores, and 2:06 hours, to which 15 minutes are added.
-    options = ("--mem=11G", "--cpus-per-task=5", "--time=02:30:00")
+    options = ("--ntasks=1", "--cpus-per-task=5", "--mem=11G", "--time=02:30:00")
     assert advised["sbatch"].split("\n") == [f"#SBATCH {option}" for option in options]
