@@ -45,7 +45,7 @@ def live(loaded):
 def test_running_jobs_are_scored_from_telemetry_so_far(live):
     result = live.running()
     idle, busy = result.table().rows
-    assert [result.figures[f"{key}_jobs"] for key in ("running", "measured", "risky")] == [3, 2, 1]
+    assert [result.figures[f"{key}_jobs"] for key in ("running", "sampled", "risky")] == [3, 2, 1]
     assert (idle["job_id"], busy["mean_util"]) == ("idle", pytest.approx(0.7))
     assert busy["failure_probability"] < 0.1 < 0.9 < idle["failure_probability"]
     assert busy["anomaly_score"] < 0.5 < 0.95 < idle["anomaly_score"]

@@ -93,7 +93,11 @@ def change(scope: Scope, lead: Resource) -> Result:
         whose = f" of {', '.join(lacking)}" * (0 < len(lacking) < len(compared))
         note = f"No change is given, as the data{whose} misses part of the period before, or of "
         advice = " Choose another with --cluster." * bool(whose)
-        return Result("", figures=figures, notes=[f"{note}this one.{advice}"])
+        tables = {}
+        if whole := [it for it in compared if it.cluster not in lacking]:
+            sums = [_sums(scope, whole, *sides) for sides in pairwise(bounds)]
+            tables = _change_table(lead, sums, f", in {', '.join(it.cluster for it in whole)}")
+        return Result("", figures=figures, tables=tables, notes=[f"{note}this one.{advice}"])
     previous, current = (_sums(scope, compared, *sides) for sides in pairwise(bounds))
     if not previous["jobs"]:
         note = "No selected job ran in the period before, so no change is given."
@@ -107,16 +111,13 @@ def change(scope: Scope, lead: Resource) -> Result:
         figures[f"previous_{name}"] = previous[name]
         if growth is not None and (is_alike or not name.startswith("wasted_")):
             figures[f"{name}_change_share"] = growth - 1
+    notes = []
     if not is_alike:
-        note = (
+        notes.append(
             f"No change in waste is given, as use is measured for {percent(measured[0])} of the "
             f"{lead.noun} before and {percent(measured[1])} now."
         )
-        return Result("", figures=figures, notes=[note])
-    rows = [{"compared": "previous", **previous}, {"compared": "current", **current}]
-    wasted = f"wasted_{lead.hours}"
-    shown = ("compared", "started_at", "ended_at", lead.hours, wasted, f"daily_{wasted}")
-    tables = {"change": Table.of("Against the period before", rows, shown=shown, detail=True)}
+    rows, wasted = [previous, current], f"wasted_{lead.hours}"
     summary = []
     if (growth := figures[f"{wasted}_change_share"]) is not None:
         moved = f"{'rose' if growth > 0 else 'fell'} {percent(abs(growth))}"
@@ -125,7 +126,16 @@ def change(scope: Scope, lead: Resource) -> Result:
             f"Wasted {lead.noun} a day {moved if abs(growth) > 1e-9 else 'did not change'}, "
             f"from {ends[0]} to {ends[1]}."
         ]
-    return Result("", summary=summary, figures=figures, tables=tables)
+    return Result(
+        "", summary=summary, figures=figures, tables=_change_table(lead, rows), notes=notes
+    )
+
+
+def _change_table(lead: Resource, sums: list[Row], where: str = "") -> dict[str, Table]:
+    names, wasted = ("previous", "current"), f"wasted_{lead.hours}"
+    rows = [{"compared": name, **row} for name, row in zip(names, sums, strict=True)]
+    shown = ("compared", "started_at", "ended_at", lead.hours, wasted, f"daily_{wasted}")
+    return {"change": Table.of(f"Against the period before{where}", rows, shown=shown, detail=True)}
 
 
 def _days(scope: Scope, period: Row) -> str:
