@@ -23,13 +23,20 @@ _CLUSTERS = " UNION ".join(f"SELECT cluster FROM {t}" for t in ("jobs", "nodes",
 
 
 def write_simulation(
-    folder: Path, *, jobs: int, seed: int, nodes: int | None = None, logs: bool = False
+    folder: Path,
+    *,
+    jobs: int,
+    seed: int,
+    nodes: int | None = None,
+    logs: bool = False,
+    scheduler: str = "slurm",
 ) -> list[Path]:
     """Writes a simulated cluster's records into `folder`, and returns the files."""
     from nodewise.simulator import simulate
 
     try:
-        return list(simulate(folder, jobs=jobs, seed=seed, nodes=nodes, logs=logs).files)
+        made = simulate(folder, jobs=jobs, seed=seed, nodes=nodes, logs=logs, scheduler=scheduler)
+        return list(made.files)
     except ValueError as error:
         raise ArgumentError(str(error)) from None
     except OSError as error:

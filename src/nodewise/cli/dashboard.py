@@ -110,8 +110,17 @@ def demo(
 @_seed_option
 @click.option("--nodes", type=click.IntRange(1), metavar="N", help="Default: to suit the jobs.")
 @click.option("--logs", is_flag=True, help="Write the jobs' output too, into DIR/logs.")
-def simulate(folder: Path, jobs: int, seed: int, nodes: int | None, logs: bool) -> None:
-    """Write a simulated cluster's records as Slurm prints them.
+@click.option(
+    "--format",
+    "scheduler",
+    type=click.Choice(["slurm", "pbs", "lsf"]),
+    default="slurm",
+    help="Whose records to write. Default: slurm.",
+)
+def simulate(
+    folder: Path, jobs: int, seed: int, nodes: int | None, logs: bool, scheduler: str
+) -> None:
+    """Write a simulated cluster's records as its scheduler prints them.
 
     \b
     nodewise simulate records --jobs 1000000
@@ -122,7 +131,9 @@ def simulate(folder: Path, jobs: int, seed: int, nodes: int | None, logs: bool) 
         raise click.BadParameter("it is not empty; name a new folder.", param_hint="DIR")
     with progress_on_stderr() as progress:
         progress("Simulating a cluster")
-        files = write_simulation(folder, jobs=jobs, seed=seed, nodes=nodes, logs=logs)
+        files = write_simulation(
+            folder, jobs=jobs, seed=seed, nodes=nodes, logs=logs, scheduler=scheduler
+        )
     click.echo("Wrote simulated records: " + ", ".join(map(str, files)))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from itertools import count
 
 import numpy as np
+import pyarrow as pa
 
 from nodewise.domain.units import DAY_S, HOUR_S, MINUTE_S
 from nodewise.simulator.arrays import Flags, Ints, Random
@@ -15,6 +16,7 @@ from nodewise.simulator.hardware import RACK_SIZE, Cluster, node_name, per_type
 from nodewise.simulator.jobstats import admin_comments
 from nodewise.simulator.kinds import Kinds
 from nodewise.simulator.launches import draw_launches
+from nodewise.simulator.records import attempt_rows
 from nodewise.simulator.sacct import SacctPrinter
 from nodewise.simulator.text import as_bytes
 from nodewise.simulator.usage import draw_usage
@@ -48,6 +50,13 @@ class Planted:
     kinds: Kinds
     attempts: Attempts
     runs: tuple[TrainingRun, ...]
+
+    def rows(self, rng: Random, period: Period, users: Users) -> pa.Table:
+        """Returns their rows for the writers of other schedulers."""
+        kinds, attempts = self.kinds, self.attempts
+        launches = draw_launches(rng, kinds)
+        usage = draw_usage(rng, attempts, kinds, launches, np.zeros(len(attempts), bool))
+        return attempt_rows(period, users, kinds, _LIMITS, attempts, usage, 0 * attempts.kind)
 
     def printed(self, rng: Random, period: Period, users: Users, *, steps: bool) -> bytes:
         """Returns their lines of sacct."""

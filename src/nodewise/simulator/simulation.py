@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
+from nodewise.simulator import lsf, pbs
 from nodewise.simulator.attempts import observe
 from nodewise.simulator.clock import Period
 from nodewise.simulator.endings import revise_endings
@@ -17,6 +19,7 @@ from nodewise.simulator.launches import draw_launches
 from nodewise.simulator.limits import print_limits
 from nodewise.simulator.logs import write_logs
 from nodewise.simulator.queue import Queue, plant_queue
+from nodewise.simulator.records import Records, attempt_rows
 from nodewise.simulator.runs import plant_runs
 from nodewise.simulator.sacct import HEADER, SacctPrinter
 from nodewise.simulator.scheduler import schedule
@@ -30,6 +33,8 @@ from nodewise.simulator.workload import build_workload
 _NODE_DAYS_PER_JOB = 64 * 90 / 40_000
 _MOST_DAYS = 7_300
 _ATTEMPTS_PER_CHUNK = 50_000
+# Each returns the paths of the jobs, the nodes, the events and anything else that it wrote.
+_WRITERS = {"pbs": pbs.write, "lsf": lsf.write}
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,12 @@ class Simulation:
     events_file: Path
     truth: Truth
     queue: Queue
+    others: tuple[Path, ...]
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """The jobs, nodes, events, queue and limits files."""
-        others = map(self.nodes_file.with_name, ("queue.txt", "limits.txt"))
-        return self.jobs_file, self.nodes_file, self.events_file, *others
+        """The jobs, nodes, events and other files: for Slurm, the queue and the limits."""
+        return self.jobs_file, self.nodes_file, self.events_file, *self.others
 
 
 def simulate(
@@ -59,6 +64,7 @@ def simulate(
     bad_nodes: int | None = None,
     steps: bool = True,
     logs: bool = False,
+    scheduler: str = "slurm",
 ) -> Simulation:
     """Simulate a GPU cluster, and write its jobs, nodes, events, queue and limits as text files.
 
@@ -71,6 +77,7 @@ def simulate(
         bad_nodes: How many nodes are bad; by default one in twenty. 0 gives a healthy cluster.
         steps: Whether to write step rows. Without them the file is like that of `sacct -X`.
         logs: Whether to write the jobs' output too, into the folder `logs`.
+        scheduler: Whose files to write. The cluster and its jobs are the same for each.
 
     Raises:
         ValueError: If an argument is out of range. Nothing is written then.
@@ -104,8 +111,16 @@ def simulate(
         sitting = submissions.sitting[attempts.submission]
         causes = write_logs(log_rng, folder / "logs", period, faults, kinds, attempts, sitting)
         truth = replace(truth, log_causes=causes)
+    if scheduler != "slurm":
+        usage = draw_usage(usage_rng, attempts, kinds, launches, idle_running)
+        sitting = submissions.sitting[attempts.submission]
+        tables = [attempt_rows(period, users, kinds, limits, attempts, usage, sitting)]
+        tables += [planted.rows(chain_rng, period, users)] if planted else []
+        records = Records(period, cluster, faults.outages, pa.concat_tables(tables), queue.reasons)
+        written = _WRITERS[scheduler](records, folder)
+        return Simulation(written[0], written[1], written[2], truth, queue, written[3:])
     paths = (folder / "jobs.txt", folder / "nodes.txt", folder / "events.txt")
-    result = Simulation(*paths, truth, queue)
+    result = Simulation(*paths, truth, queue, (folder / "queue.txt", folder / "limits.txt"))
     inventory = print_nodes(cluster, faults.outages, attempts, kinds, period)
     result.nodes_file.write_bytes(inventory.encode())
     result.events_file.write_bytes(print_events(faults.outages, period).encode())
