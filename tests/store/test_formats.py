@@ -16,8 +16,7 @@ from nodewise import NodewiseError
 from nodewise.alerts.keeper import AlertKeeper
 from nodewise.domain.progress import silent
 from nodewise.domain.schemas import SCHEMAS
-from nodewise.loading.sync.slurm import sync_slurm
-from nodewise.loading.sync.source_run import SourceRun
+from nodewise.loading.sync.source_run import ClusterRun, SourceRun
 from nodewise.risk.jobs.predictor import NAMES
 from nodewise.risk.jobs.saved import MODEL_FORMAT
 from nodewise.store.duck import no_rows
@@ -110,7 +109,7 @@ def test_its_pseudonyms_and_its_syncs_go_on(unpacked, tmp_path):
     (folder / "nodewise.toml").write_text(MAKER["slurm_settings"](tmp_path))
     store, read_to = Store(folder), datetime.fromisoformat(expected["read_to"]["slurm"])
     later = read_to + timedelta(hours=5)
-    sync_slurm(SourceRun(store, "slurm", later, silent), None, None)
+    ClusterRun(store, "slurm", later, silent).read(store.settings.live_sources["slurm"])
     calls = map(json.loads, (tmp_path / "calls.jsonl").read_text().splitlines())
     asked = next(words[words.index("-S") + 1] for words in calls if "-E" in words)
     assert asked == f"{read_to - timedelta(seconds=store.settings.slurm.overlap_s):%FT%T}"

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+from nodewise.analyses.schedulers import how_to_get, scheduler_of
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
@@ -18,6 +19,7 @@ from nodewise.risk.jobs.health import model_health
 from nodewise.risk.jobs.saved import SavedModel
 from nodewise.risk.nodes.health import assess
 from nodewise.risk.nodes.rows import Judged, judged
+from nodewise.sources.scheduler import Scheduler
 
 
 class LacksDataError(Exception):
@@ -64,6 +66,16 @@ class Evidence:
             raise LacksDataError("It needs jobs or node events with times: `nodewise ingest FILE`.")
         return self.scope.now
 
+    @property
+    def cluster(self) -> str:
+        """The cluster that is being judged."""
+        return self.scope.selection.cluster[0]
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """What runs it."""
+        return scheduler_of(self.scope.engine, self.cluster)
+
     def last(self, days: float) -> Scope:
         """Returns the latest days, or the window that the caller asked for."""
         return self.scope.refine(since=self.scope.window[0] or self.now - timedelta(days=days))
@@ -76,14 +88,15 @@ class Evidence:
     def require_jobs(self) -> None:
         """Raises `LacksDataError` unless jobs are loaded."""
         if not self._has_jobs:
-            raise LacksDataError("It needs jobs, from sacct: `nodewise ingest FILE`.")
+            source = how_to_get(self.scope, "jobs")
+            raise LacksDataError(f"It needs jobs, from {source}: `nodewise ingest FILE`.")
 
     def require_histories(self, column: str, field: str) -> None:
-        """Is `require_jobs` for jobs with a user, an end and `column`, which is sacct's `field`."""
+        """Is `require_jobs` for jobs with a user, an end and `column`, which is their `field`."""
         if not self.scope.engine.value(f"""
             SELECT 1 AS found FROM jobs WHERE {self.scope.in_cluster} AND user_name IS NOT NULL
                 AND ended_at IS NOT NULL AND {column} IS NOT NULL LIMIT 1"""):
-            raise LacksDataError(f"It needs jobs with sacct's User, {field} and End.")
+            raise LacksDataError(f"It needs jobs with their User, {field} and End.")
 
     @cached_property
     def _has_jobs(self) -> bool:
@@ -116,7 +129,8 @@ class Evidence:
         """The nodes that are not exempt, worst first."""
         every = judged(assess(self.scope, self.around.progress), self.scope.selection)
         if not every:
-            raise LacksDataError("It needs node names: sacct's NodeList, or node events.")
+            source = how_to_get(self.scope, "job_nodes")
+            raise LacksDataError(f"It needs node names: {source}, or node events.")
         spared = set(self.settings.exempt_partitions)
         return {
             node.row["node"]: node

@@ -8,6 +8,7 @@ from nodewise.alerts.finding import SEVERITIES
 from nodewise.alerts.inbox import COLUMNS, Entry, inbox
 from nodewise.alerts.rules import RULES
 from nodewise.alerts.scan import Scan
+from nodewise.analyses.event_kinds import OWN_REASON
 from nodewise.analyses.prices import price_notes
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
@@ -62,7 +63,7 @@ def list_warnings(scope: Scope, done: Scan, *, everything: bool) -> Result:
     drains = [
         line
         for entry in listed
-        if entry.state == "open" and (line := entry.finding.command or "").startswith("scontrol")
+        if entry.state == "open" and OWN_REASON in (line := entry.finding.command or "")
     ]
     return Result(
         TITLE,

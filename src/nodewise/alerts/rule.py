@@ -1,15 +1,14 @@
 """What a rule is, and the phrases and command lines that rules share."""
 
-import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from nodewise.alerts.evidence import Evidence
 from nodewise.alerts.finding import Finding, Stake
-from nodewise.domain.selection import Selection
-from nodewise.domain.text import printable
+from nodewise.analyses.schedulers import among_several
 from nodewise.domain.units import count, money, number
+from nodewise.sources.scheduler import shell
 
 About = Literal["node", "job", "user", "cluster", "model", "source"]
 
@@ -60,10 +59,6 @@ def days(length: float) -> str:
 
 
 def command(evidence: Evidence, *words: str) -> str:
-    """Returns a `nodewise` or Slurm line for a shell, with the cluster if there are several."""
-    scope = evidence.scope
-    cluster = []
-    if len(scope.select(Selection()).clusters) > 1:
-        cluster = ["--cluster" if words[0] == "nodewise" else "-M", *scope.selection.cluster]
-    program = 2 if words[0] == "nodewise" else 1
-    return shlex.join(map(printable, [*words[:program], *cluster, *words[program:]]))
+    """Returns a `nodewise` line for a shell, with the cluster if there are several."""
+    named = among_several(evidence.scope, evidence.cluster)
+    return shell(*words[:2], *(["--cluster", named] if named else []), *words[2:])

@@ -1,5 +1,6 @@
 """The registry of stored tables."""
 
+from nodewise.domain.clusters import CLUSTERS
 from nodewise.domain.jobs import JOBS
 from nodewise.domain.limits import LIMITS
 from nodewise.domain.nodes import NODE_EVENTS, NODES
@@ -9,7 +10,7 @@ from nodewise.domain.telemetry import JOB_USAGE, NODE_USAGE
 
 SCHEMAS = {
     schema.name: schema
-    for schema in (JOBS, NODES, NODE_EVENTS, NODE_USAGE, JOB_USAGE, LIMITS, QUEUE)
+    for schema in (JOBS, NODES, NODE_EVENTS, NODE_USAGE, JOB_USAGE, LIMITS, QUEUE, CLUSTERS)
 }
 
 # No query sees it. By it a load knows an erased user's jobs in a file that names no users.

@@ -1,15 +1,19 @@
-"""Decides which cluster some records belong to, where they name none or another."""
+"""Decides which cluster some records belong to, where they name none, and what runs it."""
 
 import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from nodewise.domain.clusters import CLUSTERS
 from nodewise.domain.errors import InputError
 from nodewise.domain.schemas import SCHEMAS, SIMULATED_CLUSTER, UNNAMED_CLUSTER
 from nodewise.domain.sql import literal
-from nodewise.loading.staging import Staging
-from nodewise.loading.summary import some_of
+from nodewise.loading.staging import ORIGIN, Staging
+from nodewise.loading.summary import NOUNS, some_of
 from nodewise.query.engine import Engine
+from nodewise.sources.schedulers import SCHEDULERS, USUAL
+from nodewise.store.duck import no_rows
+from nodewise.store.merge import stored_types
 from nodewise.store.transaction import Transaction
 
 _UNNAMED = f"cluster = {literal(UNNAMED_CLUSTER)}"
@@ -59,6 +63,57 @@ def assign_clusters(
     return notes
 
 
+def schedulers_shown(staging: Staging, change: Transaction, given: str | None) -> dict[str, str]:
+    """Returns the scheduler of each incoming cluster whose format tells it.
+
+    A cluster that has changed its scheduler has that of its latest jobs.
+    """
+    engine, shown = staging.engine, {}
+    stored = f"SELECT cluster, scheduler FROM {change.rows('clusters')}"
+    known = {row["cluster"]: row["scheduler"] for row in engine.rows(stored)}
+    for key in sorted({tally.scheduler for tally in staging.files.values() if tally.scheduler}):
+        files = {file: it for file, it in staging.files.items() if it.scheduler == key}
+        own = _where(staging.incoming, f"{ORIGIN} IN {[it.number for it in files.values()]}")
+        for cluster in filter(None, _clusters(engine, list(own.values()))):
+            here = f"cluster = {literal(cluster)}"
+            before = known.get(cluster, USUAL.key)
+            is_new = cluster not in known and not _has_jobs(engine, _stored(change), here)
+            if key != before and not is_new:
+                unnamed = [file.name for file, it in files.items() if it.lacks_cluster]
+                if unnamed and not given:
+                    raise InputError(
+                        f"{some_of(unnamed)} is from {SCHEDULERS[key].name}, and the cluster "
+                        f"{cluster} runs {SCHEDULERS[before].name}. Name its own with --cluster."
+                    )
+                if _last_job(engine, own, here) < _last_job(engine, _stored(change), here):
+                    continue
+            shown[cluster] = known[cluster] = key
+    return shown
+
+
+def record_schedulers(change: Transaction, shown: Mapping[str, str]) -> None:
+    """Stores them. A sync says again what only a load has said, so that it outlasts an undo."""
+    for cluster, key in shown.items():
+        row = f"{literal(cluster)} AS cluster, {literal(key)} AS scheduler"
+        lasts = "TRUE" if change.load else "_load IS NULL"
+        stored = f"(FROM {change.rows('clusters')} WHERE {lasts})"
+        if not change.engine.rows(
+            f"SELECT {row} INTERSECT SELECT cluster, scheduler FROM {stored}"
+        ):
+            blank = no_rows(stored_types(CLUSTERS))
+            change.upsert(
+                "clusters",
+                change.engine.keep(
+                    f"FROM ({blank}) UNION ALL BY NAME SELECT {row}, 0 AS _progress"
+                ),
+            )
+
+
+def _last_job(engine: Engine, relations: Mapping[str, str], condition: str) -> float:
+    latest = f"SELECT epoch(max(observed_at)) FROM {relations.get('jobs')} WHERE {condition}"
+    return ("jobs" in relations and engine.value(latest)) or 0
+
+
 def _clusters(engine: Engine, relations: list[str]) -> set[str | None]:
     return {
         name
@@ -77,7 +132,7 @@ def _where(relations: Mapping[str, str], condition: str) -> dict[str, str]:
 
 
 def _stored(change: Transaction) -> dict[str, str]:
-    return {table: change.rows(table) for table in SCHEMAS}
+    return {table: change.rows(table) for table in NOUNS}
 
 
 def _has_jobs(engine: Engine, relations: Mapping[str, str], condition: str = "TRUE") -> bool:

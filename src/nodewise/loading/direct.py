@@ -17,8 +17,8 @@ from nodewise.loading.staging import Staging
 from nodewise.query.engine import Engine
 from nodewise.sources.base import InputFile, ReadOptions, Source
 from nodewise.sources.live.commands import Commands
-from nodewise.sources.live.slurm import SlurmClient
 from nodewise.sources.slurm import limits, nodes
+from nodewise.sources.slurm.client import SlurmClient
 from nodewise.sources.slurm.limit_rows import limit_rows
 from nodewise.store.storage import Store
 

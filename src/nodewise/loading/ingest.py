@@ -16,7 +16,7 @@ from nodewise.loading.staging import Staging
 from nodewise.loading.summary import some_of
 from nodewise.sources.base import InputFile, ReadOptions
 from nodewise.sources.files.opening import Inputs, open_inputs
-from nodewise.sources.registry import SOURCES, source_for
+from nodewise.sources.registry import SCHEDULER_OF_FORMAT, SOURCES, source_for
 from nodewise.sources.tables.mistakes import check_mapping, explain_unrecognised
 from nodewise.store.manifest import read_manifest
 from nodewise.store.storage import Store
@@ -42,6 +42,7 @@ def ingest(
         check_mapping(formats, options)
         for file, name in formats.items():
             staging.begin(file, name)
+            staging.files[file].scheduler = SCHEDULER_OF_FORMAT.get(name)
         for source in SOURCES:
             if files := [file for file, name in formats.items() if name == source.name]:
                 source.read(files, staging)

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
@@ -30,6 +29,7 @@ from nodewise.sources.live.job_logs import (
     places_without_slurm,
     read_end,
 )
+from nodewise.sources.live.run import Locate
 from nodewise.store.manifest import LIVE_MARK, read_manifest
 from nodewise.store.storage import Store
 
@@ -40,8 +40,6 @@ _MOST_BYTES_FOR_ONE_JOB = 256 * MIB
 _SMALL_BYTES = 2**14
 _JOBS_AT_ONCE = 1000
 _KEY = ("cluster", "job_id", "job_id_raw", "submitted_at")
-
-Locate = Callable[[Sequence[Row]], Sequence[Places | None]]
 
 
 class _Reader:

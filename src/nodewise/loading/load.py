@@ -11,7 +11,7 @@ from nodewise.domain.result import Result
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.units import count
 from nodewise.loading.anonymise import ANONYMISED_MARK, anonymise_staged
-from nodewise.loading.clusters import assign_clusters
+from nodewise.loading.clusters import assign_clusters, record_schedulers, schedulers_shown
 from nodewise.loading.conflicts import OnConflict, settle_contradiction, settle_lookalikes
 from nodewise.loading.erasure.barring import bar_erased
 from nodewise.loading.gpu_figures import follow_jobs
@@ -75,6 +75,7 @@ def store_staged(
             anonymise_staged(store, staging, change)
         # A sync has asked Slurm for the jobs stored without a name, which settles whose they are.
         notes = assign_clusters(staging, change, cluster, by_node_names=sync_marks is None)
+        schedulers = schedulers_shown(staging, change, cluster)
         barred = bar_erased(staging, change, notes)
         notes += reconcile_node_records(staging.engine, change, staging.incoming)
         forget_earlier_queue(staging, change, cluster)
@@ -89,6 +90,7 @@ def store_staged(
             rejects.append(saved.name)
             notes.append(f"{describe_rejects(staging, file)}, saved with the reasons in {saved}.")
         if change.rewrites > rewrites:
+            record_schedulers(change, schedulers)
             now = began.isoformat(timespec="seconds")
             formats = {tally.format: now for tally in staging.files.values()}
             change.marks[LOADED_MARK] = before.get(LOADED_MARK, {}) | formats

@@ -14,7 +14,7 @@ from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.selection import FILTERS, Selection
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.units import count, display
-from nodewise.loading.summary import rows_of, some_of
+from nodewise.loading.summary import NOUNS, rows_of, some_of
 from nodewise.query.scope import Scope
 from nodewise.store.erased import Erased
 from nodewise.store.loads import Load, next_number, note_taken_back, record
@@ -161,7 +161,7 @@ def _report(store: Store, scope: Scope, plan: _Plan, *, preview: bool) -> Result
         table: scope.engine.value(
             f"SELECT count(*) FROM {table} WHERE {plan.conditions.get(table, 'FALSE')}"
         )
-        for table in SCHEMAS
+        for table in NOUNS
     }
     if not (plan.retired or any(going.values())):
         hints = misspelt_names(scope)

@@ -11,7 +11,7 @@ from nodewise.store.transaction import Transaction
 
 
 def retire_unlisted(staging: Staging, change: Transaction) -> list[str]:
-    """Retires the nodes that Slurm's own list has dropped, and returns notes."""
+    """Retires the nodes that the scheduler's own list has dropped, and returns notes."""
     _forget_dropped_limits(staging, change)
     if not (gone := _unlisted(staging, change)):
         return []
@@ -22,7 +22,7 @@ def retire_unlisted(staging: Staging, change: Transaction) -> list[str]:
         {"retired_at": f"coalesce(observed_at, {literal(datetime.now(UTC))})"},
     )
     names = staging.engine.column(f"SELECT node FROM {listed} ORDER BY node")
-    return [f"Retired {count(len(names), 'node')} that Slurm has dropped: {some_of(names)}."]
+    return [f"Retired {count(len(names), 'node')} that the cluster has dropped: {some_of(names)}."]
 
 
 def mention_unlisted(staging: Staging, change: Transaction) -> list[str]:

@@ -29,6 +29,7 @@ class FileTally:
     number: int
     format: str
     rows: Counter[str] = field(default_factory=Counter)
+    scheduler: str | None = None
     joined: int = 0
     rejected: int = 0
     lacks_cluster: bool = False

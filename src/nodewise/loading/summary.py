@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from nodewise.domain.result import Result, Table
-from nodewise.domain.schemas import SCHEMAS, SIMULATED_CLUSTER
+from nodewise.domain.schemas import SIMULATED_CLUSTER
 from nodewise.domain.sql import literal
 from nodewise.domain.units import count, number
 from nodewise.loading.staging import Staging
 from nodewise.store.upsert import Changes
 
 _MOST_NAMES = 8
-# What a row of each table is called.
+# What a row of each table of records is called. Only these are counted.
 NOUNS = {
     "jobs": "job",
     "nodes": "node",
@@ -30,7 +30,7 @@ def summarise(
     tallies = staging.files.values()
     figures = {"rejected_rows": sum(tally.rejected for tally in tallies)}
     summary = []
-    for table in SCHEMAS:
+    for table in NOUNS:
         read = sum(tally.rows[table] for tally in tallies)
         new, updated = (changes[table].new, changes[table].updated) if read else (0, 0)
         figures |= {f"{table}_read": read, f"{table}_new": new, f"{table}_updated": updated}
@@ -81,7 +81,7 @@ def in_brief(changes: dict[str, Changes]) -> str:
 
 def rows_of(counts: Mapping[str, int]) -> str:
     """Returns the rows of each table that has any, in words."""
-    return ", ".join(count(rows, NOUNS[table]) for table, rows in counts.items() if rows)
+    return ", ".join(count(rows, NOUNS[t]) for t, rows in counts.items() if rows and t in NOUNS)
 
 
 def some_of(names: list[str]) -> str:

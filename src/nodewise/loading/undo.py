@@ -10,7 +10,7 @@ from nodewise.domain.times import time_zone
 from nodewise.domain.units import display
 from nodewise.loading.anonymise import ANONYMISED_MARK
 from nodewise.loading.gpu_figures import follow_jobs, refigure_jobs
-from nodewise.loading.summary import rows_of
+from nodewise.loading.summary import NOUNS, rows_of
 from nodewise.store.erased import Erased
 from nodewise.store.loads import (
     NUMBER_MARK,
@@ -103,8 +103,8 @@ def _report(store: Store, change: Transaction, load: Load, *, preview: bool) -> 
     def rows(relation: str, condition: str = "TRUE") -> int:
         return int(change.engine.value(f"SELECT count(*) FROM {relation} WHERE {condition}"))
 
-    going = {table: rows(change.rows(table), f"_load = {load.number}") for table in SCHEMAS}
-    back = {table: rows(change.rows(table, load.number)) for table in SCHEMAS}
+    going = {table: rows(change.rows(table), f"_load = {load.number}") for table in NOUNS}
+    back = {table: rows(change.rows(table, load.number)) for table in NOUNS}
     back["jobs"] -= rows(change.rows("jobs", load.number), _IS_ONLY_TELEMETRY)
     zone = store.settings.site.timezone
     when = display(load.time, "plain", "", time_zone(zone))
@@ -119,6 +119,6 @@ def _report(store: Store, change: Transaction, load: Load, *, preview: bool) -> 
     if "documents/job-model.json" in store.folder.fitted(since_s=load.time.timestamp()):
         summary.append(_MODEL_NOTE)
     figures: dict[str, Any] = {"load": load.number}
-    for table in SCHEMAS:
+    for table in NOUNS:
         figures |= {f"{table}_removed": going[table], f"{table}_restored": back[table]}
     return Result("To undo" if preview else "Undone", summary, figures, timezone=zone)

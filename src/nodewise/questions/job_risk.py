@@ -24,7 +24,7 @@ from nodewise.questions.options import File, Filters, Predictions, TestFrom
 from nodewise.questions.outputs import require_folder, write_predictions
 
 if TYPE_CHECKING:
-    from nodewise.analyses.requests.request import Request
+    from nodewise.domain.request import Request
     from nodewise.domain.result import Result
     from nodewise.risk.jobs.saved import SavedModel
     from nodewise.store.storage import Snapshot
@@ -153,7 +153,7 @@ class JobRiskMethods(WorkspaceBase):
         nodewise predict --user ada -p gpu --gres gpu:a100:4 --time 12:00:00
         nodewise predict 4711_3
         """
-        from nodewise.analyses.requests.script import read_request
+        from nodewise.analyses.schedulers import scheduler_for
         from nodewise.risk.jobs.predict import predict
 
         if job_id is not None and (script is not None or script_text is not None or options):
@@ -169,7 +169,8 @@ class JobRiskMethods(WorkspaceBase):
                     )
             else:
                 text = script_of(script, script_text)
-                request = _completed(read_request(text, options), chosen, script)
+                asked = scheduler_for(scope, text).read_request(text, options)
+                request = _completed(asked, chosen, script)
                 user = user or _only("user", chosen.user) or _caller()
                 # A user's record on the site's other clusters counts, as it does in training.
                 scope = scope.select(Selection(until=chosen.until))

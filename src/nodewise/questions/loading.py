@@ -44,7 +44,9 @@ _Anonymise = Annotated[
 _Replace = Annotated[bool, Option("Where stored jobs disagree, these files are right.")]
 _OtherJobs = Annotated[bool, Option("These only look like stored jobs. Keep both.")]
 _Tables = Annotated[Sequence[str], Option("Only this table, such as instance or sensor.", "TABLE")]
-_Source = Annotated[_Text, Option("Read only this one.", choices=("slurm", "prometheus"))]
+_Source = Annotated[
+    _Text, Option("Read only this one: slurm, prometheus, or a name under [clusters].", "NAME")
+]
 _ReadFrom = Annotated[
     date | _Text, Option("Also read from this earlier time: 2025-03, or 90d ago.", "TIME")
 ]
@@ -181,7 +183,7 @@ class LoadingMethods(AlertMethods):
         warnings: Annotated[bool, Option("Then check for warnings.")] = False,
         send: Annotated[bool, Option("Check for warnings, and send those that are due.")] = False,
     ) -> "Result":
-        """Read what is new in Slurm and Prometheus.
+        """Read what is new in the schedulers and Prometheus.
 
         It goes on from where it stopped. Set slurm.prefix to reach Slurm through ssh, and
         prometheus.url for GPU telemetry. If a source fails, the others still load and the exit

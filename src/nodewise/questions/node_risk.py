@@ -111,17 +111,18 @@ class NodeRiskMethods(WorkspaceBase):
         nodewise place --gpus 4 --gpu-model a100 --vram 40G --time 12:00:00
         nodewise place --partition gpu --weights
         """
+        from nodewise.analyses.schedulers import scheduler_for
         from nodewise.risk.placement.place import place
         from nodewise.risk.placement.submission import submission
 
         if top < 1:
             raise ArgumentError(f"--top must be 1 or more, not {top}.")
-        job = submission(
-            script_of(script, script_text), None if script is None else str(script), options,
-            selected(selection, filters), nodes=nodes, gpus=gpus, vram=vram, cpus=cpus, mem=mem,
-            time=time,
-        )  # fmt: skip
+        text = script_of(script, script_text)
         with self._reading(selection, filters) as (scope, snapshot):
+            job = submission(
+                scheduler_for(scope, text), text, None if script is None else str(script), options,
+                scope.selection, nodes=nodes, gpus=gpus, vram=vram, cpus=cpus, mem=mem, time=time,
+            )  # fmt: skip
             placement = place(
                 scope, job, top=top, weights=weights, for_plugin=exclude_file is not None,
                 progress=self._progress,

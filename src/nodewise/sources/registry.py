@@ -4,6 +4,7 @@ from importlib import import_module
 
 from nodewise.domain.errors import InputError, require_choice
 from nodewise.sources.base import InputFile, ReadOptions, Source
+from nodewise.sources.schedulers import SCHEDULERS
 from nodewise.sources.slurm import sacct
 
 # Detection asks in this order, so a specific format comes before a general one. Readers run in
@@ -29,6 +30,11 @@ _MODULES = (
 SOURCES: tuple[Source, ...] = tuple(
     import_module(f"nodewise.sources.{module}").SOURCE for module in _MODULES
 )
+SCHEDULER_OF_FORMAT = {
+    source.name: folder
+    for module, source in zip(_MODULES, SOURCES, strict=True)
+    if (folder := module.partition(".")[0]) in SCHEDULERS
+}
 
 
 def source_for(file: InputFile, options: ReadOptions, format_name: str | None) -> Source:

@@ -6,14 +6,15 @@ from dataclasses import replace
 import pytest
 
 from nodewise.analyses.requests.fit import Verdict, fit, largest, with_amount
-from nodewise.analyses.requests.lines import lines, options
+from nodewise.analyses.requests.lines import lines
 from nodewise.analyses.requests.offer import offer_from, offer_of
-from nodewise.analyses.requests.request import Request, request_of
-from nodewise.analyses.requests.script import read_request
+from nodewise.domain.request import Request, request_of
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import DAY_S, GIB
 from nodewise.query.scope import Scope
 from nodewise.sources.slurm.limit_rows import limit_rows
+from nodewise.sources.slurm.options import options
+from nodewise.sources.slurm.script import read_request
 from nodewise.store.storage import Store
 from support.records import job, load
 

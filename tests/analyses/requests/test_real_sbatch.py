@@ -7,11 +7,11 @@ import shlex
 import pytest
 
 from nodewise.analyses.requests.fit import Verdict, fit
-from nodewise.analyses.requests.lines import options
 from nodewise.analyses.requests.offer import offer_of
-from nodewise.analyses.requests.script import read_request
 from nodewise.domain.selection import Selection
 from nodewise.query.scope import Scope
+from nodewise.sources.slurm.options import options
+from nodewise.sources.slurm.script import read_request
 from nodewise.store.storage import Store
 from support.slurm import cluster_with_limits, wait_until
 

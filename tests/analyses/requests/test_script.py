@@ -1,7 +1,7 @@
 import pytest
 
-from nodewise.analyses.requests.script import read_request
 from nodewise.domain.errors import ArgumentError
+from nodewise.sources.slurm.script import read_request
 
 SCRIPT = """#!/bin/bash
 #SBATCH -J "my job" -pgpu  # a comment

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from nodewise.analyses.requests.script import read_request
 from nodewise.risk.jobs import earlier_jobs, serving
 from nodewise.risk.jobs.earlier_jobs import with_history
 from nodewise.risk.jobs.features import inputs_of
@@ -11,6 +10,7 @@ from nodewise.risk.jobs.history import as_facts
 from nodewise.risk.jobs.losses import failed_run_s
 from nodewise.risk.jobs.serving import Past, new_job
 from nodewise.risk.jobs.submissions import numbered, submissions
+from nodewise.sources.slurm.script import read_request
 from support.records import at, job, load
 from support.server import as_user
 from support.server import serving as running_server

@@ -6,11 +6,10 @@ from functools import partial
 from nodewise.alerts.evidence import Evidence, LacksDataError
 from nodewise.alerts.finding import Finding, Stake
 from nodewise.alerts.rule import Rule, command, days
-from nodewise.analyses.event_kinds import OWN_REASON
 from nodewise.domain.settings.alerts import Severity
 from nodewise.domain.units import count, percent
 from nodewise.risk.nodes.health import CRITICAL, UNPROVEN, WATCH
-from nodewise.risk.nodes.rows import Judged, absence, reason, scontrol_update
+from nodewise.risk.nodes.rows import Judged, absence, drain_line, reason
 
 # What to do about a node in each band that calls for anything.
 ACTIONS = {
@@ -46,7 +45,7 @@ def about_node(
     work = evidence.node_work.get(name)
     line = command(evidence, "nodewise", "node", name)
     if drain_for and not unusable and not node.health.fleet.is_replay:
-        line = scontrol_update(node, "State=DRAIN", f"Reason={OWN_REASON} {drain_for}")
+        line = drain_line(node, drain_for)
     record = reason(node.health, node.number)
     facts = facts or f"{record[0].upper()}{record[1:]}."
     if unusable:

@@ -6,18 +6,19 @@ from datetime import datetime
 from nodewise.alerts.evidence import Evidence, LacksDataError
 from nodewise.alerts.finding import Finding
 from nodewise.alerts.rule import Rule
+from nodewise.domain.settings.live import Prometheus
 from nodewise.domain.units import HOUR_S, duration
 
 _EFFECT = "once it is read again, the rules see the missing time"
 
 
 def _check(evidence: Evidence) -> Iterator[Finding]:
-    settings = evidence.scope.settings
-    wanted = {"slurm": settings.slurm.enabled, "prometheus": bool(settings.prometheus.url)}
+    wanted = evidence.scope.settings.live_sources
     # A look at the past says nothing of how a source is doing now.
     marks = {} if evidence.scope.window[1] else evidence.around.live
-    live = {name: health for name, health in marks.items() if wanted.get(name, True)}
-    lags = {} if "prometheus" in live else _telemetry_lags(evidence)
+    live = {name: health for name, health in marks.items() if name in wanted}
+    telemetry = [name for name in live if isinstance(wanted[name], Prometheus)]
+    lags = {} if telemetry else _telemetry_lags(evidence)
     if not (live or lags):
         raise LacksDataError("It needs a live source: `nodewise sync`.")
     limits = evidence.settings.source_stale
@@ -29,7 +30,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
         error = health.get("error")
         yield Finding(
             subject=name,
-            severity="critical" if name == "slurm" else "warning",
+            severity="warning" if name in telemetry else "critical",
             title=f"{name.capitalize()} has gone stale",
             evidence=(f"It is {duration(lag_s)} behind." if lag_s else "It has never been read.")
             + (f" The last try failed: {error}" if error else ""),

@@ -16,7 +16,7 @@ from nodewise.analyses.requests.fit import (
 )
 from nodewise.analyses.requests.lines import lines
 from nodewise.analyses.requests.offer import Offer
-from nodewise.analyses.requests.request import Request, request_of
+from nodewise.domain.request import Request, request_of
 from nodewise.domain.result import Row
 from nodewise.domain.units import GIB, MINUTE_S, duration, size
 

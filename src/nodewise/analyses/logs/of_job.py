@@ -9,11 +9,11 @@ from nodewise.analyses.logs.explain import quoted
 from nodewise.analyses.logs.verdict import Verdict
 from nodewise.analyses.requests.lines import lines, spelled
 from nodewise.analyses.requests.offer import offer_of
-from nodewise.analyses.requests.request import request_of
 from nodewise.domain import states
 from nodewise.domain.causes import LOG_CAUSES
 from nodewise.domain.errors import InputError
 from nodewise.domain.gpus import identify
+from nodewise.domain.request import request_of
 from nodewise.domain.result import Row
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.units import GIB, size

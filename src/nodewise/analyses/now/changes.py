@@ -8,18 +8,14 @@ from dataclasses import dataclass, replace
 
 from nodewise.analyses.now.capacity import Node
 from nodewise.analyses.requests.fit import Resource, fit, with_amount
-from nodewise.analyses.requests.lines import options
 from nodewise.analyses.requests.offer import Hardware, Offer, hardware_from
-from nodewise.analyses.requests.request import Request
+from nodewise.domain.request import Request
 from nodewise.domain.units import GIB, MINUTE_S, count, duration, size
 
 # A job that must give up more than this to start sooner is another job.
 _LEAST_KEPT = 0.25
 # Time to read the advice, and for Slurm to round its plan.
 _SLACK_S = 5 * MINUTE_S
-_SETTINGS = {
-    "--partition": "Partition", "--time": "TimeLimit", "--mem": "MinMemoryNode", "--gres": "Gres",
-}  # fmt: skip
 
 Test = Callable[[Request], bool]
 # The most that any run of the job has used. No cut goes down to it.
@@ -39,24 +35,6 @@ class Change:
     after: Request
     words: str
     kept: float = 1
-
-    @property
-    def options(self) -> list[str]:
-        """The options of sbatch that make it."""
-        return [option for option in options(self.after) if option not in options(self.before)]
-
-    @property
-    def setting(self) -> str | None:
-        """What `scontrol update` takes for it, if it can be made to a job in the queue."""
-        (name, _, value), *more = (option.partition("=") for option in self.options)
-        if more or name not in _SETTINGS or (name == "--mem" and self.before.mem_per_gpu_bytes):
-            return None
-        # Slurm accepts another type of GPU, and the job may then never start.
-        if self.before.gres_type != self.after.gres_type:
-            return None
-        if name == "--mem":
-            value = f"{(self.after.mem_per_node_bytes or 0) / 2**20:.0f}"
-        return f"{_SETTINGS[name]}={value}"
 
 
 def to_be_allowed(offer: Offer, request: Request, used: Used) -> Change | None:

@@ -11,16 +11,16 @@ from nodewise.analyses.now import reasons
 from nodewise.analyses.now.reasons import Reason, reason_of
 from nodewise.analyses.requests.fit import Verdict, fit
 from nodewise.analyses.requests.offer import Offer
-from nodewise.analyses.requests.request import Request
-from nodewise.analyses.requests.script import read_request
 from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.queue import QUEUE
+from nodewise.domain.request import Request
 from nodewise.domain.result import Row
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.units import size_bytes, time_s
 from nodewise.query import facts
 from nodewise.query.engine import Engine
+from nodewise.sources.slurm.script import read_request
 
 # Records that were seen within this of each other describe one moment.
 AT_ONCE = timedelta(hours=1)

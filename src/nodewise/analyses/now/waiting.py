@@ -1,8 +1,6 @@
 """Why one job waits, and what would let it start."""
 
 import math
-import re
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -14,6 +12,7 @@ from nodewise.analyses.now.capacity import capacity
 from nodewise.analyses.now.changes import Change, Used, fits_now, to_be_allowed, to_start_now
 from nodewise.analyses.now.pending import Wait, pending, request_of, spreading, wait_of
 from nodewise.analyses.requests.offer import Offer, offer_of
+from nodewise.analyses.schedulers import among_several, scheduler_of
 from nodewise.domain import states
 from nodewise.domain.hosts import expand
 from nodewise.domain.result import Result, Row
@@ -35,7 +34,7 @@ class Remedy:
     Attributes:
         words: Sentences.
         commands: Lines to run.
-        script: `#SBATCH` lines, for a change that needs the job to be submitted again.
+        script: Its lines, for a change that needs the job to be submitted again.
     """
 
     words: str
@@ -57,9 +56,8 @@ def with_wait(scope: Scope, attempts: str, story: Result) -> Result:
             AND user_name IS NOT DISTINCT FROM {literal(own[0]["user_name"])}
             AND reason IS NOT NULL ORDER BY length(job_id), job_id LIMIT 1""")
     if not found:
-        hint = (
-            f"`squeue -j {own[0]['id']} -o %r` says why it waits, and `nodewise sync` loads that."
-        )
+        shown = scheduler_of(engine, cluster).how_to_get("queue")
+        hint = f"Why it waits is in {shown}, and `nodewise sync` loads that."
         return replace(story, summary=[*story.summary, hint])
     job, offer = found[0], offer_of(scope, cluster)
     wait = wait_of(offer, job)
@@ -107,15 +105,18 @@ def why_it_waits(scope: Scope, job: Row, wait: Wait) -> str:
         said.append(f"{'Nor can it ever start' if said else 'It can never start'} as it is.")
         said.append(wait.excess)
     if (start := _expected(job, wait)) and stated is not reasons.BEGIN_TIME:
-        said.append(f"Slurm expects it to start by {_clock(scope, start)}.")
+        name = scheduler_of(scope.engine, job["cluster"]).name
+        said.append(f"{name} expects it to start by {_clock(scope, start)}.")
     return " ".join(said)
 
 
 def remedy_for(scope: Scope, offer: Offer, job: Row, wait: Wait, queue: str) -> Remedy:
     """Returns the least that lets a row of the relation `queue` start."""
     stated, request = wait.stated, request_of(job)
-    release = [_scontrol(scope, job, "release")] if stated in _HOLDS else []
-    lifts = [_scontrol(scope, job, "update", stated.setting)] if stated.setting else release
+    lifts = []
+    if stated in _HOLDS or stated.setting:
+        named = among_several(scope, job["cluster"])
+        lifts = list(filter(None, [offer.scheduler.release(job["job_id"], stated.setting, named)]))
     if request and wait.excess:
         if not (change := to_be_allowed(offer, spreading(request), _used(scope, job))):
             return Remedy(reasons.OVER_A_LIMIT.remedy)
@@ -155,9 +156,11 @@ def _used(scope: Scope, job: Row) -> Used:
 
 
 def _made(scope: Scope, job: Row, change: Change, words: str, then: list[str]) -> Remedy:
-    if change.setting:
-        return Remedy(words, [_scontrol(scope, job, "update", change.setting), *then])
-    script = [f"#SBATCH {option}" for option in change.options]
+    scheduler = scheduler_of(scope.engine, job["cluster"])
+    named = among_several(scope, job["cluster"])
+    if line := scheduler.alter(job["job_id"], change.before, change.after, named):
+        return Remedy(words, [line, *then])
+    script = scheduler.request_lines(change.before, change.after)
     return Remedy(
         f"{words} For that, cancel it and submit it again, which loses its place.", script=script
     )
@@ -175,16 +178,6 @@ def _needed_in_s(scope: Scope, job: Row, queue: str) -> dict[str, float]:
             in_s = (ahead["start_at"] - job["observed_at"]).total_seconds()
             needed |= dict.fromkeys(expand(ahead["planned_nodes"]), in_s)
     return needed
-
-
-def _scontrol(scope: Scope, job: Row, verb: str, setting: str | None = None) -> str:
-    cluster = ["-M", job["cluster"]] if len(scope.select(Selection()).clusters) > 1 else []
-    job_id = re.sub(r"%\d+", "", job["job_id"])
-    if setting and setting.startswith("Array"):
-        job_id = job_id.partition("_")[0]
-    words = shlex.join(["scontrol", *cluster, verb, f"JobId={job_id}" if setting else job_id])
-    # A change's value is quoted already.
-    return f"{words} {setting}" if setting else words
 
 
 def _expected(job: Row, wait: Wait) -> datetime | None:

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 from nodewise.analyses.requests.layout import Layout, Nodes, features_in, lay_out
 from nodewise.analyses.requests.limits import Partition, Qos
 from nodewise.analyses.requests.offer import Offer, Seen
-from nodewise.analyses.requests.request import Request
 from nodewise.domain.errors import suggest
+from nodewise.domain.request import Request
 from nodewise.domain.units import GIB, MINUTE_S, count, duration, number, size
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodewise.analyses.requests.offer import Hardware
-from nodewise.analyses.requests.request import Request
 from nodewise.domain.gpus import identify, is_model
+from nodewise.domain.request import Request
 from nodewise.domain.units import GIB, count, size
 
 Nodes = Mapping[Hardware, Sequence[str]]

@@ -1,17 +1,15 @@
-"""Writes a request as sbatch's options, in words that this cluster accepts."""
+"""Writes a request in words that this cluster accepts."""
 
 import math
 import re
-import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from nodewise.analyses.requests.fit import fit
 from nodewise.analyses.requests.layout import features_in, has_model, lay_out, satisfies
 from nodewise.analyses.requests.offer import Hardware, Offer
-from nodewise.analyses.requests.options import size_text
-from nodewise.analyses.requests.request import Request
 from nodewise.domain.gpus import is_model
+from nodewise.domain.request import Request
 from nodewise.domain.units import GIB
 
 # One feature, or several in parentheses.
@@ -19,7 +17,7 @@ _DEMAND = r"\([^()\[\]*]+\)|[^&,|()\[\]*]+"
 
 
 def lines(offer: Offer, before: Request, after: Request) -> list[str] | None:
-    """Returns the `#SBATCH` lines that make one request into another, or None if that does not fit.
+    """Returns the lines that make one request into another, or None if that does not fit.
 
     Where the GPU model or the VRAM changes, the lines ask for it as `spelled` does.
     """
@@ -28,8 +26,11 @@ def lines(offer: Offer, before: Request, after: Request) -> list[str] | None:
     if written is None or not fit(offer, written).fits:
         return None
     # The script may name a type that the records lack, so a move always states its GPUs.
-    same = [o for o in options(before) if not (is_moved and o.startswith(("--gres", "--gpus")))]
-    return [f"#SBATCH {option}" for option in options(written) if option not in same]
+    if is_moved:
+        before = replace(
+            before, gpus_per_job=None, gpus_per_node=None, gpus_per_task=None, other_gres=()
+        )
+    return offer.scheduler.request_lines(before, written)
 
 
 def spelled(offer: Offer, request: Request) -> Request | None:
@@ -99,50 +100,3 @@ def _demands_kept(offer: Offer, constraint: str | None, wanted: list[Hardware]) 
 
 def _is_named(kind: str, model: str) -> bool:
     return is_model(kind, model) or is_model(model, kind)
-
-
-def options(request: Request) -> list[str]:
-    """Returns a request as options, quoted for a shell or a script. Its name is left out."""
-    kind = f"{request.gres_type}:" if request.gres_type and "+" not in request.gres_type else ""
-    gres = [f"gpu:{kind}{request.gpus_per_node}"] if request.gpus_per_node else []
-    nodes = "-".join(str(n) for n in (request.nodes, request.most_nodes) if n)
-    values = {
-        "partition": ",".join(request.partitions),
-        "account": request.account,
-        "qos": request.qos,
-        "nodes": nodes,
-        "ntasks": request.tasks,
-        "ntasks-per-node": request.tasks_per_node,
-        "cpus-per-task": request.cpus_per_task,
-        "cpus-per-gpu": request.cpus_per_gpu,
-        "mincpus": request.min_cpus_per_node,
-        "gres": ",".join([*gres, *(f"{key}:{n}" for key, n in request.other_gres)]),
-        "gpus": request.gpus_per_job and f"{kind}{request.gpus_per_job}",
-        "gpus-per-task": request.gpus_per_task and f"{kind}{request.gpus_per_task}",
-        "constraint": request.constraint,
-        "mem": request.mem_per_node_bytes is not None and size_text(request.mem_per_node_bytes),
-        "mem-per-cpu": request.mem_per_cpu_bytes and size_text(request.mem_per_cpu_bytes),
-        "mem-per-gpu": request.mem_per_gpu_bytes and size_text(request.mem_per_gpu_bytes),
-        "time": "UNLIMITED" if request.unlimited else _time_text(request.time_limit_s),
-        "time-min": _time_text(request.time_min_s),
-        "nodelist": ",".join(request.nodelist),
-        "exclude": ",".join(request.exclude),
-    }
-    switches = {"--exclusive": request.exclusive, "--overcommit": request.overcommit}
-    return [
-        *(f"--{name}={_quoted(str(value))}" for name, value in values.items() if value),
-        *(name for name, is_set in switches.items() if is_set),
-    ]
-
-
-def _quoted(value: str) -> str:
-    """A line break would end a script's comment, and make the rest a command."""
-    return shlex.quote("".join(c if c.isprintable() else "?" for c in value))
-
-
-def _time_text(seconds: float | None) -> str | None:
-    if not seconds or seconds == math.inf:
-        return None
-    hours, minutes = divmod(math.ceil(seconds / 60), 60)
-    days, hours = divmod(hours, 24)
-    return f"{f'{days}-' if days else ''}{hours:02}:{minutes:02}:00"

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +17,11 @@ from nodewise.analyses.requests.limits import (
     qos_from,
     words,
 )
-from nodewise.analyses.requests.options import gres_counts
 from nodewise.domain.gpus import identify
 from nodewise.domain.units import GIB
+from nodewise.sources.scheduler import Scheduler
+from nodewise.sources.schedulers import USUAL
+from nodewise.sources.slurm.options import gres_counts
 
 if TYPE_CHECKING:
     from nodewise.query.scope import Scope
@@ -85,6 +87,7 @@ class Offer:
     qos: Mapping[str, Qos] = field(default_factory=dict)
     seen: Mapping[str | None, Seen] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
+    scheduler: Scheduler = USUAL
 
     @cached_property
     def partition_names(self) -> list[str]:
@@ -142,10 +145,13 @@ class Offer:
 def offer_of(scope: "Scope", cluster: str) -> Offer:
     """Returns what a cluster offers now. It is made once for each state of the data."""
     from nodewise.analyses.requests.stored import stored_rows
+    from nodewise.analyses.schedulers import scheduler_of
 
-    return scope.engine.once_for_site(
-        ("offer", cluster), lambda: offer_from(cluster, *stored_rows(scope.engine, cluster))
-    )
+    def made() -> Offer:
+        offer = offer_from(cluster, *stored_rows(scope.engine, cluster))
+        return replace(offer, scheduler=scheduler_of(scope.engine, cluster))
+
+    return scope.engine.once_for_site(("offer", cluster), made)
 
 
 def offer_from(cluster: str, nodes: Rows = (), limits: Rows = (), runs: Rows = ()) -> Offer:

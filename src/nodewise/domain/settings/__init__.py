@@ -8,7 +8,7 @@ from nodewise.domain.settings.delivery import Delivery, LanguageModel
 from nodewise.domain.settings.efficiency import Efficiency
 from nodewise.domain.settings.general import EngineSettings, Lists, Prices, Site, Storage
 from nodewise.domain.settings.job_risk import JobRisk
-from nodewise.domain.settings.live import Prometheus, Slurm
+from nodewise.domain.settings.live import Cluster, ClusterName, Prometheus, Slurm
 from nodewise.domain.settings.logs import Logs
 from nodewise.domain.settings.node_risk import NodeRisk, Placement
 from nodewise.domain.settings.section import Section
@@ -34,9 +34,22 @@ class Settings(Section):
     language_model: LanguageModel = Field(default_factory=LanguageModel)
     slurm: Slurm = Field(default_factory=Slurm)
     prometheus: Prometheus = Field(default_factory=Prometheus)
+    clusters: dict[ClusterName, Cluster] = Field(default_factory=dict)
     logs: Logs = Field(default_factory=Logs)
     unity: Unity = Field(default_factory=Unity)
     lists: Lists = Field(default_factory=Lists)
     web: Web = Field(default_factory=Web)
     storage: Storage = Field(default_factory=Storage)
     engine: EngineSettings = Field(default_factory=EngineSettings)
+
+    @property
+    def live_sources(self) -> dict[str, Cluster | Prometheus]:
+        """What `sync` may read, by name. Schedulers come first, so that samples find their jobs."""
+        clusters = {"slurm": Cluster(scheduler="slurm", **dict(self.slurm))} | self.clusters
+        samples = {"prometheus": self.prometheus} | {
+            f"{name}/prometheus": it.prometheus for name, it in self.clusters.items() if it.enabled
+        }
+        return {
+            **{name: it for name, it in clusters.items() if it.enabled},
+            **{name: it for name, it in samples.items() if it.url},
+        }

@@ -38,13 +38,22 @@ def _each_once(order: list[int]) -> list[int]:
     return order
 
 
+def _not_a_source(name: str) -> str:
+    if name in ("slurm", "prometheus", "") or "/" in name:
+        raise ValueError("Name the cluster otherwise: not slurm or prometheus, and without a /.")
+    return name
+
+
+ClusterName = Annotated[str, AfterValidator(_not_a_source)]
+
+
 class Slurm(Section):
     """How to reach Slurm."""
 
     enabled: bool = True
-    """Whether `sync` calls Slurm."""
+    """Whether `sync` calls the scheduler."""
     prefix: list[str] = Field(default_factory=list)
-    """Words to put before each Slurm command, such as `["ssh", "login1"]`."""
+    """Words to put before each of its commands, such as `["ssh", "login1"]`."""
     prefix_uses_shell: bool | None = None
     """Whether the prefix hands the command to a shell. Default: yes if it runs ssh."""
     timeout_s: _Seconds = 300
@@ -133,3 +142,12 @@ class Prometheus(Section):
     """The names of the metrics."""
     labels: Labels = Field(default_factory=Labels)
     """The names of the labels."""
+
+
+class Cluster(Slurm):
+    """A live cluster beside that of `[slurm]`, under the name that it is stored as."""
+
+    scheduler: str
+    """What runs it: `slurm`, `pbs`, `lsf` or `kubernetes`."""
+    prometheus: Prometheus = Field(default_factory=Prometheus)
+    """Its own GPU telemetry, with the keys of `[prometheus]`."""

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
+from nodewise.domain.settings.live import Prometheus
 from nodewise.domain.sql import literal
 from nodewise.domain.telemetry import INTERVAL_S
 from nodewise.domain.units import number
 from nodewise.loading.sync import partial
-from nodewise.loading.sync.source_run import PLACES_MARK, SourceRun, as_time
+from nodewise.loading.sync.source_run import PLACES_MARK, SourceRun
 from nodewise.sources.base import InputFile
+from nodewise.sources.live.run import as_time
 from nodewise.store.manifest import LIVE_MARK
 
 _INTERVAL = timedelta(seconds=INTERVAL_S)
@@ -20,12 +22,15 @@ _LONGEST_STRETCH = timedelta(days=1)
 _SAMPLES_PER_QUERY = 2_000_000
 
 
-def sync_prometheus(run: SourceRun, since: datetime | None, cluster: str | None) -> None:
+def sync_prometheus(run: SourceRun, settings: Prometheus) -> None:
     """Reads the samples since the mark, and again those that came in part or before their jobs."""
-    settings = run.store.settings.prometheus
-    slurm = run.marks.get(PLACES_MARK, {}).get("slurm", {})
-    cluster = cluster or slurm.get("cluster") or run.place.get("cluster")
-    jobs_to = _jobs_known_to(run, cluster)
+    places, since = run.marks.get(PLACES_MARK, {}), run.since
+    # Without a cluster of its own, it is of that of [slurm], or else of the only one.
+    live = [name for name in run.settings.clusters if "slurm" not in places]
+    owner = run.name.rpartition("/")[0] or (live[0] if len(live) == 1 else "slurm")
+    cluster = run.cluster or places.get(owner, {}).get("cluster") or run.place.get("cluster")
+    cluster = owner if owner in run.settings.clusters and not run.cluster else cluster
+    jobs_to = _jobs_known_to(run, owner, cluster)
     start = since or run.now - timedelta(days=settings.history_days)
     if mark := as_time(run.place.get("next")):
         matched = as_time(run.place.get("matched")) or mark
@@ -34,14 +39,15 @@ def sync_prometheus(run: SourceRun, since: datetime | None, cluster: str | None)
     run.place |= {"cluster": cluster, "next": (start + _LEAD).isoformat()}
     run.place.setdefault("matched", start.isoformat())
     start, due = _floor(start), partial.due(run)
-    _read(run, (start, run.now), cluster, lambda end: _reach(run, end, jobs_to))
+    _read(run, settings, (start, run.now), cluster, lambda end: _reach(run, end, jobs_to))
     if due and due[0] < start:
-        _read(run, (_floor(due[0]), min(due[1], start)), cluster, reach=None)
+        _read(run, settings, (_floor(due[0]), min(due[1], start)), cluster, reach=None)
     partial.report(run)
 
 
 def _read(
     run: SourceRun,
+    settings: Prometheus,
     period: tuple[datetime, datetime],
     cluster: str | None,
     reach: Callable[[datetime], None] | None,
@@ -50,7 +56,6 @@ def _read(
     from nodewise.sources.live.dcgm import add_answer, parse_answer
     from nodewise.sources.live.prometheus import PrometheusClient, TooLargeError
 
-    settings = run.store.settings.prometheus
     client = PrometheusClient(settings)
     first, last = period
     start, stretch, longest = first, _FIRST_STRETCH, _LONGEST_STRETCH
@@ -105,9 +110,9 @@ def _reach(run: SourceRun, end: datetime, jobs_to: datetime | None) -> None:
     run.place["matched"] = min(end, max(matched, jobs_to or matched)).isoformat()
 
 
-def _jobs_known_to(run: SourceRun, cluster: str | None) -> datetime | None:
-    if slurm := as_time(run.marks.get(LIVE_MARK, {}).get("slurm", {}).get("read_to")):
-        return slurm
+def _jobs_known_to(run: SourceRun, owner: str, cluster: str | None) -> datetime | None:
+    if read_to := as_time(run.marks.get(LIVE_MARK, {}).get(owner, {}).get("read_to")):
+        return read_to
     with run.store.snapshot() as snapshot:
         latest: datetime | None = snapshot.engine.value(f"""SELECT max(observed_at) FROM jobs
             WHERE coalesce(cluster = {literal(cluster)}, TRUE)""")

@@ -7,12 +7,18 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from nodewise.domain.errors import InputError
+from nodewise.domain.errors import InputError, suggest
 from nodewise.domain.progress import Progress
+from nodewise.domain.schemas import UNNAMED_CLUSTER
+from nodewise.domain.settings.live import Cluster
+from nodewise.loading.clusters import with_same_jobs
+from nodewise.loading.job_logs import stage_causes
 from nodewise.loading.load import staging_for, store_staged
 from nodewise.loading.staging import Staging
 from nodewise.loading.sync.tidying import TIDIED_MARK
 from nodewise.sources.base import ReadOptions
+from nodewise.sources.live.run import LiveIntake, Locate, as_time
+from nodewise.sources.schedulers import SCHEDULERS
 from nodewise.store.manifest import LIVE_MARK, read_manifest
 from nodewise.store.storage import Store
 
@@ -28,8 +34,19 @@ class SourceRun:
     load, so a kill loses one load at most.
     """
 
-    def __init__(self, store: Store, name: str, now: datetime, progress: Progress) -> None:
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        now: datetime,
+        progress: Progress,
+        since: datetime | None = None,
+        cluster: str | None = None,
+    ) -> None:
         self.store = store
+        self.settings = store.settings
+        self.since = since
+        self.cluster = cluster
         self.name = name
         self.now = now
         self.progress = progress
@@ -90,15 +107,56 @@ class SourceRun:
         self.notes += result.notes
 
     def _marks(self) -> dict[str, Any]:
-        settings = self.store.settings
-        off = {"slurm": not settings.slurm.enabled, "prometheus": not settings.prometheus.url}
-        live = {name: it for name, it in self.marks.get(LIVE_MARK, {}).items() if not off.get(name)}
+        wanted = self.settings.live_sources
+        live = {name: it for name, it in self.marks.get(LIVE_MARK, {}).items() if name in wanted}
         return {
             LIVE_MARK: live | {self.name: dict(self.health)},
             PLACES_MARK: self.marks.get(PLACES_MARK, {}) | {self.name: dict(self.place)},
         }
 
 
-def as_time(text: str | None) -> datetime | None:
-    """Returns a time that a mark holds."""
-    return datetime.fromisoformat(text) if text else None
+class ClusterRun(SourceRun):
+    """The `LiveRun` of a scheduler."""
+
+    target: Cluster
+
+    def read(self, target: Cluster) -> None:
+        """Has the cluster's scheduler read it."""
+        self.target = target
+        if target.scheduler not in SCHEDULERS:
+            raise InputError(
+                f"clusters.{self.name}.scheduler is {target.scheduler!r}. "
+                f"{suggest(target.scheduler, SCHEDULERS)}"
+            )
+        SCHEDULERS[target.scheduler].sync(self)
+
+    def stored_as(self, intake: LiveIntake) -> str | None:
+        """Returns the stored cluster that the intake's jobs are of."""
+        asked = intake.incoming.get("jobs")
+        same = next(iter(with_same_jobs(intake.engine, asked, "jobs")), None) if asked else None
+        if same != UNNAMED_CLUSTER:
+            # They may be another cluster's ids. Those of the unnamed one give it its name.
+            intake.incoming.clear()
+        for name, place in self.marks.get(PLACES_MARK, {}).items():
+            is_other = name != self.name and isinstance(
+                self.settings.live_sources.get(name), Cluster
+            )
+            if is_other and same and place.get("cluster") == same:
+                raise InputError(
+                    f"{self.name} and {name} are one cluster, whose jobs would count twice. Set "
+                    "enabled = false for one of them."
+                )
+        return same
+
+    def read_logs(self, cluster: str, since: datetime, places_of: Locate) -> None:
+        """Stores why jobs failed, from their logs."""
+        most = self.settings.logs.most_per_sync
+        with self.load(cluster) as staging:
+            is_done, notes = stage_causes(staging, cluster, since, places_of, most)
+            self.place |= {"logs": self.now.isoformat()} if is_done else {}
+        self.notes += notes
+
+    def _store(self, staging: Staging, cluster: str | None) -> None:
+        for tally in staging.files.values():
+            tally.scheduler = self.target.scheduler
+        super()._store(staging, cluster)

@@ -5,6 +5,7 @@ from datetime import datetime
 from nodewise.domain.errors import NodewiseError
 from nodewise.domain.progress import Progress
 from nodewise.domain.schemas import SCHEMAS
+from nodewise.domain.settings.live import Prometheus
 from nodewise.domain.units import count
 from nodewise.store.manifest import read_manifest
 from nodewise.store.retention import TELEMETRY, expire
@@ -30,7 +31,7 @@ def _tidy(store: Store, month: str, progress: Progress) -> list[str]:
     progress("Tidying last month's files")
     with store.changing(progress) as change:
         # Only Prometheus adds telemetry without end. What was loaded from files alone stays.
-        is_fed = store.settings.prometheus.url
+        is_fed = any(isinstance(it, Prometheus) for it in store.settings.live_sources.values())
         if days and is_fed and (expired := expire(change.engine, change, days, TELEMETRY)):
             notes.append(
                 f"Deleted {count(expired, 'telemetry interval')} older than "

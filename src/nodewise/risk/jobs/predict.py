@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nodewise.analyses.prices import price_notes
-from nodewise.analyses.requests.request import Request
 from nodewise.domain.chart import Chart
+from nodewise.domain.request import Request
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import DAY_S, HOUR_S, count, display, duration, money, percent, unit_of
 from nodewise.query.facts import rows_of_site

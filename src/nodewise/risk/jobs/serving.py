@@ -13,9 +13,9 @@ from nodewise.analyses.now.pending import pending, wait_of
 from nodewise.analyses.now.waiting import why_it_waits
 from nodewise.analyses.requests.fit import Fit, Verdict, fit
 from nodewise.analyses.requests.offer import offer_of
-from nodewise.analyses.requests.request import Request, request_of
 from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError, NotFoundError, require_choice
+from nodewise.domain.request import Request, request_of
 from nodewise.domain.sql import is_in, literal
 from nodewise.query.scope import Scope
 from nodewise.risk.evidence import Array

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from nodewise.analyses.schedulers import among_several, scheduler_of
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal, seconds
 from nodewise.domain.units import DAY_S, WEEK_S
@@ -15,6 +16,7 @@ from nodewise.marts.node_days import sightings
 from nodewise.query.memo import Fact, Memo
 from nodewise.query.scope import Scope
 from nodewise.risk.nodes.arrays import Flags, Floats, floats
+from nodewise.sources.scheduler import Scheduler
 
 _JUST_AFTER_S = 0.001
 _NEVER_S = 1e18
@@ -64,9 +66,14 @@ class Fleet:
         return self.scope.selection.cluster[0]
 
     @cached_property
-    def has_neighbours(self) -> bool:
-        """Whether the workspace holds other clusters too."""
-        return len(self.scope.select(Selection()).clusters) > 1
+    def named(self) -> str | None:
+        """The same, if the workspace holds other clusters too."""
+        return among_several(self.scope, self.cluster)
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """What runs the cluster."""
+        return scheduler_of(self.scope.engine, self.cluster)
 
     @cached_property
     def is_replay(self) -> bool:

@@ -1,6 +1,5 @@
 """A node's health as a row, with the reason in words."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,6 @@ import numpy as np
 from nodewise.analyses.event_kinds import OWN_REASON
 from nodewise.domain.result import Row, finite
 from nodewise.domain.selection import Selection
-from nodewise.domain.text import printable
 from nodewise.domain.times import day_text
 from nodewise.domain.units import DAY_S, WEEK_S, Unit, count, duration, percent
 from nodewise.marts.ledger import JOB_HOURS
@@ -126,22 +124,19 @@ def explanation(node: Judged) -> list[Row]:
 
 
 def drain_lines(nodes: Sequence[Judged]) -> dict[str, str]:
-    """Returns the `scontrol` lines for the nodes that are critical today, as `Result.commands`."""
+    """Returns the lines that drain the nodes that are critical today, as `Result.commands`."""
     lines = [
-        scontrol_update(node, "State=DRAIN", f"Reason={OWN_REASON} {node.row['reason']}")
+        drain_line(node, node.row["reason"])
         for node in nodes
         if node.row["band"] == CRITICAL and not node.health.fleet.is_replay
     ]
     return {"To drain the critical nodes": "\n".join(lines)} if lines else {}
 
 
-def scontrol_update(node: Judged, *settings: str, names: str | None = None) -> str:
-    """Returns a line that updates a node, or other `names` of its cluster, quoted for a shell."""
+def drain_line(node: Judged, why: str) -> str:
+    """Returns the command that drains a node, with a reason that shows whose advice it was."""
     fleet = node.health.fleet
-    cluster = ["-M", fleet.cluster] if fleet.has_neighbours else []
-    pairs = (word.split("=", 1) for word in (f"NodeName={names or node.row['node']}", *settings))
-    updates = (f"{key}={shlex.quote(printable(value))}" for key, value in pairs)
-    return " ".join([shlex.join(map(printable, ["scontrol", *cluster, "update"])), *updates])
+    return fleet.scheduler.drain(node.row["node"], f"{OWN_REASON} {why}", fleet.named)
 
 
 def _row(health: Health, number: int, machine: Machine, loss: float) -> Row:

@@ -10,7 +10,7 @@ from statistics import median_low
 from nodewise.domain.settings.node_risk import Placement
 from nodewise.risk.nodes.health import CRITICAL, WATCH
 from nodewise.risk.nodes.inventory import Machine
-from nodewise.risk.nodes.rows import Judged, scontrol_update
+from nodewise.risk.nodes.rows import Judged
 
 # Any other character would change the meaning of a host list.
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
@@ -82,10 +82,9 @@ def weight_lines(worst_first: Sequence[Judged], settings: Placement) -> list[str
             usual + added.get(node.row["band"], settings.watch_weight), node.machine.weight or 1
         )
         names.setdefault(weight, []).append(node.row["node"])
-    return [
-        scontrol_update(worst_first[0], f"Weight={weight}", names=host_list(each))
-        for weight, each in names.items()
-    ]
+    fleet = worst_first[0].health.fleet
+    lines = (fleet.scheduler.fill_last(host_list(it), n, fleet.named) for n, it in names.items())
+    return list(filter(None, lines))
 
 
 def exclude_file(

@@ -313,7 +313,7 @@ def _line(scope: Scope, plan: _Plan) -> str | None:
     barred = [*plan.excluded, *(unselected if scope.selection.node else ())]
     if (words := plan.job.options_for(way.offer, way.fit, barred)) is None:
         return None
-    if way.nodes[0].health.fleet.has_neighbours and plan.job.request.cluster != plan.cluster:
+    if way.nodes[0].health.fleet.named and plan.job.request.cluster != plan.cluster:
         words.append(f"--clusters={plan.cluster}")
     return plan.job.line(words)
 

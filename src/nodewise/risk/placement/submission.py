@@ -1,4 +1,4 @@
-"""The job that is to be placed, and the sbatch line that submits it."""
+"""The job that is to be placed, and the line that submits it."""
 
 import re
 import shlex
@@ -8,16 +8,15 @@ from datetime import timedelta
 from math import ceil
 
 from nodewise.analyses.requests.fit import Fit, fit, with_amount
-from nodewise.analyses.requests.lines import options, spelled
+from nodewise.analyses.requests.lines import spelled
 from nodewise.analyses.requests.offer import Offer
-from nodewise.analyses.requests.options import size_text
-from nodewise.analyses.requests.request import Request
-from nodewise.analyses.requests.script import read_request
 from nodewise.domain.errors import ArgumentError
+from nodewise.domain.request import Request
 from nodewise.domain.selection import Selection
-from nodewise.domain.text import printable
 from nodewise.domain.units import size_bytes
 from nodewise.risk.placement.avoid import host_list
+from nodewise.sources.scheduler import Scheduler
+from nodewise.sources.slurm.options import options, size_text
 
 ANY_SCRIPT = "job.sh"
 # A --gres on the command line would not replace these, but clash with them.
@@ -37,6 +36,7 @@ class Submission:
         wants_no_gpu: It is known to need none.
     """
 
+    scheduler: Scheduler
     request: Request
     script: str | None = None
     script_name: str | None = None
@@ -62,7 +62,7 @@ class Submission:
 
         They are read back as sbatch would read them, and must fit.
         """
-        given = read_request(self.script, self.words)
+        given = self.scheduler.read_request(self.script, self.words)
         stays = self.request.partitions and way.partition in given.partitions
         wanted = replace(self.request, partitions=way.request.partitions)
         if (way.request.gpu_model, wanted.vram_bytes) != (given.gpu_model, None):
@@ -75,7 +75,7 @@ class Submission:
             wanted = self.request
         changes = [option for option in options(wanted) if option not in options(given)]
         words = [*self.words, *shlex.split(" ".join(changes))]
-        plain = read_request(self.script, words)
+        plain = self.scheduler.read_request(self.script, words)
         reached = fit(offer, replace(plain, partitions=way.request.partitions))
         # Where no type or feature tells the right GPUs from the others, the list does.
         if strays := set(reached.nodes) - set(way.nodes):
@@ -85,17 +85,17 @@ class Submission:
         if barred and self.excludes_by_file:
             return None
         words += [f"--exclude={host_list([*given.exclude, *barred])}"] if barred else []
-        return words if fit(offer, read_request(self.script, words)).fits else None
+        return words if fit(offer, self.scheduler.read_request(self.script, words)).fits else None
 
     def line(self, words: Sequence[str]) -> str:
         """Returns the command that submits it with these options, quoted for a shell."""
         name = self.script_name or ANY_SCRIPT
-        script = [] if any(word.startswith("--wrap") for word in words) else [name]
-        script = [f"./{name}"] if name.startswith("-") else script
-        return " ".join(["sbatch", *map(_quoted, [*words, *script])])
+        path = f"./{name}" if name.startswith("-") else name
+        return self.scheduler.submit_line(self.script, path, words)
 
 
 def submission(
+    scheduler: Scheduler,
     script: str | None,
     script_name: str | None,
     words: str | Sequence[str],
@@ -116,7 +116,7 @@ def submission(
     for option, value, least in (("nodes", nodes, 1), ("gpus", gpus, 0), ("cpus", cpus, 1)):
         if value is not None and not least <= value < 1e9:
             raise ArgumentError(f"--{option} must be a number from {least} up, not {value}.")
-    given = read_request(script, words)
+    given = scheduler.read_request(script, words)
     words = tuple(shlex.split(words) if isinstance(words, str) else words)
     is_sbatch = script is not None or bool(words)
     needs_gpu = vram is not None or bool(selection.gpu_model)
@@ -132,7 +132,7 @@ def submission(
     if stated["gpus"] and given.gres_type:
         stated["gpus"] = f"{given.gres_type}:{stated['gpus']}"
     words += tuple(f"--{name}={value}" for name, value in stated.items() if value is not None)
-    request = read_request(script, words)
+    request = scheduler.read_request(script, words)
     if (gpus or needs_gpu) and not request.gpus:
         request = with_amount(request, "gpus_per_node", (gpus or 1) / request.node_count)
     if selection.gpu_model and request.gpu_model not in selection.gpu_model:
@@ -141,7 +141,7 @@ def submission(
         request = with_amount(request, "cpus_per_task", cpus / request.task_count)
     request = replace(request, vram_bytes=None if vram is None else _size("vram", vram, "G"))
     wants_no_gpu = gpus == 0 or (is_sbatch and not request.gpus)
-    return Submission(request, script, script_name, words, wants_no_gpu)
+    return Submission(scheduler, request, script, script_name, words, wants_no_gpu)
 
 
 def _naming_its_gpus(offer: Offer, request: Request) -> Request:
@@ -156,8 +156,3 @@ def _size(option: str, value: str | float, usual_unit: str) -> float:
     if (size := size_bytes(str(value), usual_unit)) is None:
         raise ArgumentError(f"{value!r} is not a size for --{option}. Write 40G or 512M.")
     return size
-
-
-def _quoted(word: str) -> str:
-    name, equals, value = printable(word).partition("=")
-    return shlex.quote(name) + (equals and f"={shlex.quote(value)}")

@@ -9,7 +9,7 @@ from nodewise.analyses.requests.fit import Fit, Verdict, by_partition, fit
 from nodewise.analyses.requests.layout import has_model, lay_out
 from nodewise.analyses.requests.limits import Partition
 from nodewise.analyses.requests.offer import Hardware, Offer, hardware_from, offer_of
-from nodewise.analyses.requests.request import Request
+from nodewise.domain.request import Request
 from nodewise.domain.units import count
 from nodewise.query.scope import Scope
 from nodewise.risk.nodes.inventory import Machine

@@ -1,4 +1,4 @@
-"""What a job asks for, in the terms of sbatch's options."""
+"""What a job asks for, on any scheduler, in the terms of sbatch's options."""
 
 import math
 from collections.abc import Mapping
@@ -25,8 +25,8 @@ class Request:
         unlimited: It asks to run without a time limit.
         exclusive: It takes whole nodes.
         array_last: The highest index of an array.
-        refusals: Sentences on why sbatch refuses it on any cluster.
-        notes: Sentences on what in its script sbatch or nodewise passes over.
+        refusals: Sentences on why the scheduler refuses it on any cluster.
+        notes: Sentences on what in its script the scheduler or nodewise passes over.
     """
 
     cluster: str | None = None

@@ -1,5 +1,6 @@
 """Brings a workspace up to date with Slurm: nodes, jobs a day at a time, events and limits."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import partial
@@ -14,16 +15,13 @@ from nodewise.domain.nodes import NODES
 from nodewise.domain.schemas import UNNAMED_CLUSTER
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.tables import TableSchema
-from nodewise.loading.clusters import with_same_jobs
-from nodewise.loading.job_logs import stage_causes
-from nodewise.loading.staging import Staging
-from nodewise.loading.sync.source_run import SourceRun, as_time
 from nodewise.sources.base import InputFile, Source
 from nodewise.sources.live.commands import Commands, DeniedError
 from nodewise.sources.live.gpu_indices import Holding
 from nodewise.sources.live.job_logs import locate
-from nodewise.sources.live.slurm import SlurmClient
+from nodewise.sources.live.run import LiveIntake, LiveRun, as_time
 from nodewise.sources.slurm import events, limits, nodes, sacct
+from nodewise.sources.slurm.client import SlurmClient
 from nodewise.sources.slurm.limit_rows import limit_rows
 
 _DAY = timedelta(days=1)
@@ -35,20 +33,21 @@ _SAMPLE_JOBS = 100
 _OPEN = is_in("state", (*states.WAITING, *states.ACTIVE))
 
 
-def sync_slurm(run: SourceRun, since: datetime | None, cluster: str | None) -> None:
+def sync_slurm(run: LiveRun) -> None:
     """Reads what is new. The controller and the accounting database may each be down alone."""
-    _Slurm(run, since).sync(cluster)
+    _Slurm(run).sync(run.cluster)
 
 
 class _Slurm:
-    def __init__(self, run: SourceRun, since: datetime | None) -> None:
+    def __init__(self, run: LiveRun) -> None:
         self._run = run
-        self._since = since
-        self._settings = run.store.settings.slurm
+        self._since = run.since
+        self._settings = run.target
         self._client = SlurmClient(Commands(self._settings))
         self._overlap = timedelta(seconds=self._settings.overlap_s)
         self._controller_is_up = False
         self._cluster = ""
+        self._answers = itertools.count()
 
     def sync(self, given: str | None) -> None:
         run = self._run
@@ -66,11 +65,11 @@ class _Slurm:
         if "next" not in run.place:
             self._join_stored_jobs(may_rename=given is None)
         if self._controller_is_up:
-            with run.step(), run.load(self._cluster) as staging:
-                self._read_nodes(staging)
+            with run.step(), run.load(self._cluster) as intake:
+                self._read_nodes(intake)
         self._read_history()
         self._read_events()
-        if run.store.settings.logs.sync:
+        if run.settings.logs.sync:
             with run.step():
                 self._read_logs()
         if self._controller_is_up:
@@ -78,35 +77,29 @@ class _Slurm:
             self._check_privacy()
 
     def _read(
-        self, staging: Staging, source: Source, name: str, save: Callable[[Path], object]
+        self, intake: LiveIntake, source: Source, name: str, save: Callable[[Path], object]
     ) -> None:
-        path = staging.scratch / f"answer-{len(staging.files)}"
-        path.unlink(missing_ok=True)
+        path = intake.scratch / f"answer-{next(self._answers)}"
         save(path)
         # A header alone is an empty answer.
         if len((file := InputFile(name, path)).head_lines) > 1:
-            staging.begin(file, self._run.name)
-            source.read([file], staging)
+            intake.begin(file, self._run.name)
+            source.read([file], intake)
 
-    def _read_ids(self, staging: Staging, ids: Iterable[str], since: datetime | None) -> None:
-        self._read(staging, sacct.SOURCE, "sacct", partial(self._client.save_jobs, ids, since))
+    def _read_ids(self, intake: LiveIntake, ids: Iterable[str], since: datetime | None) -> None:
+        self._read(intake, sacct.SOURCE, "sacct", partial(self._client.save_jobs, ids, since))
 
     def _join_stored_jobs(self, *, may_rename: bool) -> None:
         """Finds a dump of this cluster that is stored under another name, so that none doubles."""
         run = self._run
-        with run.load(self._cluster) as staging:
-            engine = staging.engine
+        with run.load(self._cluster) as intake:
+            engine = intake.engine
             stored = engine.column("SELECT DISTINCT cluster FROM jobs")
             if stored and self._cluster not in stored:
                 latest = f"""SELECT job_id FROM jobs QUALIFY row_number() OVER (
                     PARTITION BY cluster ORDER BY observed_at DESC, job_id) <= {_SAMPLE_JOBS}"""
-                self._read_ids(staging, engine.column(latest), None)
-            asked = staging.incoming.get("jobs")
-            same = next(iter(with_same_jobs(engine, asked, "jobs")), None) if asked else None
-            if same != UNNAMED_CLUSTER:
-                # They were only asked for as evidence, and may be another cluster's ids.
-                staging.incoming.clear()
-                staging.files.clear()
+                self._read_ids(intake, engine.column(latest), None)
+            same = run.stored_as(intake)
             if may_rename and same not in (None, UNNAMED_CLUSTER):
                 run.notes.append(f"Slurm's {self._cluster} is stored as {same}, and stays so.")
                 self._cluster = str(same)
@@ -125,19 +118,19 @@ class _Slurm:
         resumed = min(mark, self._run.now) - self._overlap
         return min(resumed, self._since or resumed)
 
-    def _read_nodes(self, staging: Staging) -> None:
-        self._read(staging, nodes.SOURCE, "scontrol show node", self._client.save_nodes)
-        self._observed_now(staging, NODES, "TRUE")
+    def _read_nodes(self, intake: LiveIntake) -> None:
+        self._read(intake, nodes.SOURCE, "scontrol show node", self._client.save_nodes)
+        self._observed_now(intake, NODES, "TRUE")
         # Stored with the nodes, so that both show one moment.
         with self._run.step():
-            staging.begin(file := InputFile("squeue", staging.scratch), self._run.name)
-            self._client.add_queue(staging, file, self._run.now)
+            intake.begin(file := InputFile("squeue", intake.scratch), self._run.name)
+            self._client.add_queue(intake, file, self._run.now)
 
-    def _observed_now(self, staging: Staging, schema: TableSchema, which: str) -> None:
+    def _observed_now(self, intake: LiveIntake, schema: TableSchema, which: str) -> None:
         """Slurm's text does not say when it was written, but here that is known."""
-        if rows := staging.incoming.get(schema.name):
+        if rows := intake.incoming.get(schema.name):
             now = literal(self._run.now)
-            staging.db.execute(f"""
+            intake.db.execute(f"""
                 UPDATE {rows} SET observed_at = greatest(observed_at, {now}) WHERE {which};
                 UPDATE {rows} SET _progress = {schema.progress} WHERE {which}""")
 
@@ -168,8 +161,8 @@ class _Slurm:
         if not (ids := self._client.ids_between(start, end, unfinished=False)):
             self._run.reach(end)
             return
-        with self._run.load(self._cluster) as staging:
-            self._read_ids(staging, ids, start - _LONGEST_JOB)
+        with self._run.load(self._cluster) as intake:
+            self._read_ids(intake, ids, start - _LONGEST_JOB)
             self._run.reach(end)
 
     def _read_present(self, start: datetime) -> None:
@@ -179,17 +172,17 @@ class _Slurm:
         ids, held = self._ask_controller()
         ids |= self._client.ids_between(start, run.now + _AHEAD, unfinished=True)
         waiting = {job.partition("_[")[0] for job in ids if "_[" in job}
-        with run.load(self._cluster) as staging:
-            left_open = staging.engine.rows(f"""
+        with run.load(self._cluster) as intake:
+            left_open = intake.engine.rows(f"""
                 SELECT split_part(job_id, '_[', 1) AS id, min(submitted_at) AS since FROM jobs
                 WHERE cluster = {literal(self._cluster)} AND {_OPEN} GROUP BY id""")
             ids |= {job["id"] for job in left_open} - waiting
             since = min(
                 [start - _LONGEST_JOB, *(job["since"] for job in left_open if job["since"])]
             )
-            self._read_ids(staging, ids, since)
-            self._observed_now(staging, JOBS, is_in("state", states.WAITING))
-            self._add_indices(staging, held)
+            self._read_ids(intake, ids, since)
+            self._observed_now(intake, JOBS, is_in("state", states.WAITING))
+            self._add_indices(intake, held)
             run.reach(run.now)
 
     def _ask_controller(self) -> tuple[set[str], list[Holding]]:
@@ -199,12 +192,12 @@ class _Slurm:
         return set(), []
 
     @staticmethod
-    def _add_indices(staging: Staging, held: list[Holding]) -> None:
-        if held and "jobs" in staging.incoming:
-            given = staging.engine.provide(pa.Table.from_pylist([vars(job) for job in held]))
+    def _add_indices(intake: LiveIntake, held: list[Holding]) -> None:
+        if held and "jobs" in intake.incoming:
+            given = intake.engine.provide(pa.Table.from_pylist([vars(job) for job in held]))
             # A job that was resized has a later start in the database than in the controller.
-            staging.db.execute(f"""
-                UPDATE {staging.incoming["jobs"]} job SET gpu_indices = held.gpu_indices
+            intake.db.execute(f"""
+                UPDATE {intake.incoming["jobs"]} job SET gpu_indices = held.gpu_indices
                 FROM {given} held WHERE held.job_id_raw = job.job_id_raw
                     AND (epoch(started_at) = started_s
                         OR (epoch(started_at) > started_s AND {is_in("state", states.ACTIVE)}
@@ -214,12 +207,12 @@ class _Slurm:
         run = self._run
         start = self._start(as_time(run.place.get("events")))
         try:
-            with run.load(self._cluster) as staging:
-                still_open = staging.engine.value(f"""SELECT min(started_at) FROM node_events
+            with run.load(self._cluster) as intake:
+                still_open = intake.engine.value(f"""SELECT min(started_at) FROM node_events
                     WHERE cluster = {literal(self._cluster)} AND node IS NOT NULL
                         AND ended_at IS NULL""")
                 save = partial(self._client.save_events, min(start, still_open or start))
-                self._read(staging, events.SOURCE, "sacctmgr show event", save)
+                self._read(intake, events.SOURCE, "sacctmgr show event", save)
                 run.place["events"] = run.now.isoformat()
         except DeniedError:
             run.notes.append(
@@ -230,24 +223,19 @@ class _Slurm:
     def _read_limits(self) -> None:
         try:
             if limit_rows(text := self._client.limits()):
-                with self._run.load(self._cluster) as staging:
+                with self._run.load(self._cluster) as intake:
                     save = partial(Path.write_text, data=text, encoding="utf-8")
-                    self._read(staging, limits.SOURCE, "Slurm's limits", save)
+                    self._read(intake, limits.SOURCE, "Slurm's limits", save)
         except InputError as error:
             self._run.notes.append(f"The limits of partitions and QOS were not read: {error}")
 
     def _read_logs(self) -> None:
-        run, settings = self._run, self._run.store.settings.logs
+        run, settings = self._run, self._run.settings.logs
         # A sync that stops short goes on from the same time.
         start = self._start(as_time(run.place.get("logs")))
         run.place["logs"] = (start + self._overlap).isoformat()
         places_of = partial(locate, Commands(self._settings), patterns=settings.paths)
-        with run.load(self._cluster) as staging:
-            is_done, notes = stage_causes(
-                staging, self._cluster, start, places_of, settings.most_per_sync
-            )
-            run.place |= {"logs": run.now.isoformat()} if is_done else {}
-        run.notes += notes
+        run.read_logs(self._cluster, start, places_of)
 
     def _check_privacy(self) -> None:
         run = self._run

@@ -1,12 +1,14 @@
-"""sbatch's options: their names, their abbreviations, and how their values are read."""
+"""sbatch's options: their names, their abbreviations, and how they are read and written."""
 
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from nodewise.domain.errors import ArgumentError, suggest
 from nodewise.domain.hosts import Pattern, parse
+from nodewise.domain.request import Request
 from nodewise.domain.units import MIB, size_bytes, time_s
 
 _SHORT = {
@@ -242,3 +244,50 @@ _READERS = {
     **_for("exclusive", lambda text: _match("|exclusive|user|mcs|topo", text)[0], "user"),
     **_for("mail-type", _mail_types, "END,FAIL"),
 }
+
+
+def options(request: Request) -> list[str]:
+    """Returns a request as options, quoted for a shell or a script. Its name is left out."""
+    kind = f"{request.gres_type}:" if request.gres_type and "+" not in request.gres_type else ""
+    gres = [f"gpu:{kind}{request.gpus_per_node}"] if request.gpus_per_node else []
+    nodes = "-".join(str(n) for n in (request.nodes, request.most_nodes) if n)
+    values = {
+        "partition": ",".join(request.partitions),
+        "account": request.account,
+        "qos": request.qos,
+        "nodes": nodes,
+        "ntasks": request.tasks,
+        "ntasks-per-node": request.tasks_per_node,
+        "cpus-per-task": request.cpus_per_task,
+        "cpus-per-gpu": request.cpus_per_gpu,
+        "mincpus": request.min_cpus_per_node,
+        "gres": ",".join([*gres, *(f"{key}:{n}" for key, n in request.other_gres)]),
+        "gpus": request.gpus_per_job and f"{kind}{request.gpus_per_job}",
+        "gpus-per-task": request.gpus_per_task and f"{kind}{request.gpus_per_task}",
+        "constraint": request.constraint,
+        "mem": request.mem_per_node_bytes is not None and size_text(request.mem_per_node_bytes),
+        "mem-per-cpu": request.mem_per_cpu_bytes and size_text(request.mem_per_cpu_bytes),
+        "mem-per-gpu": request.mem_per_gpu_bytes and size_text(request.mem_per_gpu_bytes),
+        "time": "UNLIMITED" if request.unlimited else _time_text(request.time_limit_s),
+        "time-min": _time_text(request.time_min_s),
+        "nodelist": ",".join(request.nodelist),
+        "exclude": ",".join(request.exclude),
+    }
+    switches = {"--exclusive": request.exclusive, "--overcommit": request.overcommit}
+    return [
+        *(f"--{name}={_on_one_line(str(value))}" for name, value in values.items() if value),
+        *(name for name, is_set in switches.items() if is_set),
+    ]
+
+
+def _on_one_line(value: str) -> str:
+    """A line break would end a script's comment, and make the rest a command."""
+    return shlex.quote("".join(c if c.isprintable() else "?" for c in value))
+
+
+def _time_text(seconds: float | None) -> str | None:
+    if not seconds or seconds == math.inf:
+        return None
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    days, hours = divmod(hours, 24)
+    return f"{f'{days}-' if days else ''}{hours:02}:{minutes:02}:00"

@@ -8,10 +8,10 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from nodewise.analyses.requests.options import RefusedValueError, UnknownOptionError, each_option
-from nodewise.analyses.requests.request import Request
 from nodewise.domain import hosts
 from nodewise.domain.errors import ArgumentError
+from nodewise.domain.request import Request
+from nodewise.sources.slurm.options import RefusedValueError, UnknownOptionError, each_option
 
 Given = dict[str, Any]
 

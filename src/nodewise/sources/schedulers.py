@@ -1,0 +1,11 @@
+"""The registry of schedulers."""
+
+from importlib import import_module
+
+from nodewise.sources.scheduler import Scheduler
+
+SCHEDULERS: dict[str, Scheduler] = {
+    folder: import_module(f"nodewise.sources.{folder}.scheduler").SCHEDULER for folder in ("slurm",)
+}
+# That of a cluster whose files did not tell.
+USUAL = SCHEDULERS["slurm"]
