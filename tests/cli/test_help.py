@@ -37,7 +37,7 @@ def test_a_wrong_example_would_be_noticed():
 
 
 def test_the_help_lists_every_command_under_a_heading(workspace, run):
-    listing = run(workspace, "--help").stdout.partition("\nStart here:")[2]
+    listing = run(workspace, "--help", "--full").stdout.partition("\nStart here:")[2]
     assert "\nLoad data:\n" in listing
     assert [name for name, *_ in COMMANDS if f"\n  {name} " not in listing] == []
 

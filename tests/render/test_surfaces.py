@@ -54,7 +54,7 @@ def test_the_terminal_shows_escapes_and_markup_as_text(site, run):
 
 
 def test_a_narrow_terminal_drops_columns_but_never_cuts_a_number(site, run):
-    printed = run(site, "waste", "--by", "user", env={"COLUMNS": "40"}).stdout
+    printed = run(site, "waste", "--by", "user", "--full", env={"COLUMNS": "40"}).stdout
     assert "More columns" in printed
     assert "…" not in printed
 

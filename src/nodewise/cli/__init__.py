@@ -12,11 +12,12 @@ from click.shell_completion import BashComplete, FishComplete, ZshComplete
 from nodewise.cli import adapted, place, predict, sync  # noqa: F401
 from nodewise.cli.building import command_of
 from nodewise.cli.dashboard import demo, serve, simulate
+from nodewise.cli.helping import Brief, wants_full_help
 from nodewise.cli.hints import with_hint
-from nodewise.cli.options import engine_option, workspace_option
+from nodewise.cli.options import WORKSPACE, engine_option, workspace_option
 from nodewise.cli.startup import start_lightly
 from nodewise.domain.errors import ArgumentError, NodewiseError
-from nodewise.domain.text import printable
+from nodewise.domain.text import printable, with_workspace
 from nodewise.questions import QUESTIONS
 
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
@@ -66,14 +67,21 @@ def _sections() -> dict[str, list[click.Command]]:
 
 
 _SECTIONS = _sections()
+_MOST_USED = ("demo", "ingest", "overview", "waste", "job", "nodes", "warnings", "serve")
 
 
-class _Commands(click.Group):
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in _SECTIONS.items():
-            rows = [(f"{c.name:<11}", c.get_short_help_str(120)) for c in commands]
+class _Commands(Brief, click.Group):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        is_full = wants_full_help(ctx)
+        described = _SECTIONS if is_full else {"Most used": [self.commands[n] for n in _MOST_USED]}
+        for title, commands in described.items():
             with formatter.section(title):
-                formatter.write_dl(rows)
+                formatter.write_dl([(c.name or "", c.get_short_help_str(120)) for c in commands])
+        if not is_full:
+            names = {title: ", ".join(c.name or "" for c in cs) for title, cs in _SECTIONS.items()}
+            with formatter.section("All commands"):
+                formatter.write_dl(names.items())
+        super().format_options(ctx, formatter)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -82,7 +90,8 @@ class _Commands(click.Group):
         except click.UsageError as error:
             raise with_hint(error) from None
         except NodewiseError as error:
-            message = "\n".join(printable(line) for line in str(error).split("\n"))
+            text = with_workspace(str(error), ctx.meta.get(WORKSPACE))
+            message = "\n".join(map(printable, text.split("\n")))
             click.echo(f"Error: {message}", err=True)
             ctx.exit(2 if isinstance(error, ArgumentError) else 1)
         except KeyboardInterrupt:
@@ -106,18 +115,14 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[command for commands in _SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="`nodewise COMMAND --help` gives a command's options and examples.",
+    epilog="`nodewise COMMAND --help` has examples; `--help --full` has everything.",
 )
 @click.version_option(package_name="nodewise")
+@click.option("--full", is_flag=True, hidden=True, expose_value=False)
 @workspace_option
 @engine_option
 def cli() -> None:
-    """Where a cluster's GPU-hours went, which jobs will fail, and which nodes are bad.
-
-    \b
-    nodewise ingest jobs.txt
-    nodewise overview
-    """
+    """Where a cluster's hours went, which jobs fail, and which nodes are bad."""
 
 
 def main() -> None:

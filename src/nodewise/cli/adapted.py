@@ -25,7 +25,8 @@ _yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 def _jobs(view: View, /, **given: Any) -> None:
     limit = _DEFAULT_JOBS[view.output] if view.limit is None else view.limit
     found = ask("jobs", where=view.where, sort=view.sort, limit=limit, **given)
-    show(found, View(view.output, view.table, limit=0))
+    is_brief = view.limit is None and not view.full
+    show(found, replace(view, where=(), sort=None, limit=None if is_brief else 0))
 
 
 @adapts(

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from nodewise.cli import options
+from nodewise.cli.helping import Brief
 from nodewise.cli.session import View, ask, show
 from nodewise.questions import QUESTIONS, Question
 from nodewise.questions.declaration import SELECTION
@@ -74,7 +75,7 @@ def _command(
     # Click keeps the lines of a paragraph that starts with a backspace.
     text = re.sub(r"\n\n(?=nodewise )", "\n\n\b\n", text)
     name = question.path.rpartition("/")[2]
-    return click.command(name, help=text, context_settings=context)(with_options(run))
+    return click.command(name, Brief, help=text, context_settings=context)(with_options(run))
 
 
 def _own_name() -> str:

@@ -76,7 +76,13 @@ def serve(
 @workspace_option
 @click.pass_context
 def demo(
-    ctx: click.Context, jobs: int, seed: int, port: int | None, serve: bool | None, output: str
+    ctx: click.Context,
+    jobs: int,
+    seed: int,
+    port: int | None,
+    serve: bool | None,
+    output: str,
+    full: bool,
 ) -> None:
     """Try nodewise on a simulated cluster.
 
@@ -95,7 +101,8 @@ def demo(
     with progress_on_stderr() as progress:
         workspace = open_demo(ctx.meta.get(WORKSPACE), jobs=jobs, seed=seed, progress=progress)
         result = workspace.overview()
-    show(result, View(output))
+    ctx.meta[WORKSPACE] = str(workspace.path)
+    show(result, View(output, full=full))
     folder = shlex.quote(str(workspace.path))
     click.echo(f"\nTry any other command on it: nodewise --workspace {folder} waste", err=True)
     if serve and output == "table":

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import click
 
+from nodewise.cli.helping import Shared
 from nodewise.domain.selection import ENGINES
 from nodewise.questions.declaration import REQUIRED, Parameter, parameters_of
 from nodewise.questions.options import Filters
@@ -16,6 +18,9 @@ WORKSPACE = "nodewise.workspace"
 ENGINE = "nodewise.engine"
 # It lets the shell complete a path, and leaves the checking to the API, whose errors say more.
 ANY_PATH = click.Path(readable=False)
+_data_option = partial(click.option, cls=Shared, heading="Data")
+_view_option = partial(click.option, cls=Shared, heading="Output")
+_SELECTING: dict[str, Any] = {"cls": Shared, "heading": "Filters"}
 
 
 def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -29,10 +34,10 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def option_for(parameter: Parameter) -> Callable[[Any], Any]:
+def option_for(parameter: Parameter, **traits: Any) -> Callable[[Any], Any]:
     """Returns the decorator that gives a command this parameter, as an option or an argument."""
     name, option, default = parameter.name, parameter.option, parameter.default
-    traits: dict[str, Any] = {"metavar": option.metavar, "required": default is REQUIRED}
+    traits |= {"metavar": option.metavar, "required": default is REQUIRED}
     if option.choices:
         traits["type"] = click.Choice(option.choices, case_sensitive=False)
     elif parameter.kind is os.PathLike:
@@ -67,7 +72,7 @@ def _remember(ctx: click.Context, option: click.Parameter, value: str | None) ->
 
 
 # Accepted before or after the command's name.
-workspace_option = click.option(
+workspace_option = _data_option(
     "--workspace",
     type=ANY_PATH,
     metavar="DIR",
@@ -77,7 +82,7 @@ workspace_option = click.option(
 )
 
 
-engine_option = click.option(
+engine_option = _data_option(
     "--engine",
     type=click.Choice(ENGINES),
     expose_value=False,
@@ -85,24 +90,27 @@ engine_option = click.option(
     help="What runs the queries. Default: the setting engine.name, or duckdb.",
 )
 
-output_option = click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["table", "json", "csv"]),
-    default="table",
-    help="How to print the result.",
+output_option = stacked(
+    _view_option(
+        "-o",
+        "--output",
+        type=click.Choice(["table", "json", "csv"]),
+        default="table",
+        help="How to print the result.",
+    ),
+    _view_option("--full", is_flag=True, help="Print every table, figure and note."),
 )
 
 selection_options = stacked(
-    *map(option_for, parameters_of(Filters)),
-    click.option("--me", is_flag=True, help="The same as --user with your own name."),
+    *(option_for(each, **_SELECTING) for each in parameters_of(Filters)),
+    click.option("--me", is_flag=True, help="The same as --user with your own name.", **_SELECTING),
     engine_option,
 )
 
 view_options = stacked(
     output_option,
-    click.option("--table", metavar="KEY", help="The table to show. Default: the main one."),
-    click.option("--where", metavar="TEST", multiple=True, help="Keep rows, as 'gpu_hours>100'."),
-    click.option("--sort", metavar="COLUMN", help="Sort rows, highest first; or COLUMN:asc."),
-    click.option("--limit", type=click.IntRange(0), metavar="N", help="Keep N rows; 0 for all."),
+    _view_option("--table", metavar="KEY", help="The table to show. Default: the main one."),
+    _view_option("--where", metavar="TEST", multiple=True, help="Keep rows, as 'gpu_hours>100'."),
+    _view_option("--sort", metavar="COLUMN", help="Sort rows, highest first; or COLUMN:asc."),
+    _view_option("--limit", type=click.IntRange(0), metavar="N", help="Keep N rows; 0 for all."),
 )

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from nodewise.cli.building import adapts
+from nodewise.cli.helping import Shared
 from nodewise.cli.options import ANY_PATH
 from nodewise.cli.session import View, ask, show
 from nodewise.domain.selection import Selection
@@ -49,7 +50,14 @@ _BAD_VERDICT = 3
         shell_complete=ANY_PATH.shell_complete,
     ),
     *(
-        click.option(*flags.split(), metavar=metavar, help=text, hidden=text is None)
+        click.option(
+            *flags.split(),
+            metavar=metavar,
+            help=text,
+            hidden=not text,
+            cls=Shared,
+            heading="As for sbatch",
+        )
         for flags, metavar, text in SBATCH_OPTIONS
     ),
     click.option(

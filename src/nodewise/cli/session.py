@@ -37,6 +37,7 @@ class View:
     where: tuple[str, ...] = ()
     sort: str | None = None
     limit: int | None = None
+    full: bool = False
 
 
 def ask(question: str, /, *arguments: Any, **given: Any) -> Any:
@@ -72,10 +73,16 @@ def show(result: "Result", view: View) -> None:
         for note in all_notes(result):
             click.echo(printable(note), err=True)
     else:
-        from nodewise.render.terminal import DEFAULT_ROWS, print_result
+        from nodewise.render.terminal import print_result
 
-        rows = DEFAULT_ROWS if view.limit is None else view.limit or None
-        print_result(result, stdout_console(), only=view.table, rows=rows)
+        print_result(
+            result,
+            stdout_console(),
+            only=view.table,
+            limit=view.limit,
+            full=view.full,
+            workspace=click.get_current_context().meta.get(WORKSPACE),
+        )
 
 
 def stdout_console() -> "Console":

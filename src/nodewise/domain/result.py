@@ -53,6 +53,15 @@ def plain(value: Any) -> Any:
     return str(value)
 
 
+class Detail(str):
+    """A sentence, a note or the purpose of a command that a brief view leaves for `--full`.
+
+    It is for method and background. What makes a figure safe to act on stays a plain string.
+    """
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, repr=False)
 class Table:
     """Rows under a title. Each column's name ends in its unit.
@@ -180,6 +189,8 @@ class Result:
     # Headings and units for the keys whose own words do not give them.
     labels: Mapping[str, str] = field(default_factory=dict)
     units: Mapping[str, Unit] = field(default_factory=dict)
+    # The sentence that ends a terminal's view, with the command to run next.
+    next_step: str = ""
 
     def __post_init__(self) -> None:
         plain = {key: finite(value) for key, value in self.figures.items()}

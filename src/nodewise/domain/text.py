@@ -1,7 +1,9 @@
-"""Keeps users' text from acting on a terminal or a spreadsheet."""
+"""Keeps users' text from acting on a terminal or a spreadsheet, and commands fit to paste."""
 
 import re
+import shlex
 
+QUOTED_COMMAND = re.compile(r"(`nodewise [^`]*`)")
 # Control characters, and the marks that reorder a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -9,6 +11,17 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 def printable(text: str) -> str:
     """Returns `text` with control characters written as escapes."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def with_workspace(text: str, workspace: str | None) -> str:
+    """Returns text in which each quoted command names the workspace, so that it can be pasted."""
+
+    def completed(found: re.Match[str]) -> str:
+        if not workspace or re.search("--workspace|--help|^`nodewise demo", found[0]):
+            return found[0]
+        return f"{found[0][:-1]} --workspace {shlex.quote(workspace)}`"
+
+    return QUOTED_COMMAND.sub(completed, text)
 
 
 def spreadsheet_safe(text: str) -> str:

@@ -8,12 +8,11 @@ import pyarrow as pa
 from markupsafe import Markup, escape
 
 from nodewise.domain.result import Result
-from nodewise.domain.text import printable
+from nodewise.domain.text import QUOTED_COMMAND, printable
 from nodewise.domain.units import display
 
-QUOTED_COMMAND = re.compile(r"(`nodewise [^`]*`)")
 # These only choose what the terminal prints.
-_VIEW_FLAG = r"--(?:table|output|rule|all)(?![\w-])"
+_VIEW_FLAG = r"--(?:table|output|rule|all|full)(?![\w-])"
 _ASIDE = re.compile(rf" \([^()]*{_VIEW_FLAG}[^()]*\)|; [^;.]*{_VIEW_FLAG}[^;.]*")
 
 

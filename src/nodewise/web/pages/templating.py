@@ -11,9 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nodewise.domain import units
 from nodewise.domain.errors import NodewiseError
-from nodewise.domain.text import printable
+from nodewise.domain.text import QUOTED_COMMAND, printable
 from nodewise.render import theme
-from nodewise.render.text import QUOTED_COMMAND, prose_html, without_terminal_hints
+from nodewise.render.text import prose_html, without_terminal_hints
 from nodewise.web.caller import Caller
 from nodewise.web.pages.assets import ASSETS, CHART_RUNTIME
 from nodewise.web.pages.cells import look_of
