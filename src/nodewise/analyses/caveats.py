@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from difflib import get_close_matches
 
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Result
 from nodewise.domain.selection import Selection
 from nodewise.domain.times import day_text
@@ -11,7 +12,7 @@ from nodewise.domain.units import count
 from nodewise.marts.ledger import JOB_HOURS
 from nodewise.query.scope import GROUP_COLUMNS, Scope
 
-_SACCT_COLUMNS = {
+_DUMP_COLUMNS = {
     "user": "User",
     "account": "Account",
     "partition": "Partition",
@@ -31,12 +32,12 @@ def assumed_gpus_notes(jobs: int) -> list[str]:
 
 def unnamed_group_notes(scope: Scope, by: str) -> list[str]:
     """Returns a note if no selected job has the column that a breakdown needs."""
-    if by not in _SACCT_COLUMNS:
+    if by not in _DUMP_COLUMNS:
         return []
     column = "nodes" if by == "node" else GROUP_COLUMNS[by]
     if has_any(scope, scope.jobs, f"{column} IS NOT NULL"):
         return []
-    return [f"These jobs name no {by}. For a breakdown, load a dump with {_SACCT_COLUMNS[by]}."]
+    return [f"These jobs name no {by}. For a breakdown, load a dump with {_DUMP_COLUMNS[by]}."]
 
 
 def unrecorded_gpus_notes(scope: Scope, held: Mapping[str, int]) -> list[str]:
@@ -44,9 +45,7 @@ def unrecorded_gpus_notes(scope: Scope, held: Mapping[str, int]) -> list[str]:
 
     Readers notice this too, but only with what was loaded before, and they say it only once.
     """
-    remedy = (
-        "GPUs are in sacct's AllocTRES, while AccountingStorageTRES in slurm.conf lists gres/gpu."
-    )
+    remedy = f"GPUs are in {how_to_get(scope, 'gpus')}."
     gpu_nodes = f"(SELECT cluster, node FROM nodes WHERE gpus > 0 AND {scope.in_cluster})"
     has_gpu_nodes = scope.engine.value(f"SELECT count(*) FROM {gpu_nodes} n")
     uses_gpus = held["with_gpus_jobs"] or held["unknown_in_gpu_partition_jobs"] or has_gpu_nodes

@@ -1,13 +1,15 @@
 """What is loaded, what is missing, and how to add it."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.errors import suggest
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count, display, percent
-from nodewise.marts.coverage import COVERAGE, KINDS
+from nodewise.marts.coverage import COVERAGE, KINDS, Kind
 from nodewise.query.scope import Scope
+from nodewise.sources.scheduler import Need
 
 # A kind of data that covers less than this is worth adding.
 _ENOUGH = 0.5
@@ -22,19 +24,33 @@ def coverage(scope: Scope) -> list[Row]:
     """Returns each kind of data with the share of jobs or nodes that have it, in order of worth."""
     held = _held(scope).values()
     rows = [
-        (kind.name, sum(row[f"{kind.key}_has"] for row in held) / could, kind.gives, kind.source)
+        (
+            kind.name,
+            sum(row[f"{kind.key}_has"] for row in held) / could,
+            kind.gives,
+            _source(scope, kind),
+        )
         for kind in KINDS
         if (could := sum(row[f"{kind.key}_could"] for row in held))
     ]
     for name, relation, gives, source in (
-        ("Node inventory", scope.nodes, "capacity and hoarding", "`scontrol show node`"),
-        ("Node events", "node_events", "downtime and fault forecasts", "`sacctmgr show event`"),
+        ("Node inventory", scope.nodes, "capacity and hoarding", how_to_get(scope, "nodes")),
+        (
+            "Node events",
+            "node_events",
+            "downtime and fault forecasts",
+            how_to_get(scope, "node_events"),
+        ),
     ):
         with_data = scope.engine.value(
             f"SELECT count(DISTINCT cluster) FROM {relation} n WHERE {scope.in_cluster}"
         )
         rows.append((name, with_data / max(len(scope.clusters), 1), gives, source))
     return [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
+
+
+def _source(scope: Scope, kind: Kind) -> str:
+    return ", and ".join(how_to_get(scope, cast("Need", need)) for need in kind.needs)
 
 
 def _held(scope: Scope) -> dict[str, Row]:

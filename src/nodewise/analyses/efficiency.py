@@ -1,12 +1,14 @@
 """How much of what they held did jobs use, and who breaks the rules?"""
 
 from dataclasses import replace
+from typing import cast
 
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, combined, group_noun, ratio
 from nodewise.analyses.prices import price_notes
 from nodewise.analyses.rankings import Ranking
 from nodewise.analyses.rule_findings import rule_tables
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.chart import Chart
 from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Result, Row, Table
@@ -16,6 +18,7 @@ from nodewise.marts.job_efficiency import DECILES, EFFICIENCY, RESOURCES, USE_BY
 from nodewise.marts.offenders import EFFICIENCY_SUMMARIES, check_rules
 from nodewise.marts.summary import update_together
 from nodewise.query.scope import Scope
+from nodewise.sources.scheduler import Need
 
 TITLE = "Efficiency"
 
@@ -36,7 +39,10 @@ def efficiency(scope: Scope, by: str | None = None, rule: str | None = None) -> 
         TITLE,
         summary=[_summary(figures)] if rule is None or not jobs else [],
         figures=figures,
-        notes=[*(_coverage_notes(figures) if rule is None and jobs else []), *ranking.notes()],
+        notes=[
+            *(_coverage_notes(scope, figures) if rule is None and jobs else []),
+            *ranking.notes(),
+        ],
     )
     if not jobs:
         missing = ranking.missing(needs_gpus=False)
@@ -125,13 +131,13 @@ def _summary(figures: Row) -> str:
     return f"{jobs} used {', '.join(first)}{' and ' if first else ''}{last}."
 
 
-def _coverage_notes(figures: Row) -> list[str]:
+def _coverage_notes(scope: Scope, figures: Row) -> list[str]:
     covered, missing = [], []
-    for name, (words, _, _, source) in RESOURCES.items():
+    for name, (words, _, _, need) in RESOURCES.items():
         if coverage := figures[f"{name}_coverage"]:
             covered.append(f"{words} {percent(coverage)}")
         elif name != "gpu" or figures["ranked_gpu_hours"]:
-            missing.append(f"{words}, which needs {source}")
+            missing.append(f"{words}, which needs {how_to_get(scope, cast('Need', need))}")
     notes = [f"Share of the hours with measured use: {', '.join(covered)}."] if covered else []
     if missing:
         notes.append(f"Use is unknown for {'; '.join(missing)}.")

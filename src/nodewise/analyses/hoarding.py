@@ -6,6 +6,7 @@ from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, combined, group_noun, ratio
 from nodewise.analyses.prices import price_notes
 from nodewise.analyses.rankings import Ranking
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count, money, percent
@@ -40,7 +41,7 @@ def hoarding(scope: Scope, by: str | None = None, *, has_all_jobs: bool = True) 
     if not figures["judged_jobs"]:
         why = (
             "Hoarding needs each job's nodes, cores and RAM, and an inventory of those nodes. Load "
-            "`scontrol show node`, and a dump with NodeList and AllocTRES."
+            f"{how_to_get(scope, 'nodes')}, and {how_to_get(scope, 'job_nodes')}."
             if figures["ranked_gpu_node_jobs"]
             else ranking.missing(needs_gpus=True)
             or "No selected job ran on a GPU node for long enough to be ranked."

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nodewise.analyses.caveats import assumed_gpus_notes, unnamed_group_notes
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Table
 from nodewise.domain.units import count, number
 from nodewise.marts.ledger import JOB_HOURS
@@ -104,10 +105,8 @@ class Ranking:
         if not known["hours"]:
             return "The run times of these jobs are unknown. Load a dump with Elapsed."
         if needs_gpus and not known["gpus"]:
-            return (
-                "The GPUs of these jobs are unknown. They are in sacct's AllocTRES, or PAI's task "
-                "table."
-            )
+            source = how_to_get(self.scope, "allocation")
+            return f"The GPUs of these jobs are unknown. They are in {source}."
         return None
 
 

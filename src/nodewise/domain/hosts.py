@@ -1,13 +1,16 @@
-"""Expands Slurm's host lists: `a1,b[01,03],r[1-2]n[1-2]`."""
+"""Reads and writes Slurm's host lists: `a1,b[01,03],r[1-2]n[1-2]`."""
 
 import math
 import re
+from collections.abc import Iterable
+from itertools import groupby
 
 MAX_HOSTS = 200_000
 NO_HOSTS = ("", "None assigned", "None", "(null)", "N/A", "n/a")
 
 _ITEM = re.compile(r"(?:[^,\[\]\s]|\[[^\[\]]*\])+")
 _GROUP = re.compile(r"\[([^\]]*)\]")
+_NUMBERED = re.compile(r"(.*?[^0-9])([0-9]{1,6})")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
 # A host pattern is fixed text and bracket groups in turn; a group is (first, last, width) ranges.
@@ -63,3 +66,20 @@ def hosts_of(patterns: list[Pattern]) -> list[str]:
             ]
         hosts += names
     return hosts
+
+
+def host_list(names: Iterable[str]) -> str:
+    """Returns names in Slurm's short form, with their padding: `gpu[01-03,07]`."""
+    numbers: dict[tuple[str, int], list[int]] = {}
+    for name in sorted(set(names)):
+        found = _NUMBERED.fullmatch(name)
+        prefix, digits = found.groups() if found else (name, "")
+        numbers.setdefault((prefix, len(digits)), []).append(int(digits or 0))
+    parts = []
+    for (prefix, width), each in numbers.items():
+        runs = [[n for _, n in run] for _, run in groupby(enumerate(each), lambda p: p[1] - p[0])]
+        ranges = ",".join(
+            "-".join(f"{n:0{width}}" for n in sorted({run[0], run[-1]})) for run in runs
+        )
+        parts.append(prefix + ("" if not width else ranges if len(each) == 1 else f"[{ranges}]"))
+    return ",".join(parts)

@@ -18,32 +18,31 @@ class Kind:
     applies: str
     present: str
     gives: str
-    source: str
+    needs: tuple[str, ...]
 
 
 KINDS = (
     Kind("outcome", "Job states", "TRUE", "state <> 'UNKNOWN'",
-          "failures and their cost", "sacct's State"),
+          "failures and their cost", ("state",)),
     Kind("time", "Submit and end times", is_in("state", ("COMPLETED", "TIMEOUT", *FAILED)),
           "submitted_at IS NOT NULL AND ended_at IS NOT NULL",
-          "trends and failure prediction", "sacct's Submit and End, or PAI's job table"),
+          "trends and failure prediction", ("times",)),
     Kind("allocation", "Allocations", "started_at IS NOT NULL OR elapsed_s IS NOT NULL OR "
           "state = 'COMPLETED'", "gpus IS NOT NULL AND elapsed_s IS NOT NULL",
-          "GPU-hours and cost", "sacct's AllocTRES and Elapsed, or PAI's task table"),
+          "GPU-hours and cost", ("allocation",)),
     Kind("user", "Users", "TRUE", "user_name IS NOT NULL",
-          "waste by user", "sacct's User, or PAI's job table"),
+          "waste by user", ("user",)),
     Kind("gpu_use", "Mean GPU use", f"gpus > 0 AND {_FINISHED}", "gpu_util IS NOT NULL",
-          "idle GPU-hours and underused nodes",
-          "DCGM through `nodewise sync`, Jobstats in AdminComment, or nvidia-smi logs"),
+          "idle GPU-hours and underused nodes", ("gpu_use",)),
     Kind("node", "Node names", "elapsed_s > 0", "len(nodes) > 0",
-          "bad nodes and placement", "sacct's NodeList"),
+          "bad nodes and placement", ("job_nodes",)),
     Kind("cpu_use", "CPU and RAM use", _FINISHED,
           "cpu_used_s IS NOT NULL OR mem_peak_bytes IS NOT NULL",
-          "efficiency and memory advice", "sacct's TotalCPU and MaxRSS, with steps (no -X)"),
+          "efficiency and memory advice", ("cpu_use", "ram_use")),
     Kind("vram", "VRAM use", f"gpus > 0 AND {_FINISHED}", "gpu_mem_peak_bytes IS NOT NULL",
-          "VRAM efficiency", "sacct's TRESUsageInTot with gres/gpumem, Jobstats or DCGM"),
+          "VRAM efficiency", ("vram_use",)),
     Kind("time_limit", "Time limits", "TRUE", "time_limit_s IS NOT NULL",
-          "time-limit advice", "sacct's Timelimit"),
+          "time-limit advice", ("time_limit",)),
 )  # fmt: skip
 
 

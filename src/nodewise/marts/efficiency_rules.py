@@ -196,7 +196,7 @@ def _gpu_too_powerful(settings: Efficiency) -> Check:
     "TotalCPU, and an inventory or the setting cores_per_gpu",
 )
 def _gpu_excess_cores(settings: Efficiency) -> Check:
-    """Lower --cpus-per-task, so that other jobs can use the node's other GPUs."""
+    """Ask for fewer cores, so that other jobs can use the node's other GPUs."""
     limits = settings.gpu_excess_cores
     fair = f"gpus * coalesce({literal(limits.cores_per_gpu)}, node_cpus_per_gpu)"
     return Check(
@@ -212,7 +212,7 @@ def _gpu_excess_cores(settings: Efficiency) -> Check:
     "Too much RAM per GPU", "GPU-hours", "MaxRSS, and an inventory or the setting ram_gib_per_gpu"
 )
 def _gpu_excess_ram(settings: Efficiency) -> Check:
-    """Lower --mem, so that other jobs can use the node's other GPUs."""
+    """Ask for less RAM, so that other jobs can use the node's other GPUs."""
     limits = settings.gpu_excess_ram
     stated = literal(limits.ram_gib_per_gpu and float(limits.ram_gib_per_gpu * GIB))
     fair = f"gpus * coalesce({stated}, node_mem_bytes / nullif(node_gpus, 0))"
@@ -227,7 +227,7 @@ def _gpu_excess_ram(settings: Efficiency) -> Check:
 
 @_rule("GPUs on too many nodes", "GPU-hours", "NNodes")
 def _gpu_spread(settings: Efficiency) -> Check:
-    """Set --nodes to the fewest that hold the GPUs."""
+    """Ask for the fewest nodes that hold the GPUs."""
     needed = nodes_needed(gpus=settings.gpu_spread.gpus_per_node)
     share = f"{needed} / nullif(node_count, 0)"
     return Check(_HOLDS_GPUS, f"node_count > {needed}", "gpu_hours", share, "gpu_hours")
@@ -235,7 +235,7 @@ def _gpu_spread(settings: Efficiency) -> Check:
 
 @_rule("GPU time limits too long", "unused GPU-hours", "Timelimit")
 def _gpu_time_limit(settings: Efficiency) -> Check:
-    """Lower --time: shorter jobs start sooner."""
+    """Lower the time limit: shorter jobs start sooner."""
     low = settings.gpu_time_limit.max_share
     return _time_limit(_HOLDS_GPUS, "gpu_hours", low)
 
@@ -258,7 +258,7 @@ def _cpu_low_use(settings: Efficiency) -> Check:
 
 @_rule("Too much RAM", "unused GiB-hours", "MaxRSS")
 def _cpu_excess_ram(settings: Efficiency) -> Check:
-    """Lower --mem to a little above the peak."""
+    """Lower the RAM to a little above the peak."""
     low = settings.cpu_excess_ram.max_share
     return Check(
         among=_NO_GPUS,
@@ -284,7 +284,7 @@ def _cpu_serial(settings: Efficiency) -> Check:
 
 @_rule("Cores on too many nodes", "core-hours", "NNodes")
 def _cpu_spread(settings: Efficiency) -> Check:
-    """Set --nodes to the fewest that hold the tasks."""
+    """Ask for the fewest nodes that hold the tasks."""
     needed = nodes_needed(cores=settings.cpu_spread.cores_per_node)
     share = f"{needed} / nullif(node_count, 0)"
     return Check(_NO_GPUS, f"node_count > {needed}", "core_hours", share, "core_hours")
@@ -292,6 +292,6 @@ def _cpu_spread(settings: Efficiency) -> Check:
 
 @_rule("CPU time limits too long", "unused core-hours", "Timelimit")
 def _cpu_time_limit(settings: Efficiency) -> Check:
-    """Lower --time: shorter jobs start sooner."""
+    """Lower the time limit: shorter jobs start sooner."""
     low = settings.cpu_time_limit.max_share
     return _time_limit(_NO_GPUS, "core_hours", low)

@@ -11,16 +11,16 @@ from nodewise.query.scope import Scope
 DECILES = 10
 # What a rule's column says of a job that the rule is about: one more than whether it breaks it.
 UNTOLD, BREAKS = 0, 2
-# For each resource: its name in prose, a job's efficiency, the job's weight, and its source.
+# For each resource: its name in prose, a job's efficiency, the job's weight, and the data it needs.
 RESOURCES = {
-    "gpu": ("GPUs", "CASE WHEN on_gpus THEN gpu_use END", "gpu_hours", "Prometheus or Jobstats"),
-    "cpu": ("cores", "cpu_use", "core_hours", "sacct's TotalCPU"),
-    "ram": ("RAM", "ram_efficiency", "ram_gib_hours", "MaxRSS in sacct's steps"),
+    "gpu": ("GPUs", "CASE WHEN on_gpus THEN gpu_use END", "gpu_hours", "gpu_use"),
+    "cpu": ("cores", "cpu_use", "core_hours", "cpu_use"),
+    "ram": ("RAM", "ram_efficiency", "ram_gib_hours", "ram_use"),
     "time": (
         "time limits",
         "CASE WHEN ran_its_course THEN time_efficiency END",
         "CASE WHEN ran_its_course THEN hours END",
-        "sacct's Timelimit",
+        "time_limit",
     ),
 }
 _KEPT = (

@@ -74,7 +74,7 @@ def _priced(subject: Subject) -> Iterator[Action]:
             "Keep RAM and cores in proportion to GPUs",
             f"{count(hoarding['hoarding_jobs'], 'job')} took so much of a node's RAM or cores that "
             f"{number(hoarding['stranded_gpu_hours'])} GPU-hours, worth {money(cost)}, were "
-            "hard for others to use. Lower `--mem` and `--cpus-per-task` where they go unused.",
+            "hard for others to use. Ask for less RAM and fewer cores where they go unused.",
             cost,
         )
     if cost := waste["underused_saving_cost"]:

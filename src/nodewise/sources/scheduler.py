@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 # What an answer may lack: whole tables, and then columns of the jobs.
 Need = Literal[
     "jobs", "nodes", "node_events", "queue",
-    "state", "times", "user", "job_nodes", "gpus", "time_limit", "cpu_use", "ram_use", "vram_use",
+    "state", "times", "user", "job_nodes", "allocation", "gpus", "time_limit",
+    "cpu_use", "ram_use", "gpu_use", "vram_use",
 ]  # fmt: skip
+_DCGM = "DCGM, through Prometheus and `nodewise sync`"
 
 
 class Scheduler(ABC):
@@ -35,6 +37,9 @@ class Scheduler(ABC):
         name: What a sentence calls it.
         directive: What begins a line that it reads in a script.
         submit: The command that takes a script.
+        avoid_note: What to know when lines that avoid nodes join a script's own.
+        runaway_note: How to mend a job whose end was never recorded.
+        weight_note: How to make the weights of `fill_last` last, if it has them.
         data: Where each kind of data comes from, to follow "Load" or "It comes from".
     """
 
@@ -43,14 +48,18 @@ class Scheduler(ABC):
     directive: ClassVar[str]
     submit: ClassVar[str]
     data: ClassVar[Mapping[Need, str]]
+    avoid_note: ClassVar[str] = ""
+    runaway_note: ClassVar[str] = ""
+    weight_note: ClassVar[str] = ""
 
     def sync(self, run: "LiveRun") -> None:
         """Reads what is new in a live cluster. Import the reader here: it is seldom needed."""
         raise InputError(f"{self.name} is not read live. Load its files with `nodewise ingest`.")
 
     def how_to_get(self, need: Need) -> str:
-        """Returns where some data comes from. What `data` lacks takes a table of the site's own."""
-        return self.data.get(need, "a table with that column")
+        """Returns where some data comes from."""
+        usual = {"allocation": self.data.get("gpus"), "gpu_use": _DCGM, "vram_use": _DCGM}
+        return self.data.get(need) or usual.get(need) or "a table of your own that has it"
 
     def is_its_script(self, script: str) -> bool:
         """Returns whether a script is written for it."""
@@ -85,6 +94,10 @@ class Scheduler(ABC):
         """Returns the lines that keep a job off some nodes, or none if it cannot be done."""
         return self.request_lines(Request(), Request(exclude=tuple(nodes)))
 
+    def avoid_advice(self, nodes: Sequence[str]) -> dict[str, str]:
+        """Returns the same for any job, as `Result.commands`."""
+        return {"Add to the job": "\n".join(self.avoid_lines(nodes))}
+
     def submit_line(self, script: str | None, path: str, options: Sequence[str]) -> str:
         """Returns what submits the script at `path`, changed by nodewise's options."""
         changes = self.request_options(
@@ -113,6 +126,10 @@ class Scheduler(ABC):
     ) -> str | None:
         """Returns the command that changes the request of a job that waits."""
         return None
+
+    def why_waits(self, job: str) -> str:
+        """Returns the command, in backticks, that says why a job waits."""
+        return self.how_to_get("queue")
 
     def fill_last(self, nodes: str, weight: int, cluster: str | None = None) -> str | None:
         """Returns the command that gives a host list this weight."""

@@ -5,8 +5,7 @@ from datetime import timedelta
 import pytest
 
 from nodewise import NodewiseError, Selection
-from nodewise.domain.hosts import expand
-from nodewise.risk.placement.avoid import host_list
+from nodewise.domain.hosts import expand, host_list
 from support.records import at, job, load
 from support.server import serving
 

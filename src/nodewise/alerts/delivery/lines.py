@@ -7,6 +7,8 @@ from nodewise.alerts.finding import Finding
 from nodewise.analyses.advice.current import Current, current
 from nodewise.analyses.job.request import NextRun
 from nodewise.analyses.recurring import SCRIPT
+from nodewise.analyses.schedulers import scheduler_of
+from nodewise.domain.request import Request
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.text import printable
@@ -50,11 +52,12 @@ class LinesToChange:
             return self._fewer_nodes(finding)
         if finding.rule == "cpu_serial":
             return _changes("If the program is serial, ask for:", self._worst(finding).as_serial())
+        scheduler = scheduler_of(self._scope.engine, finding.cluster or "")
         fixed = {
             "gpu_idle_now": ("If it is no longer needed, this ends it:", [finding.command or ""]),
             "gpu_zero_use": (
-                "If the work needs no GPU, remove any of these from its script:",
-                ["#SBATCH --gres=gpu:...", "#SBATCH --gpus=..."],
+                "If the work needs no GPU, remove what asks for one from its script, such as:",
+                scheduler.request_lines(Request(), Request(gpus_per_node=1)),
             ),
         }
         return _changes(*fixed[finding.rule]) if finding.rule in fixed else []

@@ -34,7 +34,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             title=f"{node} keeps breaking {run['user_name']}'s run {name}",
             evidence=f"{node} was {blamed.evidence('the run')}.",
             stake=stake,
-            action=f"Submit the run with --exclude={node}, and have the node tested.",
+            action=f"Keep the run off {node}, and have the node tested.",
             effect="as many breaks again would lose "
             + amount(stake, scope.settings.prices.currency),
             command=command(evidence, "nodewise", "run", run["last_job_id"]),

@@ -106,7 +106,7 @@ def advice(scope: Scope, by: str | None = None) -> Result:
             f"{place}. {kind['user_and_kind']}: {kind['reason']}": kind["sbatch"]
             for place, kind in enumerate(advised[:printed], 1)
         },
-        notes=[*_obstacles(scope, kinds), *_notes(found, figures, advised, printed)],
+        notes=[*_obstacles(scope, kinds), *_notes(scope, found, figures, advised, printed)],
         labels=_LABELS,
     )  # fmt: skip
 
@@ -168,8 +168,10 @@ def _summary(scope: Scope, figures: Row) -> list[str]:
     ]
 
 
-def _notes(found: Current, figures: Row, advised: list[Row], printed: int) -> list[str]:
-    notes = effects.coverage_notes(figures)
+def _notes(
+    scope: Scope, found: Current, figures: Row, advised: list[Row], printed: int
+) -> list[str]:
+    notes = effects.coverage_notes(scope, figures)
     if share := ratio(figures["recurring_jobs"], figures["replayed_jobs"]):
         notes.append(
             f"Recurring kinds hold {percent(share)} of the jobs that ran. `--table unchanged` says "
@@ -190,6 +192,6 @@ def _notes(found: Current, figures: Row, advised: list[Row], printed: int) -> li
         notes.append("`--output csv` gives every kind's lines, in the column sbatch.")
     return [
         *notes,
-        *lines_notes(line for kind in advised for line in kind["sbatch"].splitlines()),
+        *lines_notes(scope, (line for kind in advised for line in kind["sbatch"].splitlines())),
         effects.SAVINGS_NOTE + " They are hindsight: `nodewise backtest advice` tests the advice.",
     ]

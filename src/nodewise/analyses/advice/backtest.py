@@ -87,7 +87,7 @@ def backtest(
             "A job counts as killed if it needed more than advised, even if it later failed or was "
             "cancelled, and saves nothing. Kills come in runs, so the intervals are too narrow.",
             effects.SAVINGS_NOTE,
-            *effects.coverage_notes(figures),
+            *effects.coverage_notes(scope, figures),
         ],
         labels=_LABELS,
     )  # fmt: skip

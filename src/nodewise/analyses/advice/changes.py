@@ -16,9 +16,11 @@ from nodewise.analyses.requests.fit import (
 )
 from nodewise.analyses.requests.lines import lines
 from nodewise.analyses.requests.offer import Offer
+from nodewise.analyses.schedulers import schedulers_in
 from nodewise.domain.request import Request, request_of
 from nodewise.domain.result import Row
 from nodewise.domain.units import GIB, MINUTE_S, duration, size
+from nodewise.query.scope import Scope
 
 # How much more to ask for after a job ran into a limit.
 RAISE_BY = 1.5
@@ -36,11 +38,6 @@ _RESTATED = {
     "nodes": ("mem_per_node_bytes",),
     "vram": ("mem_per_node_bytes", "time_limit_s"),
 }
-_HINTS = {
-    "--mem": "--mem is per node, and replaces --mem-per-cpu and --mem-per-gpu.",
-    "--gres": "--gres replaces --gpus, and any constraint on the GPU.",
-    "--ntasks": "If mpirun starts more tasks than --ntasks says, divide the cores among them.",
-}
 
 # For each resource, the fields of a `Request` that change with it.
 Wanted = Mapping[str, Mapping[str, Any]]
@@ -51,7 +48,7 @@ class Change:
     """A change of request that the cluster accepts.
 
     Attributes:
-        lines: The `#SBATCH` lines.
+        lines: The lines for its script.
         made: The part of what was wanted that they bring about.
         obstacle: Sentences on what the cluster does not allow, and on what to do instead.
     """
@@ -159,8 +156,8 @@ def _no_room(offer: Offer, wanted: Request, key: str, room: float | None) -> str
     return f"{said} {instead}"
 
 
-def lines_notes(written: Iterable[str]) -> list[str]:
+def lines_notes(scope: Scope, written: Iterable[str]) -> list[str]:
     """Returns a note on how to apply those of the lines that need one."""
-    options = {line.removeprefix("#SBATCH ").partition("=")[0] for line in written}
-    said = " ".join(hint for option, hint in _HINTS.items() if option in options)
+    given = list(written)
+    said = " ".join(hint for it in schedulers_in(scope) for hint in it.lines_notes(given))
     return [said] if said else []

@@ -2,8 +2,11 @@
 
 from nodewise.analyses.advice.calibration import judged
 from nodewise.analyses.advice.rules import exceeds
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Row
 from nodewise.domain.units import GIB, number, percent
+from nodewise.query.scope import Scope
+from nodewise.sources.scheduler import Need
 
 ADVISED = ("advised_time", "advised_mem", "advised_cores", "advised_vram")
 # Each saving's key, and the resource whose use must be known for it.
@@ -106,13 +109,17 @@ def savings_in_words(figures: Row) -> str:
     return " ".join(said) or "It would have saved nothing."
 
 
-def coverage_notes(figures: Row) -> list[str]:
+def coverage_notes(scope: Scope, figures: Row) -> list[str]:
     """Returns a note that names the data that the missing kinds of advice need."""
-    needs = {
-        "saved_reserved_hours": "time (Timelimit)",
-        "saved_mem_gib_hours": "memory (AllocTRES, and MaxRSS with the steps of every node)",
-        "saved_core_hours": "cores (TotalCPU and NTasks)",
-        "freed_gpu_hours": "GPU model (VRAM and GPU use, from Slurm, Jobstats or Prometheus)",
+    needs: dict[str, tuple[str, Need]] = {
+        "saved_reserved_hours": ("time", "time_limit"),
+        "saved_mem_gib_hours": ("memory", "ram_use"),
+        "saved_core_hours": ("cores", "cpu_use"),
+        "freed_gpu_hours": ("GPU model", "vram_use"),
     }
-    missing = [need for key, need in needs.items() if figures[key] is None]
+    missing = [
+        f"{what} ({how_to_get(scope, need)})"
+        for key, (what, need) in needs.items()
+        if figures[key] is None
+    ]
     return [f"The data is lacking for advice on {'; '.join(missing)}."] if missing else []

@@ -12,6 +12,7 @@ from nodewise.analyses.logs.of_job import LogAccess, log_story
 from nodewise.analyses.now.waiting import with_wait
 from nodewise.analyses.prices import price_notes
 from nodewise.analyses.runs.runs import chain_with
+from nodewise.analyses.schedulers import scheduler_of
 from nodewise.domain.causes import CAUSE, with_commonest_cause
 from nodewise.domain.chart import Chart
 from nodewise.domain.job_corrections import IS_RUNAWAY
@@ -112,6 +113,7 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
         request = Advice("No advice on its request: a run hands over at its time limit.")
     # At the cluster's own limit, to ask for more or to run it again would not help.
     is_stuck = bool(request.obstacle and not request.lines)
+    scheduler = scheduler_of(scope.engine, latest["cluster"])
     commands = {"Request next time": "\n".join(request.lines)}
     if is_array:
         tables["states"] = _states(scope, rows)
@@ -121,11 +123,11 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
         noun = "array" if "_" in latest["job_id"] else "job"
         first, *rest = story.array_summary(figures, noun, tables["states"], failed_ids)
         if not is_stuck and len(failed_ids) < min(totals["tasks"], _MOST_ROWS):
-            commands["Run only those tasks again"] = story.rerun_line(failed_ids) or ""
+            commands["Run only those tasks again"] = story.rerun_line(scheduler, failed_ids) or ""
     else:
         first = story.opening(latest, totals["attempts"])
         why = explanation(scope, latest) if latest["cause"] else []
-        rest = [" ".join([*why, *story.circumstances(latest | log.figures)])]
+        rest = [" ".join([*why, *story.circumstances(scheduler, latest | log.figures)])]
     if (is_stuck or chain) and not request.lines:
         rest = [_ASK_FOR_MORE.sub("", text) for text in rest]
     if chain:
@@ -142,7 +144,7 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
                       reference=1.0)] if len(tables["efficiency"]) else [],
         commands={title: text for title, text in commands.items() if text},
         notes=[*log.notes, *story.notes(scope, found, figures), *filter(None, [request.basis]),
-               *lines_notes(request.lines),
+               *lines_notes(scope, request.lines),
                *(price_notes(scope, jobs=found.attempts) if figures["cost"] else [])],
         headline=[*(key for key in _HEADLINE if figures[key] is not None), *lost],
         labels=_LABELS,

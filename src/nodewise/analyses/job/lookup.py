@@ -56,7 +56,7 @@ def _way_on(scope: Scope, job_id: str) -> str:
         return "Nothing is loaded: run `nodewise sync` on a login node, or `nodewise ingest FILE`."
     end = display(scope.data_end, "plain", "", scope.zone)
     return (
-        f"The data ends at {end}: `nodewise sync` reads newer jobs from Slurm, and "
+        f"The data ends at {end}: `nodewise sync` reads newer jobs, and "
         "`nodewise jobs --search WORD` finds one by name."
     )
 

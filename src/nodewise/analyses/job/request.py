@@ -26,7 +26,7 @@ class Advice:
 
     Attributes:
         basis: What the lines rest on, or why there are none.
-        lines: The `#SBATCH` lines.
+        lines: The lines for its script.
         obstacle: What the cluster does not allow, and what to do instead.
     """
 

@@ -7,6 +7,7 @@ import shlex
 from nodewise.analyses.job.lookup import Found
 from nodewise.analyses.runs.chains import Chain
 from nodewise.analyses.runs.suspects import blame
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain import states
 from nodewise.domain.causes import MEANINGS
 from nodewise.domain.job_corrections import SLURM_GPU_COUNTERS
@@ -14,14 +15,12 @@ from nodewise.domain.jobs import OUT_OF_MEMORY_SIGNAL
 from nodewise.domain.result import Row, Table
 from nodewise.domain.units import count, display, duration, money, percent
 from nodewise.query.scope import Scope
+from nodewise.sources.scheduler import Scheduler
 
 _SLURM_ID = re.compile(r"\d+(?:_(?P<task>\d+))?", re.ASCII)
 _TASKS_NAMED = 5
 _BY_A_USER = "A user cancelled it: its owner, or an operator other than root."
-_RUNAWAY = (
-    "It is long past its time limit, so Slurm has probably lost the record of its end. "
-    "`sacctmgr show runawayjobs` lists and mends such jobs."
-)
+_RUNAWAY = "It is long past its time limit, so {} has probably lost the record of its end.{}"
 
 
 def opening(latest: Row, attempts: int) -> str:
@@ -71,7 +70,7 @@ def idle_gpus(scope: Scope, rows: str, *, is_array: bool) -> str:
     return ""
 
 
-def circumstances(latest: Row) -> list[str]:
+def circumstances(scheduler: Scheduler, latest: Row) -> list[str]:
     """Returns what the state alone does not tell: a failed step, who cancelled, where to look."""
     state, sentences = latest["state"], []
     signal, code = latest["step_exit_signal"], latest["step_exit_code"]
@@ -82,7 +81,7 @@ def circumstances(latest: Row) -> list[str]:
         how = f"signal {signal}" if signal else f"exit code {code}"
         sentences.append(f"One of its srun steps ended with {how}.{went_on}")
     if latest["is_runaway"]:
-        sentences.append(_RUNAWAY)
+        sentences.append(_RUNAWAY.format(scheduler.name, scheduler.runaway_note))
     if state == "CANCELLED":
         by_root = latest["cancelled_by_root"]
         if by_root is not None:
@@ -92,7 +91,7 @@ def circumstances(latest: Row) -> list[str]:
             sentences.append(f"It never started{also}.")
     has_output = _SLURM_ID.fullmatch(latest["job_id"]) and latest["started_at"]
     if has_output and (latest["cause"] or sentences) and state != "CANCELLED":
-        sentences.append(_output_file(latest))
+        sentences.append(_output_file(scheduler, latest))
     return list(filter(None, sentences))
 
 
@@ -119,8 +118,8 @@ def array_summary(figures: Row, noun: str, by_state: Table, failed_ids: list[str
     return sentences
 
 
-def rerun_line(failed_ids: list[str]) -> str | None:
-    """Returns the `#SBATCH` line that runs these tasks of a Slurm array again."""
+def rerun_line(scheduler: Scheduler, failed_ids: list[str]) -> str | None:
+    """Returns the line that runs these tasks of an array again."""
     found = [_SLURM_ID.fullmatch(job_id) for job_id in failed_ids]
     tasks = sorted(int(each["task"]) for each in found if each and each["task"])
     if not tasks or len(tasks) < len(failed_ids):
@@ -129,7 +128,7 @@ def rerun_line(failed_ids: list[str]) -> str | None:
     firsts = [task for task in tasks if task - 1 not in chosen]
     lasts = [task for task in tasks if task + 1 not in chosen]
     ranges = (f"{a}-{z}" if a < z else str(a) for a, z in zip(firsts, lasts, strict=True))
-    return f"#SBATCH --array={','.join(ranges)}"
+    return scheduler.rerun_tasks(list(ranges))
 
 
 def notes(scope: Scope, found: Found, figures: Row) -> list[str]:
@@ -152,9 +151,13 @@ def notes(scope: Scope, found: Found, figures: Row) -> list[str]:
     if any(scope.window) or scope.selection.node or scope.selection.gpu_model:
         said.append("Attempts, hours and cost cover only the part of the job in the selection.")
     sources = {
-        "cpu_efficiency": "CPU use (TotalCPU)",
-        "ram_efficiency": "RAM use (MaxRSS, with job steps)",
-        **({"gpu_util": "mean GPU use (Jobstats or Prometheus)"} if figures["gpus"] else {}),
+        "cpu_efficiency": f"CPU use ({how_to_get(scope, 'cpu_use')})",
+        "ram_efficiency": f"RAM use ({how_to_get(scope, 'ram_use')})",
+        **(
+            {"gpu_util": f"mean GPU use ({how_to_get(scope, 'gpu_use')})"}
+            if figures["gpus"]
+            else {}
+        ),
     }
     if figures["ram_may_be_cache"]:
         sources["ram_efficiency"] = "RAM use (its peak may be mostly the cache of its files)"
@@ -181,11 +184,8 @@ def _whose(job: Row, noun: str = "job") -> str:
     return f"{job['user_name']}'s {noun}" if job["user_name"] else f"The {noun}"
 
 
-def _output_file(latest: Row) -> str:
+def _output_file(scheduler: Scheduler, latest: Row) -> str:
     has_none = latest["interactive"] or latest["cause"] in ("could not launch", "node failure")
     if has_none or latest["log_cause"]:
         return ""
-    return (
-        f"Unless its script names another file, its output is slurm-{latest['job_id']}.out, in the "
-        "folder that it was submitted from."
-    )
+    return scheduler.output_file(latest["job_id"]) or ""

@@ -10,6 +10,7 @@ from nodewise.analyses.now.capacity import USES, Node, capacity, running_jobs
 from nodewise.analyses.now.pending import ALIKE, jobs_seen_at, pending, waits_of
 from nodewise.analyses.now.reasons import UNKNOWN
 from nodewise.analyses.requests.offer import offer_of
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.selection import Selection
@@ -101,7 +102,10 @@ def now(scope: Scope, users: Sequence[str] = (), *, with_reasons: bool = True) -
         "idle": _idle_jobs(scope, clusters, listed, nodes),
     }
     when = display(seen_at, "plain", "", scope.zone) if seen_at else "an unknown time"
-    summary = [_capacity_sentence(figures, unit, noun, when), *_queue_sentences(figures, stuck)]
+    summary = [
+        _capacity_sentence(scope, figures, unit, noun, when),
+        *_queue_sentences(figures, stuck),
+    ]
     if stranded:
         named = ", ".join(f"{row['node']} ({row['lacks']})" for row in stranded[:_NAMED])
         more = f" and {len(stranded) - _NAMED:,} more" * (len(stranded) > _NAMED)
@@ -112,7 +116,7 @@ def now(scope: Scope, users: Sequence[str] = (), *, with_reasons: bool = True) -
     if nodes and any(every[name].is_from_jobs for name in clusters):
         notes.append("The list of nodes is older, so running jobs and node events stand in for it.")
     if any(row["why"] == _capital(UNKNOWN.words) for row in by_reason):
-        notes.append("`nodewise sync` reads from Slurm why each job waits.")
+        notes.append("`nodewise sync` reads why each job waits.")
     labels = {f"{use}_{unit}": _capital(use.replace("_", " ")) for use in USES}
     labels |= {unit: "Owned", "oldest_at": "Oldest since", "lacks": "Has run out of"}
     return Result(
@@ -203,11 +207,11 @@ def _idle_jobs(scope: Scope, clusters: list[str], listed: str, nodes: Sequence[N
     return Table.of("Jobs with idle GPUs", rows, columns, shown=columns[:-1], detail=True)
 
 
-def _capacity_sentence(figures: Row, unit: str, noun: str, when: str) -> str:
+def _capacity_sentence(scope: Scope, figures: Row, unit: str, noun: str, when: str) -> str:
     if figures[unit] is None:
         return (
             f"At {when}, what is free is unknown, as no nodes are loaded: run `nodewise sync`, or "
-            "ingest the output of `scontrol show node`."
+            f"ingest the output of {how_to_get(scope, 'nodes')}."
         )
     words = _WORDS | ({} if unit == "gpus" else {"unmeasured": "allocated"})
     parts = [

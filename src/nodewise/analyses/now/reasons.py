@@ -14,7 +14,7 @@ class Reason:
         words: What it means, in a table's cell.
         remedy: What ends the wait, where no change to the request is found that does.
         is_final: The job never starts as it is.
-        setting: What `scontrol update` must set to lift it.
+        setting: What `Scheduler.release` must set to lift it.
     """
 
     codes: str
@@ -40,7 +40,7 @@ HELD_BY_OPERATOR = Reason(
 )
 HELD_BY_SLURM = Reason(
     "JobHeldAfterFailure|JobHoldMaxRequeue|JobLaunchFailure",
-    "Slurm holds it after a failed launch",
+    "it is held after a failed launch",
     "Release it, or ask an operator to.",
 )
 BEGIN_TIME = Reason(
@@ -63,14 +63,14 @@ TOO_MUCH = Reason(
 OVER_QOS = Reason("QOSMax.*Per(Job|Node).*", "it asks for more than its QOS allows", _LESS, True)
 # What `fit` finds before Slurm says it.
 OVER_A_LIMIT = Reason("", "it asks for more than the nodes have or a limit allows", _LESS, True)
-UNKNOWN = Reason("", "the reason is not loaded", "`nodewise sync` reads it from Slurm.")
+UNKNOWN = Reason("", "the reason is not loaded", "`nodewise sync` reads it.")
 _AT_ONCE = "It starts when some of those jobs end."
 
 # The first that matches is taken.
 _REASONS = (
     RESOURCES, PRIORITY, UNAVAILABLE, MAINTENANCE, HELD, HELD_BY_OPERATOR, HELD_BY_SLURM,
     BEGIN_TIME, DEPENDENCY, BROKEN_DEPENDENCY, TOO_MUCH, OVER_QOS,
-    Reason("None|SchedDefer|FedJobLock", "Slurm has not yet looked at it"),
+    Reason("None|SchedDefer|FedJobLock", "the scheduler has not yet looked at it"),
     Reason("Cleaning|Prolog|BurstBufferStageIn", "it is being made ready"),
     Reason("JobArrayTaskLimit", "its array runs as many tasks as it may",
            "Wait, or lift the array's own limit.", setting="ArrayTaskThrottle=0"),
@@ -96,7 +96,7 @@ _REASONS = (
     Reason("Licenses|BurstBufferResources|Power.*", "it needs a licence, a buffer or power"),
     Reason("Partition(Down|Inactive)|FrontEndDown", "its partition is stopped", _ASK),
 )  # fmt: skip
-_OTHER = Reason("", "the reason is one of the site's own", "`squeue -o %r` shows it.")
+_OTHER = Reason("", "the reason is one of the site's own", "The scheduler's own queue shows it.")
 
 
 @cache

@@ -56,8 +56,8 @@ def with_wait(scope: Scope, attempts: str, story: Result) -> Result:
             AND user_name IS NOT DISTINCT FROM {literal(own[0]["user_name"])}
             AND reason IS NOT NULL ORDER BY length(job_id), job_id LIMIT 1""")
     if not found:
-        shown = scheduler_of(engine, cluster).how_to_get("queue")
-        hint = f"Why it waits is in {shown}, and `nodewise sync` loads that."
+        shown = scheduler_of(engine, cluster).why_waits(own[0]["id"])
+        hint = f"{shown} says why it waits, and `nodewise sync` loads that."
         return replace(story, summary=[*story.summary, hint])
     job, offer = found[0], offer_of(scope, cluster)
     wait = wait_of(offer, job)

@@ -433,7 +433,7 @@ def _beyond_seen(offer: Offer, request: Request, name: str | None) -> Iterator[_
         return
     seen = offer.seen.get(name) or offer.seen.get(None, Seen())
     where = f" in {name}" if name and name in offer.seen else ""
-    unknown = "Its limits are not loaded, so Slurm may refuse the job or never start it."
+    unknown = "Its limits are not loaded, so the job may be refused or never start."
     if seen.time_s and _time_asked(request)[0] > math.ceil(seen.time_s / MINUTE_S) * MINUTE_S:
         reason = f"No job has started{where} with a time limit over {duration(seen.time_s)}."
         yield _Obstacle(Verdict.BEYOND_SEEN, "time", f"{reason} {unknown}")

@@ -1,6 +1,5 @@
 """The `runs` and `run` results: how much of a run's time went into work, and what broke it."""
 
-import shlex
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -17,11 +16,11 @@ from nodewise.analyses.runs.chains import (
     chains,
 )
 from nodewise.analyses.runs.suspects import Blame, blame, is_current
+from nodewise.analyses.schedulers import scheduler_of
 from nodewise.domain.errors import NotFoundError
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, seconds
-from nodewise.domain.text import printable
 from nodewise.domain.units import HOUR_S, MINUTE_S, count, duration, number, percent
 from nodewise.query.scope import Scope
 
@@ -246,13 +245,14 @@ def _commands(scope: Scope, found: Sequence[tuple[Chain, Blame]]) -> dict[str, s
     for chain, it in found:
         if it.suspect and is_current(scope.refine(cluster=chain[0].cluster), it.suspect):
             by_cluster.setdefault(chain[0].cluster, set()).add(it.suspect.node)
-    return {
-        "To keep the next attempt off " + ("them" if len(nodes) > 1 else "it")
-            + f", on {cluster}" * (len(by_cluster) > 1)
-            + " (merge it with any --exclude in the script: only the last counts)":
-            "#SBATCH --exclude=" + shlex.quote(printable(",".join(sorted(nodes))))
-        for cluster, nodes in by_cluster.items()
-    }  # fmt: skip
+    commands = {}
+    for cluster, nodes in by_cluster.items():
+        scheduler = scheduler_of(scope.engine, cluster)
+        title = "To keep the next attempt off " + ("them" if len(nodes) > 1 else "it")
+        title += f", on {cluster}" * (len(by_cluster) > 1) + scheduler.avoid_note
+        if lines := scheduler.avoid_lines(sorted(nodes)):
+            commands[title] = "\n".join(lines)
+    return commands
 
 
 def _definition(scope: Scope) -> str:

@@ -6,6 +6,7 @@ from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, combined, group_noun
 from nodewise.analyses.prices import price_notes
 from nodewise.analyses.rankings import Ranking
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.analyses.vram.distribution import Spread
 from nodewise.analyses.vram.peers import peers
 from nodewise.domain.chart import Chart
@@ -64,9 +65,9 @@ def vram(scope: Scope, by: str | None = None, *, with_peers: bool = True) -> Res
     figures = ranking.figures | {name: ranking.besides[name] for name in _GAPS}
     head = Result(
         TITLE,
-        summary=_summary(figures),
+        summary=_summary(scope, figures),
         figures=figures,
-        notes=[*_coverage_notes(figures), *ranking.notes()],
+        notes=[*_coverage_notes(scope, figures), *ranking.notes()],
         labels=_LABELS,
         units={f"{mean}{score}": "plain" for score in SCORES for mean in ("", "mean_")},
     )
@@ -157,14 +158,13 @@ def _smaller_gpus(ranking: Ranking, spread: Spread) -> Result:
     )  # fmt: skip
 
 
-def _summary(figures: Row) -> list[str]:
+def _summary(scope: Scope, figures: Row) -> list[str]:
     if not figures["ranked_gpu_jobs"]:
         return ["No selected job held a GPU for long enough to be ranked."]
     jobs = count(figures["ranked_gpu_jobs"], "GPU job")
     if not figures["measured_jobs"]:
         return [
-            f"The VRAM use of {jobs} is unknown. It comes from Prometheus, Jobstats, or "
-            "gres/gpumem in sacct's TRESUsageInTot."
+            f"The VRAM use of {jobs} is unknown. It comes from {how_to_get(scope, 'vram_use')}."
         ]
     sentences = []
     if (efficiency := figures["allocated_vram_efficiency"]) is not None:
@@ -186,14 +186,14 @@ def _summary(figures: Row) -> list[str]:
     return sentences or [f"The VRAM that {jobs} held is unknown."]
 
 
-def _coverage_notes(figures: Row) -> list[str]:
+def _coverage_notes(scope: Scope, figures: Row) -> list[str]:
     notes = []
     if figures["measured_jobs"]:
         notes.append(
             f"VRAM efficiency is known for {percent(figures['vram_coverage'] or 0)} of the "
             "GPU-hours. Means are weighted by VRAM-hours; a lower score is worse."
         )
-    inventory = "Load `scontrol show node`, or an inventory with gpu_mem_bytes."
+    inventory = f"Load {how_to_get(scope, 'nodes')}, or an inventory with gpu_mem_bytes."
     if figures["unsized_jobs"]:
         notes.append(
             f"The GPU size of {count(figures['unsized_jobs'], 'job')} is unknown. {inventory}"

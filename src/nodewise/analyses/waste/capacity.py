@@ -3,6 +3,7 @@
 from typing import Any
 
 from nodewise.analyses.compose import group_noun, ratio
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.sql import literal
@@ -43,7 +44,9 @@ def capacity(scope: Scope, lead: Resource | None, by: str | None) -> Result:
     if scope.is_about_people:
         return Result("", figures=unknown if lead else {})
     if not scope.engine.value(f"SELECT count(*) FROM {scope.nodes} n WHERE gpus > 0 OR cpus > 0"):
-        note = "Capacity down and unallocated need an inventory: load `scontrol show node`."
+        note = (
+            f"Capacity down and unallocated need an inventory: load {how_to_get(scope, 'nodes')}."
+        )
         return Result("", figures=unknown, notes=[note]) if lead else Result("")
     placed = node_hours(scope)
     nodes = scope.engine.keep(_per_node(scope, placed))
@@ -147,14 +150,15 @@ def _notes(scope: Scope, placed: str, nodes: str, totals: Row, lead: Resource) -
         whose = f" of {', '.join(bare)}" * (totals[f"down_{hours}"] is not None)
         notes.append(
             f"No node events{whose} are loaded, so time down counts as unallocated. "
-            "Load `sacctmgr -P show event`."
+            f"Load {how_to_get(scope, 'node_events')}."
         )
     outside = scope.engine.row(f"""
         SELECT sum({hours}) AS hours, count(DISTINCT j.node) AS nodes FROM {placed} j
         LEFT JOIN nodes n ON n.cluster = j.cluster AND n.node = j.node
         WHERE n.node IS NULL AND {hours} > 0""")
     if totals[f"unallocated_{hours}"] is None:
-        notes.append("Capacity unallocated needs jobs with their nodes: sacct's column NodeList.")
+        source = how_to_get(scope, "job_nodes")
+        notes.append(f"Capacity unallocated needs jobs with their nodes: {source}.")
     elif outside["hours"]:
         where = f"{count(outside['nodes'], 'node')} that the inventory lacks"
         notes.append(

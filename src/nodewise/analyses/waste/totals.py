@@ -83,7 +83,7 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
     tables = {"breakdown": breakdown, "ledger": ledger}
     return Result(
         TITLE,
-        summary=[*wording.summary(figures, lead, scope.settings.prices.currency), *partial,
+        summary=[*wording.summary(scope, figures, lead), *partial,
                  *unmatched_prices(scope)],
         figures=figures,
         tables=tables if by else dict(reversed(tables.items())),

@@ -2,31 +2,32 @@
 
 from nodewise.analyses.caveats import assumed_gpus_notes, unrecorded_gpus_notes
 from nodewise.analyses.compose import ratio
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Row
 from nodewise.domain.units import count, money, number, percent
 from nodewise.marts.ledger import CORES, GPUS, Resource
 from nodewise.query.scope import Scope
+from nodewise.sources.scheduler import Need
 
-_SUPPLIES = {
-    GPUS: "Mean GPU use comes from Prometheus or from Jobstats summaries in AdminComment.",
-    CORES: "CPU use comes from sacct's column TotalCPU.",
+_SUPPLIES: dict[Resource, tuple[str, Need]] = {
+    GPUS: ("Mean GPU use", "gpu_use"),
+    CORES: ("CPU use", "cpu_use"),
 }
 _A_CENT = 0.005
 
 
-def summary(figures: Row, lead: Resource, currency: str) -> list[str]:
+def summary(scope: Scope, figures: Row, lead: Resource) -> list[str]:
     """Returns the hours held and wasted, and what all the waste cost."""
     hours, wasted = figures[lead.hours], figures[f"wasted_{lead.hours}"]
     jobs = count(figures["jobs"], "job")
+    currency = scope.settings.prices.currency
     if hours is None:
+        source = how_to_get(scope, "allocation")
         if not figures["run_hours"]:
-            return [
-                f"The hours of these {jobs} are unknown. Load a dump with the columns Elapsed "
-                "and AllocTRES."
-            ]
+            return [f"The hours of these {jobs} are unknown. They are in {source}."]
         return [
             f"{jobs} ran for {count(figures['run_hours'], 'hour')}, but what they held is unknown, "
-            "and so is the cost. It is in sacct's AllocTRES, or PAI's task or sensor table."
+            f"and so is the cost. It is in {source}."
         ]
     sentences = [
         f"{jobs} held {count(hours, lead.noun[:-1])}, and wasted {number(wasted)} "
@@ -46,9 +47,11 @@ def coverage_notes(scope: Scope, figures: Row, gaps: Row, lead: Resource) -> lis
     """Returns notes on the hours that are unmeasured, uncounted or assumed."""
     notes = []
     if unmeasured := ratio(figures[f"unmeasured_{lead.hours}"], figures[lead.hours]):
+        what, need = _SUPPLIES[lead]
         notes.append(
             f"Use is unmeasured for {percent(unmeasured)} of the {lead.noun}. Those count as "
-            f"wasted only where the job failed, so the true waste may be higher. {_SUPPLIES[lead]}"
+            f"wasted only where the job failed, so the true waste may be higher. "
+            f"{what} comes from {how_to_get(scope, need)}."
         )
     if gaps["uncounted_jobs"] and figures[lead.hours] is not None:
         notes.append(

@@ -296,7 +296,7 @@ def _notes(scope: Scope, jobs: str, evidence: Evidence) -> list[str]:
         )
     if not gaps["named"]:
         notes.append(
-            "No job names its user, so all count as one user's. sacct's User field, or PAI's job "
-            "table, would supply the strongest signal."
+            "No job names its user, so all count as one user's. The User "
+            "field would supply the strongest signal."
         )
     return notes

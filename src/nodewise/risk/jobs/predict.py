@@ -270,7 +270,7 @@ def _notes(scope: Scope, model: SavedModel | None, job: Candidate, figures: Row)
     if values["user_name"] is None:
         yield (
             'Jobs that name no user count as one user\'s, so "this user" means all of them. '
-            "sacct's User field would supply the strongest signal."
+            "The User field would supply the strongest signal."
         )
     if job.borrowed:
         taken = ", ".join(

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.progress import Progress
 from nodewise.domain.settings.job_risk import JobRisk
 from nodewise.domain.units import count
@@ -94,7 +95,7 @@ def published(
         reason = (
             f"This takes {_FEWEST_OF_EACH} failed and {_FEWEST_OF_EACH} completed jobs with "
             f"measured usage, and there are {labels.sum():,} and {(labels == 0).sum():,}. PAI's "
-            "sensor table, Jobstats, or sacct's TotalCPU and MaxRSS would supply usage."
+            f"sensor table, or {how_to_get(scope, 'cpu_use')}, would supply usage."
         )
         return Backtest(too_little(scope, TITLE, reason))
     roles = _commonest_roles(rows)

@@ -117,7 +117,7 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
     asked = {name: amount for name in _LIMITS if (amount := getattr(found.request, name))}
     tasks, doubts = request.array_tasks or 1, request.notes
     if account and accounts and account.lower() not in map(str.lower, accounts):
-        doubts += (f"The user has never used the account {account}. sbatch refuses another's.",)
+        doubts += (f"The user has never used the account {account}. Another's is refused.",)
     if not request.cluster and len(scope.clusters) > 1:
         borrowed.append("cluster")
     delay = _outage(scope, placed, found)

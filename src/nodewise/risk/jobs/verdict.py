@@ -23,7 +23,7 @@ class _Resource(NamedTuple):
     asked: str
     used: str
     words: Callable[[float], str]
-    option: str
+    setting: str
     ending: str
     ended: str
     slack: float
@@ -31,11 +31,11 @@ class _Resource(NamedTuple):
 
 _RESOURCES = {
     "memory": _Resource(
-        "mem_bytes", "mem_peak_bytes", lambda amount: f"{size(amount)} of RAM", "--mem",
+        "mem_bytes", "mem_peak_bytes", lambda amount: f"{size(amount)} of RAM", "its RAM",
         "OUT_OF_MEMORY", "ran out of memory with", 8 * GIB,
     ),
     "time": _Resource(
-        "time_limit_s", "run_s", duration, "--time", "TIMEOUT", "timed out at", HOUR_S
+        "time_limit_s", "run_s", duration, "its time limit", "TIMEOUT", "timed out at", HOUR_S
     ),
 }  # fmt: skip
 
@@ -67,7 +67,7 @@ def shortfalls_in_words(job: Candidate, facts: Facts) -> dict[str, str]:
     return {
         need.ending: f"It asks for {need.words(job.asked[need.asked])}, and the last "
         f"{facts[f'kind_measured_{name}'][0]:.0f} completed runs of {job.values['job_name']} all "
-        f"took {need.words(facts[f'kind_least_{name}'][0])} or more. Raise {need.option}."
+        f"took {need.words(facts[f'kind_least_{name}'][0])} or more. Raise {need.setting}."
         for name, need in _RESOURCES.items()
         if facts[f"short_of_{name}"][0]
     }

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import betaincinv
 
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import WEEK_S, count, percent
@@ -16,7 +17,7 @@ from nodewise.query.scope import Scope
 from nodewise.risk.evidence import Ranking, bootstrap, brier, captured_share
 from nodewise.risk.grouping import grouped
 from nodewise.risk.nodes.arrays import Floats, floats, ints, totals
-from nodewise.risk.nodes.caveats import EVENTS_SOURCE, INVENTORY_SOURCE, why_no_nodes
+from nodewise.risk.nodes.caveats import why_no_nodes
 from nodewise.risk.nodes.fleet import Fleet, find_fleets, moment
 from nodewise.risk.nodes.forecast import fit_forecaster
 from nodewise.risk.nodes.inventory import machines, selected
@@ -70,7 +71,7 @@ def backtest_nodes(scope: Scope, test_from: datetime | str | None) -> Backtest:
     if not len(data):
         advice = (
             "The selected nodes have no whole week to test on. Choose an earlier --from, or load "
-            f"a longer history of faults from {EVENTS_SOURCE}."
+            f"a longer history of faults from {how_to_get(scope, 'node_events')}."
         )
         return Backtest(Result(_TITLE, [advice], _UNTESTED), predictions)
     return Backtest(_judge(data, fleets), predictions)
@@ -133,7 +134,8 @@ def _judge(data: pa.Table, fleets: Sequence[Fleet]) -> Result:
         "from resampling nodes. The decaying count weights a fault by exp(-age / 30 days)."
     ]
     if any(not fleet.listed.any() and fleet.first_job_s == np.inf for fleet in fleets):
-        notes.append(f"A node is known only from its first event on. Load {INVENTORY_SOURCE}.")
+        source = fleets[0].scheduler.how_to_get("nodes")
+        notes.append(f"A node is known only from its first event on. Load {source}.")
     verdict, summary = _verdict(figures, model["top_tenth_share"])
     return Result(
         _TITLE,

@@ -2,26 +2,25 @@
 
 from collections.abc import Sequence
 
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.units import DAY_S, WEEK_S, count, display
 from nodewise.query.scope import Scope
 from nodewise.risk.nodes.health import Health
 
-EVENTS_SOURCE = "`sacctmgr -P show event`"
-INVENTORY_SOURCE = "`scontrol show node`"
-
 
 def why_no_nodes(scope: Scope) -> str:
     """Returns why nothing can be said of any node, and what would help."""
+    sources = f"{how_to_get(scope, 'job_nodes')}, or {how_to_get(scope, 'node_events')}"
     if scope.engine.value(f"SELECT count(*) FROM jobs WHERE {scope.in_cluster} AND len(nodes) > 0"):
         return "No node had been recorded by then. Choose a later --until."
     if scope.engine.value(f"SELECT count(*) FROM jobs WHERE {scope.in_cluster}"):
         return (
-            "These jobs carry no node names, so nodes cannot be judged. Add NodeList to the "
-            f"`sacct` fields or a `nodes` column to the table, or load {EVENTS_SOURCE}."
+            "These jobs carry no node names, so nodes cannot be judged. Add a `nodes` column to "
+            f"the table, or load {sources}."
         )
     if scope.selection.cluster and not scope.clusters:
         return "No cluster has that name. `nodewise status` shows what is loaded."
-    return f"No nodes are known. Load jobs with their NodeList, or {EVENTS_SOURCE}."
+    return f"No nodes are known. Load {sources}."
 
 
 def as_of(scope: Scope, healths: Sequence[Health]) -> list[str]:
@@ -46,13 +45,16 @@ def coverage_notes(healths: Sequence[Health]) -> list[str]:
 
 def _gaps(health: Health) -> list[str]:
     fleet, notes = health.fleet, []
+    source = fleet.scheduler.how_to_get
     if not health.can_forecast:
         notes.append(
             "No node event or NODE_FAIL is recorded, so the chance of a fault is unknown. "
-            f"Load {EVENTS_SOURCE} or XID logs."
+            f"Load {source('node_events')} or XID logs."
         )
     elif not health.has_events:
-        notes.append(f"Faults are known only from NODE_FAIL jobs. {EVENTS_SOURCE} would add more.")
+        notes.append(
+            f"Faults are known only from NODE_FAIL jobs. Load {source('node_events')} too."
+        )
     if health.can_forecast and fleet.now_s - fleet.origin_s < 4 * WEEK_S:
         notes.append(
             "With under 4 weeks of history, the chance of a fault is mostly an assumption."
@@ -60,12 +62,12 @@ def _gaps(health: Health) -> list[str]:
     if not health.excess.jobs.any():
         notes.append(
             "No finished job in the window names its nodes, so failures are not compared. "
-            "Load `sacct` output with NodeList."
+            f"Load {source('job_nodes')}."
         )
         if not fleet.listed.any():
             notes.append(
                 "Only nodes with an event are known, so fault rates are too high. "
-                f"Load {INVENTORY_SOURCE}."
+                f"Load {source('nodes')}."
             )
     elif not health.extent.user_names:
         notes.append(

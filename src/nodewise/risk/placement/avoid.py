@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
 from math import floor
 from statistics import median_low
 
+from nodewise.domain.hosts import host_list
 from nodewise.domain.settings.node_risk import Placement
 from nodewise.risk.nodes.health import CRITICAL, WATCH
 from nodewise.risk.nodes.inventory import Machine
@@ -14,25 +14,7 @@ from nodewise.risk.nodes.rows import Judged
 
 # Any other character would change the meaning of a host list.
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
-_NUMBERED = re.compile(r"(.*?[^0-9])([0-9]{1,6})")
 _MOST_STAND_INS = 256
-
-
-def host_list(names: Iterable[str]) -> str:
-    """Returns names in Slurm's short form, with their padding: `gpu[01-03,07]`."""
-    numbers: dict[tuple[str, int], list[int]] = {}
-    for name in sorted(set(names)):
-        found = _NUMBERED.fullmatch(name)
-        prefix, digits = found.groups() if found else (name, "")
-        numbers.setdefault((prefix, len(digits)), []).append(int(digits or 0))
-    parts = []
-    for (prefix, width), each in numbers.items():
-        runs = [[n for _, n in run] for _, run in groupby(enumerate(each), lambda p: p[1] - p[0])]
-        ranges = ",".join(
-            "-".join(f"{n:0{width}}" for n in sorted({run[0], run[-1]})) for run in runs
-        )
-        parts.append(prefix + ("" if not width else ranges if len(each) == 1 else f"[{ranges}]"))
-    return ",".join(parts)
 
 
 def nodes_to_avoid(worst_first: Sequence[Judged]) -> dict[str, str]:

@@ -1,20 +1,21 @@
 """The `place` result: the nodes to avoid, the partition to use, and the line that does both."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
 from nodewise.analyses.requests.fit import Verdict, by_partition
 from nodewise.analyses.requests.layout import lay_out
+from nodewise.analyses.schedulers import how_to_get, schedulers_in
 from nodewise.domain.chart import Chart
 from nodewise.domain.errors import ArgumentError, NodewiseError
+from nodewise.domain.hosts import host_list
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import DAY_S, count, percent
 from nodewise.query.scope import Scope
-from nodewise.risk.nodes.caveats import INVENTORY_SOURCE, as_of, coverage_notes, why_no_nodes
+from nodewise.risk.nodes.caveats import as_of, coverage_notes, why_no_nodes
 from nodewise.risk.nodes.health import CRITICAL, UNPROVEN, WATCH, Health, assess
 from nodewise.risk.nodes.inventory import in_partition
 from nodewise.risk.nodes.rows import LABELS, Judged, judged, with_jobs
@@ -100,7 +101,7 @@ def place(
         scope = scope.refine(cluster=job.request.cluster)
     healths, settings = assess(scope, progress), scope.settings.placement
     if for_plugin:
-        _require_one_inventory(healths)
+        _require_one_inventory(scope, healths)
     known = judged(healths, Selection(node=scope.selection.node))
     found = ways(scope, job, known)
     plan = _plan(scope, job, known, found)
@@ -129,7 +130,7 @@ def place(
             "cluster": plan.cluster,
             "partition": plan.ways[0].fit.partition if plan.ways else None,
             "sbatch": line,
-            "exclude": avoid.host_list(plan.excluded) if rows else None,
+            "exclude": host_list(plan.excluded) if rows else None,
             "nodes": len(known),
             "fitting_nodes": len(rows),
             "free_nodes": sum(free) if free else None,
@@ -148,13 +149,13 @@ def place(
     return Placement(result, text)
 
 
-def _require_one_inventory(healths: Sequence[Health]) -> None:
+def _require_one_inventory(scope: Scope, healths: Sequence[Health]) -> None:
     if len(healths) > 1:
         raise ArgumentError("An exclude file serves one cluster. Name it with --cluster.")
     if not healths or not healths[0].fleet.listed.any():
         raise NodewiseError(
             "An exclude file needs the node inventory, to be sure that every job can run "
-            f"elsewhere. Load {INVENTORY_SOURCE}, or run `nodewise sync`."
+            f"elsewhere. Load {how_to_get(scope, 'nodes')}, or run `nodewise sync`."
         )
 
 
@@ -319,6 +320,11 @@ def _line(scope: Scope, plan: _Plan) -> str | None:
 
 
 def _commands(plan: _Plan, line: str | None, notes: list[str]) -> dict[str, str]:
+    scheduler = plan.job.scheduler
+    barred = [*plan.job.request.exclude, *plan.excluded]
+    avoiding = scheduler.avoid_lines(barred)
+    if plan.excluded and not avoiding:
+        notes.insert(0, f"{scheduler.name} cannot keep a job off a node. An operator can drain it.")
     if plan.job.excludes_by_file and plan.avoided:
         notes.insert(0, "The job reads its --exclude from a file. Add the nodes to avoid to that.")
     if line:
@@ -327,12 +333,11 @@ def _commands(plan: _Plan, line: str | None, notes: list[str]) -> dict[str, str]
             "To submit it" + f", with your script in place of {ANY_SCRIPT}" * (not is_named): line
         }
     if plan.ways:
-        notes.insert(0, "No options of sbatch are known to ask for just these nodes.")
-    if not plan.excluded:
+        notes.insert(0, f"No options of {scheduler.submit} are known to ask for just these nodes.")
+    if not (plan.excluded and avoiding):
         return {}
-    names = shlex.quote(avoid.host_list([*plan.job.request.exclude, *plan.excluded]))
     where = f" on {plan.cluster}" * (len(plan.of_cluster(plan.cluster)) < len(plan.fitting))
-    return {f"Add to sbatch or srun{where}": f"--exclude={names}"}
+    return {title + where: text for title, text in scheduler.avoid_advice(barred).items()}
 
 
 def _weights(scope: Scope, plan: _Plan, notes: list[str]) -> dict[str, str]:
@@ -341,14 +346,15 @@ def _weights(scope: Scope, plan: _Plan, notes: list[str]) -> dict[str, str]:
         for cluster in dict.fromkeys(node.row["cluster"] for node in plan.fitting)
         for line in avoid.weight_lines(plan.of_cluster(cluster), scope.settings.placement)
     ]
-    if not lines:
-        return {}
-    notes.append("`scontrol reconfigure` resets weights. Put them in slurm.conf to keep them.")
-    return {"To make Slurm fill these nodes last": "\n".join(lines)}
+    able = [it for it in schedulers_in(scope) if it.weight_note]
+    notes += [it.weight_note for it in able if lines]
+    if not able:
+        notes.insert(0, "This scheduler has no weights for nodes. Leave out --weights.")
+    return {f"To make {able[0].name} fill these nodes last": "\n".join(lines)} if lines else {}
 
 
 def _file_note(listed: Sequence[str], excluded: int) -> str:
-    note = f"The exclude file lists {avoid.host_list(listed) or 'no node'}."
+    note = f"The exclude file lists {host_list(listed) or 'no node'}."
     if len(listed) < excluded:
         note += " It leaves out those with no equal to stand in, or in too small a partition."
     return note
@@ -359,7 +365,8 @@ def _notes(scope: Scope, plan: _Plan) -> list[str]:
     if any(node.machine.inferred for node in plan.fitting):
         notes.append(
             "Without an inventory, nodes and their sizes are inferred from the jobs that ran on "
-            f"them, and Slurm rejects a list with a name that is gone. Load {INVENTORY_SOURCE}."
+            f"them, and a name that is gone may be refused. "
+            f"Load {how_to_get(scope, 'nodes')}."
         )
     elif plan.fitting and not any(node.machine.live for node in plan.fitting):
         notes.append("No recent node state is loaded. `nodewise sync` would show which are free.")

@@ -11,10 +11,10 @@ from nodewise.analyses.requests.fit import Fit, fit, with_amount
 from nodewise.analyses.requests.lines import spelled
 from nodewise.analyses.requests.offer import Offer
 from nodewise.domain.errors import ArgumentError
+from nodewise.domain.hosts import host_list
 from nodewise.domain.request import Request
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import size_bytes
-from nodewise.risk.placement.avoid import host_list
 from nodewise.sources.scheduler import Scheduler
 from nodewise.sources.slurm.options import options, size_text
 

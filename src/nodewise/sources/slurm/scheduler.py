@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from nodewise.domain.hosts import host_list
 from nodewise.domain.request import Request
 from nodewise.domain.text import printable
 from nodewise.domain.units import MIB
@@ -28,6 +29,9 @@ _SETTINGS = {
 
 class _Slurm(Scheduler):
     key, name, directive, submit = "slurm", "Slurm", "#SBATCH", "sbatch"
+    avoid_note = " (merge it with any --exclude in the script: only the last counts)"
+    runaway_note = " `sacctmgr show runawayjobs` lists and mends such jobs."
+    weight_note = "`scontrol reconfigure` resets weights. Put them in slurm.conf to keep them."
     data: ClassVar[Mapping[Need, str]] = {
         "jobs": "sacct",
         "nodes": "`scontrol show node`",
@@ -35,13 +39,15 @@ class _Slurm(Scheduler):
         "queue": "`squeue -o %r`",
         "state": "sacct's State",
         "times": "sacct's Submit and End",
-        "user": "sacct's User",
+        "user": "sacct's User, or PAI's job table",
         "job_nodes": "sacct's NodeList",
-        "gpus": "sacct's AllocTRES",
+        "allocation": "sacct's AllocTRES and Elapsed, or PAI's task table",
+        "gpus": "sacct's AllocTRES, while AccountingStorageTRES in slurm.conf lists gres/gpu",
+        "gpu_use": "Prometheus, or Jobstats summaries in AdminComment",
         "time_limit": "sacct's Timelimit",
         "cpu_use": "sacct's TotalCPU",
-        "ram_use": "sacct's MaxRSS, with steps (no -X)",
-        "vram_use": "gres/gpumem in sacct's TRESUsageInTot",
+        "ram_use": "sacct's MaxRSS, with job steps",
+        "vram_use": "Prometheus, Jobstats, or gres/gpumem in sacct's TRESUsageInTot",
     }
 
     def sync(self, run: "LiveRun") -> None:
@@ -61,6 +67,9 @@ class _Slurm(Scheduler):
     def lines_notes(self, lines: Sequence[str]) -> list[str]:
         options = {line.removeprefix("#SBATCH ").partition("=")[0] for line in lines}
         return [hint for option, hint in _HINTS.items() if option in options]
+
+    def avoid_advice(self, nodes: Sequence[str]) -> dict[str, str]:
+        return {"Add to sbatch or srun": f"--exclude={shlex.quote(host_list(nodes))}"}
 
     def submit_line(self, script: str | None, path: str, options: Sequence[str]) -> str:
         is_wrapped = any(word.startswith("--wrap") for word in options)
@@ -96,11 +105,20 @@ class _Slurm(Scheduler):
             value = f"{(after.mem_per_node_bytes or 0) / MIB:.0f}"
         return self.release(job, f"{_SETTINGS[name]}={value}", cluster)
 
+    def why_waits(self, job: str) -> str:
+        return f"`squeue -j {job} -o %r`"
+
     def fill_last(self, nodes: str, weight: int, cluster: str | None = None) -> str:
         return _update(cluster, NodeName=nodes, Weight=str(weight))
 
     def rerun_tasks(self, ranges: Sequence[str]) -> str:
         return f"#SBATCH --array={','.join(ranges)}"
+
+    def output_file(self, job: str) -> str:
+        return (
+            f"Unless its script names another file, its output is slurm-{job}.out, in the folder "
+            "that it was submitted from."
+        )
 
 
 def _command(program: str, cluster: str | None, *words: str) -> str:

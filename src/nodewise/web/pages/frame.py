@@ -14,8 +14,8 @@ _SPARSE_SHARE = 0.5
 _INGEST, _SYNC, _TRAIN = "nodewise ingest FILE", "nodewise sync", "nodewise train"
 # By the kind of data in `status`. Any other kind comes with a fuller dump of the jobs.
 MENDS = {
-    "Node inventory": "scontrol show node > nodes.txt && nodewise ingest nodes.txt",
-    "Node events": "sacctmgr -P show event All_Time > events.txt && nodewise ingest events.txt",
+    "Node inventory": _SYNC,
+    "Node events": _SYNC,
     "Mean GPU use": _SYNC,
     "VRAM use": _SYNC,
 }
@@ -134,7 +134,7 @@ def _gaps(page: Page, status: Answer) -> tuple[list[Gap], bool]:
         if row["error"]
     ]
     if not status.get("jobs"):
-        no_jobs = Gap("No jobs", "Slurm's accounting would add cost and failures.", _INGEST)
+        no_jobs = Gap("No jobs", "The scheduler's accounting would add cost and failures.", _INGEST)
         return [*failing, no_jobs, *_data_gaps(status)], True
     of_model = _model_gaps(page)
     return [*failing, *(of_model or []), *_data_gaps(status)], of_model is not None
