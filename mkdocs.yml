@@ -51,6 +51,7 @@ nav:
   - Warnings and reports:
       - Warnings: warnings.md
       - Delivery: delivery.md
+      - Savings: savings.md
       - Explanations: explanations.md
       - Reports: reports.md
   - Other ways in:

@@ -11,6 +11,7 @@ from nodewise.questions.loading import LoadingMethods
 from nodewise.questions.node_risk import NodeRiskMethods
 from nodewise.questions.reports import ReportMethods
 from nodewise.questions.runs import RunMethods
+from nodewise.questions.savings import SavingsMethods
 from nodewise.questions.upkeep import UpkeepMethods
 from nodewise.questions.usage import UsageMethods
 from nodewise.render.notebook import show_results_as_html
@@ -29,6 +30,7 @@ class Workspace(
     NodeRiskMethods,
     ReportMethods,
     RunMethods,
+    SavingsMethods,
 ):
     """A site's records, settings and models. Get one from `nodewise.open`.
 

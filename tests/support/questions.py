@@ -70,6 +70,12 @@ def _waiting(workspace):
     return workspace.sql(query).rows[0]["found"]
 
 
+def _savings(workspace):
+    users = workspace.sql("SELECT DISTINCT user_name FROM jobs WHERE user_name < 'u02'").rows
+    workspace.advised([row["user_name"] for row in users], at="15d")
+    return workspace.savings()
+
+
 def _served(workspace):
     served = ServedWorkspace(workspace.path)
     served._store = workspace._store
@@ -119,6 +125,7 @@ QUESTIONS = {
         for protocol in ("running", "published")
     },
     **{f"backtest_{of}": _asking(f"backtest_{of}") for of in ("nodes", "placement", "advice")},
+    "savings": _savings,
     "warnings": _asking("warnings", record=False),
     "explain a job": lambda w: w.explain(_failed(w), _MAIN, kind="job"),
     "explain a node": lambda w: w.explain(_node(w), _MAIN, kind="node"),

@@ -11,6 +11,7 @@ from nodewise.questions import (  # noqa: F401
     node_risk,
     reports,
     runs,
+    savings,
     upkeep,
     usage,
     workload,

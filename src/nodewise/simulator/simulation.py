@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from nodewise.simulator import lsf, pbs
+from nodewise.simulator.advising import Advised, Advising, advise
 from nodewise.simulator.attempts import observe
 from nodewise.simulator.clock import Period
 from nodewise.simulator.endings import revise_endings
@@ -47,6 +48,7 @@ class Simulation:
     truth: Truth
     queue: Queue
     others: tuple[Path, ...]
+    advised: tuple[Advised, ...] = ()
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -65,6 +67,7 @@ def simulate(
     steps: bool = True,
     logs: bool = False,
     scheduler: str = "slurm",
+    advising: Advising | None = None,
 ) -> Simulation:
     """Simulate a GPU cluster, and write its jobs, nodes, events, queue and limits as text files.
 
@@ -78,6 +81,7 @@ def simulate(
         steps: Whether to write step rows. Without them the file is like that of `sacct -X`.
         logs: Whether to write the jobs' output too, into the folder `logs`.
         scheduler: Whose files to write. The cluster and its jobs are the same for each.
+        advising: Tells some users of their idle GPUs, in Slurm's files. `advised` lists them.
 
     Raises:
         ValueError: If an argument is out of range. Nothing is written then.
@@ -129,10 +133,16 @@ def simulate(
     result.files[-1].write_bytes(print_limits(cluster).encode())
     with result.jobs_file.open("wb") as file:
         file.write(HEADER.encode())
-        for first in range(0, len(attempts), _ATTEMPTS_PER_CHUNK):
-            rows = slice(first, first + _ATTEMPTS_PER_CHUNK)
+        # Who is told depends on all their jobs.
+        at_once = len(attempts) if advising else _ATTEMPTS_PER_CHUNK
+        for first in range(0, len(attempts), at_once):
+            rows = slice(first, first + at_once)
             chunk = attempts[rows]
             usage = draw_usage(usage_rng, chunk, kinds, launches, idle_running[rows])
+            if advising:
+                told_rng = usage_rng.spawn(1)[0]
+                usage, told = advise(told_rng, advising, period, users, kinds, chunk, usage)
+                result = replace(result, advised=told)
             comments = admin_comments(chunk, kinds, usage, summarised[rows])
             sitting = submissions.sitting[chunk.submission]
             file.write(as_bytes(printer.lines(chunk, usage, comments, sitting)))

@@ -1,0 +1,1 @@
+"""What telling users saved, measured against comparable users who were not told."""
