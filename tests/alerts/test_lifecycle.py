@@ -1,9 +1,10 @@
-"""A warning opens once, can be put away, clears by itself and does not flap."""
+"""A warning opens once, can be acknowledged, clears by itself and does not flap."""
 
 import json
 import os
 import stat
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -14,7 +15,7 @@ from nodewise.domain.errors import ArgumentError, NodewiseError, NotFoundError
 from nodewise.serving.served import ServedWorkspace
 from nodewise.store.storage import Store
 from support.alerts import DAY, QUICK, configured, found, idler, log_of, running, status, tick
-from support.records import job, load
+from support.records import at, job, load
 from support.workspaces import copy_of, files_of
 
 
@@ -67,14 +68,51 @@ def test_it_waits_before_clearing_and_a_quick_return_is_the_same_warning(two):
     assert (anew.figures["new_warnings"], found(anew)["ada"]["state"]) == (1, "open")
 
 
-@pytest.mark.slow
-def test_snooze_ends_by_the_data_and_undo_ends_it_at_once(two, run):
+def stored(workspace, **changes):
+    """Changes each stored warning; None takes a field out."""
+    path = workspace.path / "documents" / "warnings.json"
+    state = json.loads(path.read_text())
+    for key, record in state["records"].items():
+        state["records"][key] = {k: v for k, v in (record | changes).items() if v is not None}
+    path.write_text(json.dumps(state))
+
+
+def test_a_snooze_goes_by_the_clock_and_undo_ends_it_at_once(two, run):
     ids = {name: row["id"] for name, row in found(two.warnings(record=False)).items()}
     assert run(two, "snooze", *ids.values(), "--duration", "2d").exit_code == 0
-    assert not two.warnings().table().rows
-    assert run(two, "acknowledge", ids["bob"], "--undo").exit_code == 0
-    assert [row["subject"] for row in at_hour(two, 30 + 47).table().rows] == ["bob"]
-    assert len(at_hour(two, 30 + 48).table()) == 2
+    ada = found(at_hour(two, 30 + 48))["ada"]
+    assert ada["state"] == "snoozed"
+    assert timedelta(hours=47) < ada["snoozed_until_at"] - datetime.now(UTC) < timedelta(days=2)
+    assert "Restored 1 warning" in run(two, "acknowledge", ids["bob"], "--undo").stdout
+    assert two.acknowledge(ids["bob"], undo=True).figures["warnings"] == 0
+    assert [row["subject"] for row in two.warnings().table().rows] == ["bob"]
+    stored(two, snoozed_until=datetime.now(UTC).isoformat())
+    assert len(two.warnings().table()) == 2
+
+
+def test_a_snooze_stored_without_its_time_still_ends_by_the_data(two):
+    two.warnings()
+    stored(two, snoozed_until=at(31).isoformat(), note="ticket 7", acted_at=None, acted_by=None)
+    ada = found(two.warnings())["ada"]
+    assert (ada["state"], ada["note"], ada["acted_by"]) == ("snoozed", "ticket 7", None)
+    assert found(at_hour(two, 31))["ada"]["state"] == "open"
+
+
+@pytest.mark.parametrize("until", ["2025-03-20", "yesterday", "3d"])
+def test_a_snooze_that_ends_in_the_past_is_refused(two, until):
+    with pytest.raises(ArgumentError, match="would end in the past"):
+        two.snooze("w00000000", until=until)
+
+
+def test_who_acted_is_kept_until_they_are_erased(two, monkeypatch):
+    monkeypatch.setenv("SUDO_USER", "ada")
+    bob = found(two.warnings())["bob"]["id"]
+    (row,) = two.snooze(bob, until="2999-01-01", note="ticket 7").table().rows
+    assert (row["acted_by"], row["note"], row["snoozed_until_at"].year) == ("ada", "ticket 7", 2999)
+    assert (log_of(two)[-1]["event"], log_of(two)[-1]["acted_by"]) == ("snoozed", "ada")
+    two.erase("ada")
+    kept = "".join(path.read_text() for path in (two.path / "documents").glob("warnings.json*"))
+    assert ("ticket 7" in kept, '"ada"' in kept) == (True, False)
 
 
 def test_an_acknowledged_warning_returns_if_it_gets_worse(two):

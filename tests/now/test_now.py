@@ -99,7 +99,9 @@ def test_of_like_jobs_only_the_one_that_asks_too_much_never_starts(workspace, tm
 
 def test_jobs_that_can_never_start_raise_warnings(site):
     found = site.warnings(record=False).table().rows
-    assert {row["subject"] for row in found if row["rule"] == "never_starts"} == {"20", "22"}
+    stuck = {row["subject"]: row for row in found if row["rule"] == "never_starts"}
+    assert stuck.keys() == {"20", "22"}
+    assert (stuck["20"]["at_stake_hours"], stuck["20"]["worth_cost"]) == (8 * 168, 8 * 168 * 2.5)
 
 
 def test_an_ordinary_viewer_sees_the_totals_and_no_one_else(site):

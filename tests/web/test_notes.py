@@ -9,7 +9,7 @@ from nodewise.web.pages.templating import for_a_page
         ("Days are in UTC. More with --table: weekday, cores.", "Days are in UTC."),
         ("These lack data (see --table rules): a, b.", "These lack data: a, b."),
         ("2 rules were not checked; --rule NAME says why.", "2 rules were not checked."),
-        ("--all adds 3 warnings: lesser ones.", ""),
+        ("--all adds 3 warnings.", ""),
         (
             "Choose with --cluster or --since.",
             "Choose with \u201cCluster\u201d or \u201cSince\u201d.",

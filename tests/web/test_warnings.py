@@ -23,7 +23,9 @@ def test_an_operator_acknowledges_and_snoozes(site, monkeypatch):
     site.operator.post("/api/warnings/snooze", json={"ids": [second], "duration": "2d"})
     now = listed(site)
     assert (now[first]["state"], now[first]["note"]) == ("acknowledged", "T-1")
-    assert now[second]["state"] == "snoozed"
+    assert (now[second]["state"], now[second]["acted_by"]) == ("snoozed", "the token's holder")
+    site.stranger.post("/api/warnings/acknowledge", json={"ids": [second]}, headers=as_user("root"))
+    assert listed(site)[second]["acted_by"] == "root"
     # Answers that do not depend on warnings are still at hand.
     monkeypatch.setattr(ServedWorkspace, "queue", None)
     assert site.operator.get("/api/queue").status_code == 200

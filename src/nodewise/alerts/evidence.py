@@ -35,7 +35,7 @@ class Surroundings:
         live: The health of each live source.
         job_model: Reads the saved model, if there is one.
         model_id: Changes when that model does.
-        is_limited: The tables hold only some users' jobs, so only those can be judged.
+        is_limited: The viewer sees only some users' jobs, so only rules about those are checked.
         load: The number of the latest load, removal or undo.
         taken_back: The first and last number of each stretch whose data was taken out.
     """
@@ -108,10 +108,15 @@ class Evidence:
         """The period over which hours are added up."""
         return self.last(self.settings.window_days)
 
+    @property
+    def period(self) -> tuple[datetime, datetime]:
+        """The start and end of that period."""
+        return self.recent.window[0] or self.now, self.now
+
     @cached_property
     def recent_days(self) -> float:
-        """The length of that period."""
-        return (self.now - (self.recent.window[0] or self.now)) / timedelta(days=1)
+        """Its length."""
+        return (self.now - self.period[0]) / timedelta(days=1)
 
     @cached_property
     def recent_cost(self) -> float:

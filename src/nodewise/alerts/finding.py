@@ -46,12 +46,12 @@ class Finding(BaseModel):
         key: What else tells it from the rule's other findings on that subject.
         title: What is wrong, in a line.
         evidence: The figures behind it.
-        chance: The share of the stake that is likely to be lost. It only orders warnings.
+        chance: The share of the stake that is likely to be lost.
         rank: Its node's place among the worst of its cluster.
         action: What to do.
         effect: What that is projected to bring, as the end of a sentence.
         command: A line that does it. nodewise never runs it.
-        period: When it happened, for an incident.
+        period: When its jobs ran, if it is about more of them than `jobs` lists.
         rule: Set by the scan, as is `cluster`.
     """
 
@@ -82,6 +82,11 @@ class Finding(BaseModel):
         """The same for as long as the rule finds the same thing, whatever its figures."""
         identity = json.dumps([self.rule, self.cluster, self.subject, self.key])
         return "w" + hashlib.sha256(identity.encode()).hexdigest()[:8]
+
+    @property
+    def worth(self) -> float | None:
+        """The money that is likely to be lost, by which warnings are ordered."""
+        return None if self.stake.cost is None else self.stake.cost * self.chance
 
     @property
     def projection(self) -> str:

@@ -12,6 +12,7 @@ from nodewise.domain.settings.alerts import Severity, Warnings
 
 Event = Literal["opened", "reopened", "escalated", "cleared", "settled"]
 Standing = Literal["open", "clearing", "acknowledged", "snoozed", "cleared"]
+_SNOOZE = {"snoozed_until", "note", "acted_by", "acted_at"}
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,11 @@ def outranks(severity: Severity, other: Severity | None) -> bool:
     return other is None or SEVERITIES.index(severity) < SEVERITIES.index(other)
 
 
-def standing(record: Record, now: datetime) -> Standing:
-    """Returns a warning's state."""
+def standing(record: Record, now: datetime, clock: datetime) -> Standing:
+    """Returns a warning's state. A snooze that was stored without `acted_at` ends by the data."""
     if record.cleared_at:
         return "cleared"
-    if record.snoozed_until and now < record.snoozed_until:
+    if record.snoozed_until and (clock if record.acted_at else now) < record.snoozed_until:
         return "snoozed"
     if not outranks(record.finding.severity, record.acknowledged_as):
         return "acknowledged"
@@ -92,10 +93,8 @@ def _found(state: State, finding: Finding, now: datetime, settings: Warnings) ->
     gone = record and record.cleared_at
     if record is None or (gone and now - gone > timedelta(days=settings.reopen_days)):
         # A snooze is for a time, and outlasts the warning.
-        snoozed = record.snoozed_until if record else None
-        state.records[finding.id] = Record(
-            finding=finding, opened_at=now, seen_at=now, snoozed_until=snoozed
-        )
+        snooze = record.model_dump(include=_SNOOZE) if record and record.snoozed_until else {}
+        state.records[finding.id] = Record(finding=finding, opened_at=now, seen_at=now, **snooze)
         return "opened"
     worse = outranks(finding.severity, record.finding.severity)
     record.finding, record.seen_at, record.absent, record.cleared_at = finding, now, False, None

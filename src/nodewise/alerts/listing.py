@@ -16,9 +16,11 @@ from nodewise.domain.units import count
 from nodewise.query.scope import Scope
 
 TITLE = "Warnings"
-LABELS = {"title": "Warning", "at_stake_hours": "Hours at stake", "at_stake_cost": "Cost"}
-_SHOWN = ("id", "severity", "title", "at_stake_cost", "evidence")
-_SHOWN_IN_FULL = ("id", "severity", "state", "title", "at_stake_cost", "covered_by")
+LABELS = {
+    "title": "Warning", "worth_cost": "Worth", "at_stake_hours": "Hours concerned",
+    "at_stake_cost": "Their cost", "acted_by": "By",
+}  # fmt: skip
+_NOTHING_TO_TELL = {"checked": "Nothing found.", "off": "The settings turn it off."}
 _RULE_COLUMNS = ("rule", "title", "status", "warnings", "detail")
 _OUTCOME_COLUMNS = ("id", "rule", "title", "opened_at", "verdict", "outcome", "user_name", "node")
 _STATUSES = ("failed", "checked", "lacks data", "off")
@@ -39,6 +41,7 @@ def list_warnings(scope: Scope, done: Scan, *, everything: bool) -> Result:
         "warnings": len(listed),
         "open_warnings": len(waiting),
         **{f"{s}_severity": sum(e.finding.severity == s for e in waiting) for s in SEVERITIES},
+        "later_warnings": sum(entry.state in ("open", "clearing") for entry in rest),
         "covered_warnings": states["open"] + states["clearing"] - len(waiting),
         **{f"{state}_warnings": states[state] for state in ("acknowledged", "snoozed")},
         "new_warnings": events["opened"],
@@ -55,7 +58,7 @@ def list_warnings(scope: Scope, done: Scan, *, everything: bool) -> Result:
         ),
         "others": warnings_table("Other current warnings", rest, in_full=True, detail=True),
         "rules": Table.of("Rules", rules, _RULE_COLUMNS, detail=True,
-                          shown=("rule", "status", "warnings", "detail")),
+                          shown=("rule", "status", "detail")),
         "outcomes": Table.of("How earlier warnings turned out", outcomes, _OUTCOME_COLUMNS,
                              shown=("id", "title", "verdict", "outcome"), detail=True),
     }  # fmt: skip
@@ -67,13 +70,13 @@ def list_warnings(scope: Scope, done: Scan, *, everything: bool) -> Result:
     ]
     return Result(
         TITLE,
-        summary=_summary(scope, figures, waiting, verdicts),
+        summary=_summary(scope, figures, listed, verdicts),
         figures=figures,
         tables=tables,
-        charts=[Chart("Cost at stake", "bar", "warnings", "at_stake_cost", "title", "severity",
+        charts=[Chart("Worth", "bar", "warnings", "worth_cost", "title", "severity",
                       limit=15)] if priced else [],
         commands={"To drain the nodes": "\n".join(drains)} if drains else {},
-        notes=[*_rule_notes(rules), *_notes(scope, figures, len(rest), priced=priced)],
+        notes=[*_rule_notes(rules), *_notes(scope, listed, priced=priced)],
         labels=LABELS,
     )  # fmt: skip
 
@@ -81,11 +84,14 @@ def list_warnings(scope: Scope, done: Scan, *, everything: bool) -> Result:
 def warnings_table(
     title: str, listed: Sequence[Entry], *, in_full: bool, detail: bool = False
 ) -> Table:
-    """Returns warnings as a table; `in_full` shows their states in place of their evidence."""
-    shown: tuple[str, ...] = _SHOWN_IN_FULL if in_full else _SHOWN
+    """Returns warnings as a table. `in_full` adds their states, and what people did."""
+    rows = [entry.row() for entry in listed]
+    shown: tuple[str, ...] = ("id", "severity", "title", "worth_cost")
+    if in_full:
+        shown += ("state", *(key for key in ("acted_by", "note") if any(it[key] for it in rows)))
     if len({entry.finding.cluster for entry in listed} - {None}) > 1:
         shown = (*shown[:2], "cluster", *shown[2:])
-    return Table.of(title, [entry.row() for entry in listed], COLUMNS, shown=shown, detail=detail)
+    return Table.of(title, rows, COLUMNS, shown=shown, detail=detail)
 
 
 def _rules(checks: Sequence[Check], current: Sequence[Entry]) -> list[Row]:
@@ -101,7 +107,8 @@ def _rules(checks: Sequence[Check], current: Sequence[Entry]) -> list[Row]:
             if check.detail
         ]
         warnings = found[key] or (0 if status == "checked" else None)
-        values = (key, rule.title, status, warnings, " ".join(details) or None)
+        plain = f"{count(warnings, 'warning')}." if warnings else _NOTHING_TO_TELL.get(status)
+        values = (key, rule.title, status, warnings, " ".join(details) or plain)
         rows.append(dict(zip(_RULE_COLUMNS, values, strict=True)))
     return rows
 
@@ -118,27 +125,24 @@ def _outcomes(ranked: Sequence[Entry]) -> list[Row]:
 
 
 def _summary(
-    scope: Scope, figures: Row, waiting: Sequence[Entry], verdicts: Counter[str]
+    scope: Scope, figures: Row, listed: Sequence[Entry], verdicts: Counter[str]
 ) -> list[str]:
-    if not scope.clusters and not waiting:
+    if not scope.clusters and not listed:
         return [
             "No cluster matches the selection; `nodewise status` shows what is loaded."
             if scope.selection.cluster
             else "Nothing is loaded. Load an accounting dump with `nodewise ingest FILE`."
         ]
-    sentences = ["No warning needs attention."]
-    if waiting:
-        critical, notices = figures["critical_severity"], figures["notice_severity"]
-        urgent = len(waiting) - notices
-        opening = f"{count(urgent, 'warning')} to act on" if urgent else "Nothing is urgent"
-        opening += f", {critical:,} critical" if critical else ""
-        opening += f"; {count(notices, 'notice')} can wait" if notices else ""
-        aside = sum(figures[f"{why}_warnings"] for why in ("covered", "acknowledged", "snoozed"))
-        opening += f"; {aside:,} more put away or covered by another." if aside else "."
-        sentences = [
-            opening,
-            f"First: {waiting[0].finding.title}. {waiting[0].finding.action}",
-        ]
+    opening = count(len(listed), "warning") if listed else "No warning needs attention"
+    critical = sum(entry.finding.severity == "critical" for entry in listed)
+    parts = [opening + f", {critical:,} critical" * bool(critical)]
+    if later := figures["later_warnings"]:
+        parts.append(f"{later:,} more can wait")
+    if handled := figures["acknowledged_warnings"] + figures["snoozed_warnings"]:
+        parts.append(f"{handled:,} acknowledged or snoozed")
+    sentences = ["; ".join(parts) + "."]
+    if listed and listed[0].needs_attention:
+        sentences.append(f"First: {listed[0].finding.title}. {listed[0].finding.action}")
     if figures["cleared_warnings"]:
         sentences.append(f"{count(figures['cleared_warnings'], 'warning')} cleared.")
     if judged := [f"{n:,} {v}" for v, n in sorted(verdicts.items()) if v != "too early"]:
@@ -152,23 +156,18 @@ def _rule_notes(rules: Sequence[Row]) -> list[str]:
         for row in rules
         if row["status"] == "failed"
     ]
-    if lacking := [row["rule"] for row in rules if row["status"] == "lacks data"]:
-        notes.append(f"These rules lack data (see --table rules): {', '.join(lacking)}.")
+    if lacking := sum(row["status"] == "lacks data" for row in rules):
+        notes.append(f"No data for {count(lacking, 'rule')} (see --table rules).")
     return notes
 
 
-def _notes(scope: Scope, figures: Row, unlisted: int, *, priced: bool) -> list[str]:
+def _notes(scope: Scope, listed: Sequence[Entry], *, priced: bool) -> list[str]:
     notes = []
-    if unlisted:
+    if listed:
         notes.append(
-            f"--all adds {count(unlisted, 'warning')}: lesser, acknowledged, snoozed, or covered "
-            "by another on the same subject."
-        )
-    if figures["warnings"]:
-        notes.append(
-            "`nodewise explain ID` says what to do; `acknowledge` or `snooze` puts it away."
+            "Next: `nodewise explain ID`, then `acknowledge` or `snooze` it. --all lists the rest."
         )
     if priced:
-        notes.append("Stakes overlap each other and the ledger: do not add them.")
+        notes.append("Worth is an estimate of the likely loss. Warnings overlap.")
         notes += price_notes(scope)
     return notes

@@ -1,18 +1,20 @@
 """One scan: check the rules, bring the history up to date, and log what would have been done."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from nodewise.alerts.checking import Check, check_all
 from nodewise.alerts.choosing import selected_ids
 from nodewise.alerts.evidence import Surroundings
-from nodewise.alerts.inbox import Entry, entries
+from nodewise.alerts.inbox import Entry, entries, in_order
 from nodewise.alerts.keeper import AlertKeeper
 from nodewise.alerts.lifecycle import Change, advance, forget_unfounded
 from nodewise.alerts.outcomes import follow_up
 from nodewise.alerts.state import Record, State
 from nodewise.query.scope import Scope
+
+_FOR_OPERATORS = "An operator can see why."
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,6 @@ def look(scope: Scope, around: Surroundings, stored: State, only: str | None = N
     if any(scope.window):
         # The history is of the usual windows, up to the end of the data.
         stored = State()
-    elif around.is_limited:
-        stored = _own_part(stored, checks)
     return _reconciled(scope, around, checks, stored)
 
 
@@ -46,17 +46,37 @@ def scan(scope: Scope, around: Surroundings, keeper: AlertKeeper) -> Scan:
     return done
 
 
-def _own_part(stored: State, checks: list[Check]) -> State:
-    """Returns, for what the visible jobs themselves show, only its dates and its state."""
-    kept = {"opened_at", "seen_at", "cleared_at", "acknowledged_as", "snoozed_until"}
-    return State(
-        records={
-            key: Record(finding=finding, **stored.records[key].model_dump(include=kept))
-            for check in checks
-            for key, finding in check.findings.items()
-            if key in stored.records
-        }
+def visible_part(
+    site: Scan, scope: Scope, around: Surroundings, viewer: str, *, is_lead: bool
+) -> Scan:
+    """Returns what a viewer may see of the site's warnings, in the site's severities and states.
+
+    `scope` holds only the viewer's jobs. A lead gets another user's warning in the words and
+    figures that those jobs give, as its own may tell of other accounts.
+    """
+    rules = {entry.finding.rule for entry in site.entries if entry.finding.user_name != viewer}
+    checks = [check for rule in rules if is_lead for check in check_all(scope, around, rule)]
+    found = {key: finding for check in checks for key, finding in check.findings.items()}
+    seen = {}
+    for entry in site.entries:
+        whole = entry.finding
+        if own := whole if whole.user_name == viewer else found.get(whole.id):
+            finding = own.model_copy(update={"severity": whole.severity})
+            # Operators write notes for each other, and may name anyone.
+            changes = {"finding": finding, "note": None, "acted_by": None}
+            seen[whole.id] = replace(entry, record=entry.record.model_copy(update=changes))
+    chosen = selected_ids(scope, (entry.finding for entry in seen.values()))
+    listed = in_order(
+        entry if entry.covered_by in chosen else replace(entry, covered_by=None)
+        for key, entry in seen.items()
+        if key in chosen
     )
+    # An error may quote anyone's job.
+    told = [
+        replace(it, findings={}, detail=_FOR_OPERATORS if it.status == "failed" else it.detail)
+        for it in site.checks
+    ]
+    return Scan(told, listed, [], State())
 
 
 def _reconciled(scope: Scope, around: Surroundings, checks: list[Check], state: State) -> Scan:
@@ -72,7 +92,7 @@ def _reconciled(scope: Scope, around: Surroundings, checks: list[Check], state: 
         for key, record in state.records.items()
         if key in chosen and (place := (record.finding.rule, record.finding.cluster)) in now
     ]
-    return Scan(checks, entries(dated), changes, state)
+    return Scan(checks, entries(dated, around.clock), changes, state)
 
 
 def log_entry(event: str, record: Record, clock: datetime) -> dict[str, Any]:

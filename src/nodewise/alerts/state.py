@@ -24,6 +24,8 @@ class Record(BaseModel):
         absent: The latest scan did not find it.
         basis: That of the check that last found it.
         acknowledged_as: Its severity when someone acknowledged it. A higher one opens it again.
+        acted_by: Who last acknowledged, snoozed or reopened it.
+        acted_at: When they did, by the clock, which the snooze then goes by too.
         announced: For each digest's destination, the highest severity that it was told of.
         told_at: When, by the clock, its user was first mailed of it.
         opened_after: The number of the latest load when it was opened.
@@ -41,6 +43,8 @@ class Record(BaseModel):
     acknowledged_as: Severity | None = None
     snoozed_until: datetime | None = None
     note: str | None = None
+    acted_by: str | None = None
+    acted_at: datetime | None = None
     announced: dict[str, Severity] = Field(default_factory=dict)
     told_at: datetime | None = None
     opened_after: int = 0

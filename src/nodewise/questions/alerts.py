@@ -1,5 +1,8 @@
 """Warnings and explanations."""
 
+import copy
+import getpass
+import os
 import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -20,13 +23,14 @@ from nodewise.questions import rights
 from nodewise.questions.base import selected
 from nodewise.questions.declaration import REQUIRED, Option, question
 from nodewise.questions.job_risk import JobRiskMethods
-from nodewise.questions.options import Filters
+from nodewise.questions.options import Filters, Time
 
 if TYPE_CHECKING:
     from nodewise.alerts.evidence import Surroundings
     from nodewise.alerts.explaining.explanation import Facts
     from nodewise.alerts.keeper import AlertKeeper
-    from nodewise.alerts.marking import Mark
+    from nodewise.alerts.marking import Decision
+    from nodewise.alerts.scan import Scan
     from nodewise.domain.result import Result
     from nodewise.query.scope import Scope
     from nodewise.store.storage import Snapshot
@@ -41,9 +45,8 @@ _Send = Annotated[bool, Option("Send them. Without this, nothing is sent.", serv
 _Ids = Annotated[str | Iterable[str], Option("The warning's id.", "ID...")]
 _Note = Annotated[str | None, Option("Keep this with it, such as a ticket.", "TEXT", min_length=0)]
 _Undo = Annotated[bool, Option("Take back an acknowledgement or a snooze.", strict=True)]
-_Duration = Annotated[
-    str | timedelta, Option("As 12h or 2w, from the end of the data. Default: 7d.", "DURATION")
-]
+_Duration = Annotated[str | timedelta, Option("From now, as 12h or 2w. Default: 7d.", "DURATION")]
+_Until = Annotated[Time, Option("End it at this date or time instead.", "TIME")]
 # The command takes these two as words.
 _Subject = Annotated[str | int, Option("A node's name, or a job's or warning's id.", command=False)]
 _Kind = Annotated[
@@ -56,6 +59,9 @@ _Reword = Annotated[
 
 class AlertMethods(JobRiskMethods):
     """Warnings and explanations."""
+
+    # Whom a server is answering. Without one, it is whoever runs the process.
+    _asker: rights.Viewer | None = None
 
     @question(_SECTION, rights.OWN_JOBS, volatile=True)
     def warnings(
@@ -81,7 +87,7 @@ class AlertMethods(JobRiskMethods):
         """
         from nodewise.alerts.delivery import dispatch
         from nodewise.alerts.listing import list_warnings
-        from nodewise.alerts.scan import look, scan
+        from nodewise.alerts.scan import scan
         from nodewise.loading.anonymise import ANONYMISED_MARK
 
         chosen = selected(selection, filters)
@@ -97,7 +103,7 @@ class AlertMethods(JobRiskMethods):
                 stack.enter_context(keeper.scanning())
             scope, snapshot = stack.enter_context(self._reading(chosen))
             around = self._surroundings(snapshot)
-            done = scan(scope, around, keeper) if records else look(scope, around, keeper.read())
+            done = scan(scope, around, keeper) if records else self._look(scope, around)
             result = list_warnings(scope, done, everything=all)
             tells = send or preview or (record and dispatch.is_set_up(settings.delivery))
             if tells and not around.is_limited:
@@ -117,30 +123,38 @@ class AlertMethods(JobRiskMethods):
 
     @question(_SECTION, rights.OPERATORS_CHANGE)
     def acknowledge(self, ids: _Ids, *, note: _Note = None, undo: _Undo = False) -> "Result":
-        """Put warnings away until they clear or get worse.
+        """Take warnings out of the inbox until they clear or get worse.
 
         nodewise acknowledge w1f3a9c20 --note "ticket 4711"
+        nodewise acknowledge w1f3a9c20 --undo
 
         Raises:
             NotFoundError: An id names no warning. Then none is changed.
         """
-        from nodewise.alerts.marking import acknowledged, restored
+        from nodewise.alerts.marking import Decision
 
-        mark, event = (restored, "restored") if undo else (acknowledged, "acknowledged")
-        return self._mark(ids, mark, event, note)
+        clock = datetime.now(UTC)
+        return self._mark(
+            ids, Decision("restored" if undo else "acknowledged", self._actor(), clock, note)
+        )
 
     @question(_SECTION, rights.OPERATORS_CHANGE)
-    def snooze(self, ids: _Ids, *, duration: _Duration = "7d", note: _Note = None) -> "Result":
-        """Put warnings away for a time.
+    def snooze(
+        self, ids: _Ids, *, duration: _Duration = "7d", until: _Until = None, note: _Note = None
+    ) -> "Result":
+        """Take warnings out of the inbox for a time.
 
         nodewise snooze w1f3a9c20 --duration 3d
 
         Raises:
             NotFoundError: An id names no warning. Then none is changed.
         """
-        from nodewise.alerts.marking import snoozed
+        from nodewise.alerts.marking import Decision, snooze_end
+        from nodewise.domain.times import time_zone
 
-        return self._mark(ids, snoozed(duration), "snoozed", note)
+        clock = datetime.now(UTC)
+        end = snooze_end(duration, until, time_zone(self._store.settings.site.timezone), clock)
+        return self._mark(ids, Decision("snoozed", self._actor(), clock, note, end))
 
     @question(_SECTION, rights.OWN_BUT_NO_NODE, volatile=True)
     def explain(
@@ -181,7 +195,6 @@ class AlertMethods(JobRiskMethods):
     def _facts(self, kind: str, name: str, scope: "Scope", snapshot: "Snapshot") -> "Facts":
         from nodewise.alerts.explaining import explanation
         from nodewise.alerts.marking import no_such_warning
-        from nodewise.alerts.scan import look
 
         if kind == "job":
             return explanation.of_job(scope, name)
@@ -189,15 +202,36 @@ class AlertMethods(JobRiskMethods):
             return explanation.of_node(scope, name, self._progress)
         stored = self._keeper().read()
         rule = stored.records[name].finding.rule if name in stored.records else None
-        done = look(scope, self._surroundings(snapshot), stored, rule)
-        for entry in done.entries:
+        for entry in self._look(scope, self._surroundings(snapshot), rule).entries:
             if entry.finding.id == name:
                 return explanation.of_warning(scope, entry)
         raise no_such_warning(name)
 
-    def _mark(
-        self, ids: str | Iterable[str], mark: "Mark", event: str, note: str | None
-    ) -> "Result":
+    def _look(self, scope: "Scope", around: "Surroundings", only: str | None = None) -> "Scan":
+        """Returns the warnings unrecorded. They are judged on all jobs, whoever asks."""
+        from nodewise.alerts.scan import look, visible_part
+
+        stored = self._keeper().read()
+        if not around.is_limited:
+            return look(scope, around, stored, only)
+        everyones, chosen = copy.copy(self._store), scope.selection
+        everyones.visible_jobs = None
+        with everyones.reading() as snapshot:
+            whole = Selection(cluster=chosen.cluster, since=chosen.since, until=chosen.until)
+            site = look(replace(scope.select(whole), engine=snapshot.engine), around, stored, only)
+        asker = self._asker or rights.Viewer("user")
+        return visible_part(site, scope, around, asker.name, is_lead=bool(asker.accounts))
+
+    def _actor(self) -> str:
+        if self._asker:
+            return self._asker.name or "the token's holder"
+        try:
+            # Operators often act through sudo, as the account that owns the workspace.
+            return os.environ.get("SUDO_USER") or getpass.getuser()
+        except (KeyError, OSError):
+            return f"uid {os.getuid()}"
+
+    def _mark(self, ids: str | Iterable[str], decision: "Decision") -> "Result":
         from nodewise.alerts.marking import mark_all, no_such_warning
 
         wanted = [key.strip() for key in dict.fromkeys([ids] if isinstance(ids, str) else ids)]
@@ -212,10 +246,7 @@ class AlertMethods(JobRiskMethods):
                 raise no_such_warning(min(unseen, key=lambda key: bool(_WARNING_ID.match(key))))
             # It may have been listed, as on the dashboard, and never recorded.
             self.warnings()
-        clock = datetime.now(UTC)
-        return self._answer(
-            None, {}, mark_all, keeper, wanted, mark, event=event, note=note, clock=clock
-        )
+        return self._answer(None, {}, mark_all, keeper, wanted, decision)
 
     def _refit_if_due(self) -> "Result | None":
         """Trains the job model if there is none or it is old, and returns what came of it."""

@@ -96,7 +96,7 @@ class Gate:
         """
         key, version, workspace, given = self._narrowed(viewer, question, request)
         if question.rights and question.rights.changes:
-            done = _answer(workspace, question, given)
+            done = _answer(workspace.asked_by(viewer), question, given)
             self._changes += 1
             return done
         if export:

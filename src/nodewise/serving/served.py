@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Self
 
 from nodewise.analyses.logs.of_job import LogAccess
+from nodewise.domain.errors import WorkspaceError
 from nodewise.domain.selection import Selection
 from nodewise.domain.settings import Settings
 from nodewise.domain.settings.file import SETTINGS_FILE
@@ -64,7 +65,8 @@ class ServedWorkspace(Workspace, LookUps):
         A live source falls behind by the clock alone, so with one it also changes now and then.
         """
         tick = f"-{time.time() // _TICK_S:.0f}" if self._has_live_source else ""
-        return self._store.revision() + tick
+        ended = sum(end <= time.time() for end in self._snooze_ends)
+        return self._store.revision() + tick + f"-{ended}" * bool(ended)
 
     def data_revision(self) -> str:
         """Returns a text that changes with the data, the model or the settings alone."""
@@ -100,14 +102,28 @@ class ServedWorkspace(Workspace, LookUps):
     def _has_live_source(self) -> bool:
         return bool(read_manifest(self.path).marks.get(LIVE_MARK))
 
+    @cached_property
+    def _snooze_ends(self) -> list[float]:
+        # Damage is reported to whoever asks for the warnings.
+        with suppress(WorkspaceError):
+            records = self._keeper().read().records.values()
+            return [it.snoozed_until.timestamp() for it in records if it.snoozed_until]
+        return []
+
     def limited_to(self, user: str, accounts: Sequence[str]) -> Self:
         """Returns this workspace with only the jobs of a user and of some accounts.
 
         The other jobs are missing from the engine's tables, but for `Engine.every_job`.
         """
-        limited = self._copy()
+        limited = self.asked_by(Viewer("user", user, tuple(accounts)))
         limited._store.visible_jobs = f"user_name = {literal(user)} OR {is_in('account', accounts)}"
         return limited
+
+    def asked_by(self, viewer: Viewer) -> Self:
+        """Returns this workspace, on which a change is recorded as the viewer's."""
+        changed = self._copy()
+        changed._asker = viewer
+        return changed
 
     def quoting_logs_for(self, viewer: Viewer) -> Self:
         """Returns this workspace with the stored lines of the logs that a viewer may see."""

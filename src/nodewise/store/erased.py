@@ -15,7 +15,7 @@ _LETTER = r"[^\W_]"
 # Only these hold people's words. The rest must stay valid even if a user is called `warning`.
 PROSE = frozenset((
     "title", "evidence", "action", "effect", "projection", "command", "account", "job_name",
-    "detail", "note", "outcome", "error", "warning", "about", "recipient",
+    "detail", "note", "outcome", "error", "warning", "about", "recipient", "acted_by",
 ))  # fmt: skip
 
 

@@ -194,24 +194,6 @@ def test_placement_ranks_nodes_gives_the_risk_and_copies_its_line(tab, data):
     tab.forgive(400)
 
 
-def test_a_warning_is_acknowledged_snoozed_and_restored(visit, workspace):
-    jobs = [job(n, n, hours=20, gpus=8.0, gpu_util=0.0, gpu_util_peak=0.0) for n in range(9)]
-    load(workspace, jobs=jobs)
-    title = workspace.warnings(record=False).table().rows[0]["title"]
-    with serving(workspace) as server, visit(server) as tab:
-        page = tab.open("/warnings")
-        warning = page.locator(".item", has=page.get_by_role("heading", name=title))
-        for button, figure in (("Acknowledge", "acknowledged"), ("Snooze", "snoozed")):
-            warning.get_by_role("button", name=button).click()
-            expect(warning).to_have_count(0)
-            assert workspace.warnings(record=False).figures[f"{figure}_warnings"] == 1
-            page.get_by_role("link", name="Put away").click()
-            warning.get_by_role("button", name="Restore").click()
-            expect(warning).to_have_count(0)
-            page.get_by_role("link", name="Inbox").click()
-            expect(warning).to_have_count(1)
-
-
 def test_a_report_is_downloaded(tab, data):
     user = data.jobs(limit=1).table().rows[0]["user_name"]
     page = tab.open(f"/users/{user}")

@@ -1,21 +1,24 @@
 """The answer of `explain`: sentences built from the analyses, and perhaps reworded."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from nodewise.alerts.explaining import similar
 from nodewise.alerts.explaining.pseudonyms import Pseudonyms
+from nodewise.alerts.finding import Finding, JobLine
 from nodewise.alerts.inbox import Entry
 from nodewise.alerts.rule import amount
 from nodewise.alerts.rules import RULES
 from nodewise.alerts.rules.nodes import ACTIONS
 from nodewise.analyses.job.job import job
 from nodewise.analyses.prices import price_notes
+from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError, InputError
 from nodewise.domain.progress import Progress
-from nodewise.domain.result import Result
+from nodewise.domain.result import Result, Table
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import display, percent
 from nodewise.query.scope import Scope
@@ -41,6 +44,7 @@ class Facts:
     private: dict[str | None, str] = field(default_factory=dict)
     commands: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    jobs: Sequence[JobLine] = ()
 
     @property
     def text(self) -> str:
@@ -94,14 +98,18 @@ def of_job(scope: Scope, job_id: str) -> Facts:
 
 
 def of_warning(scope: Scope, entry: Entry) -> Facts:
-    """Returns why a warning was raised, what is at stake and what to do."""
+    """Returns why a warning was raised, what it is about and what to do."""
     finding, record = entry.finding, entry.record
     sentences = [f"{finding.title}.", finding.evidence]
     if finding.stake.hours is not None:
-        sentences.append(f"At stake: {amount(finding.stake, scope.settings.prices.currency)}.")
+        sentences.append(f"It concerns {amount(finding.stake, scope.settings.prices.currency)}.")
     sentences += [finding.action, finding.projection]
     state = "" if entry.state == "open" else f", and is {entry.state}"
     sentences.append(f"The warning opened on {_time(scope, record.opened_at)}{state}.")
+    if record.acted_by and record.acted_at:
+        sentences.append(
+            f"{record.acted_by} last changed that, on {_time(scope, record.acted_at)}."
+        )
     sentences += [record.outcome] if record.outcome else []
     history, about = _history(scope, finding.cluster), RULES[finding.rule].about
     alike = similar.none()
@@ -114,14 +122,24 @@ def of_warning(scope: Scope, entry: Entry) -> Facts:
     elif finding.period:
         alike = similar.of_anyone(history, *finding.period)
     private: dict[str | None, str] = {row["job_id"]: "job" for row in alike.table.rows}
+    private[record.acted_by] = "user"
     private[finding.job_name] = "script"
     private |= {finding.subject: "job"} if about == "job" else {}
     # A source's error can hold an address or a path.
     for lead in ("The last try failed: ", "The recorded reason: "):
         private[finding.evidence.partition(lead)[2]] = "reason"
     commands = {"To act on it": finding.command} if finding.command else {}
-    notes = price_notes(scope) if finding.stake.cost else []
-    return Facts("warning", finding.id, sentences, alike, private, commands, notes)
+    if finding.period and not finding.jobs:
+        commands["To list its jobs"] = _jobs_line(scope, finding, *finding.period)
+    notes = [f"Note: {record.note}"] if record.note else []
+    notes += price_notes(scope) if finding.stake.cost else []
+    return Facts("warning", finding.id, sentences, alike, private, commands, notes, finding.jobs)
+
+
+def _jobs_line(scope: Scope, finding: Finding, since: datetime, until: datetime) -> str:
+    which = ("--node", finding.node) if finding.node else ("--state", ",".join(states.FAILED))
+    window = ("--since", _time(scope, since), "--until", _time(scope, until + timedelta(minutes=1)))
+    return shlex.join(["nodewise", "jobs", "--cluster", finding.cluster or "", *which, *window])
 
 
 def _history(scope: Scope, cluster: str | None) -> Scope:
@@ -148,6 +166,7 @@ def explain(scope: Scope, facts: Facts, *, reword: bool) -> Result:
         except InputError as error:
             why = str(error).rstrip(".")
             byline = f"Written from a template. The language model was not used: {why}."
+    own = Table.of("Its jobs", [vars(job) for job in facts.jobs], ("job_id", "detail"))
     return Result(
         f"{facts.kind.capitalize()} {facts.subject}",
         summary=[text, byline],
@@ -159,7 +178,7 @@ def explain(scope: Scope, facts: Facts, *, reword: bool) -> Result:
             "fallback_reason": why,
             "facts": facts.text,
         },
-        tables={"similar_failures": facts.alike.table},
+        tables={"similar_failures": facts.alike.table} | ({"jobs": own} if own else {}),
         commands=facts.commands,
         notes=facts.notes,
         labels={"job_id": "Job", "alike": "Alike in"},

@@ -78,6 +78,7 @@ def _check(key: str, evidence: Evidence) -> Iterator[Finding]:
             f"{number(user.hours)} {found.rule.counts}.",
             stake=stake,
             chance=1 if key in _LOSSES else 0.1,
+            period=evidence.period,
             action=found.rule.advice,
             effect=f"if the work goes on as it has, the change {gain} every {period}",
             command=command(

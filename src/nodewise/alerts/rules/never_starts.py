@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from nodewise.alerts.evidence import Evidence, LacksDataError
-from nodewise.alerts.finding import Finding, JobLine
+from nodewise.alerts.finding import Finding, JobLine, Stake
 from nodewise.alerts.rule import Rule
-from nodewise.analyses.now.pending import pending, wait_of, waits_of
+from nodewise.analyses.now.pending import pending, request_of, wait_of, waits_of
 from nodewise.analyses.now.waiting import remedy_for, why_it_waits
 from nodewise.analyses.requests.offer import offer_of
 from nodewise.domain.result import Row
-from nodewise.domain.units import count
+from nodewise.domain.units import DAY_S, HOUR_S, count
 from nodewise.marts.ranked_jobs import is_exempt
 
 _MOST_LISTED = 20
@@ -42,6 +42,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             severity="warning",
             title=f"Job {name}{f' of {user}' if user else ''} can never start",
             evidence=why_it_waits(scope, first, wait) + more,
+            stake=_asked_for(evidence, [first, *others]),
             action=" ".join([remedy.words, *remedy.script]),
             effect="nobody waits for a job that will not run",
             command=" && ".join(remedy.commands) or None,
@@ -50,6 +51,23 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
                 for job in (first, *others)[:_MOST_LISTED]
             ),
         )
+
+
+def _asked_for(evidence: Evidence, jobs: list[Row]) -> Stake:
+    """Returns the work that the jobs ask for, each for no longer than other warnings cover."""
+    prices, longest_s = evidence.scope.settings.prices, evidence.settings.window_days * DAY_S
+    gpu_hours = core_hours = cost = 0.0
+    for job in jobs:
+        if not (request := request_of(job)):
+            continue
+        hours = (
+            (job["range_tasks"] or 1) * min(request.time_limit_s or longest_s, longest_s) / HOUR_S
+        )
+        gpu_hours += request.gpus * hours
+        core_hours += request.cpu_count * hours
+        on_gpus = request.gpus * prices.for_gpu(request.gpu_model)
+        cost += hours * (on_gpus if request.gpus else request.cpu_count * prices.for_core())
+    return Stake.held(gpu_hours, core_hours, cost) if core_hours else Stake()
 
 
 RULE = Rule("never_starts", "A pending job can never start", "job", _check, lingers=False)

@@ -51,13 +51,17 @@ def about_node(
     if unusable:
         title = f"is out of service and {title.removeprefix('is ')}"
         facts += f" {absence(node)}"
+    stake = Stake(cost=0 if evidence.node_work else None)
+    if work:
+        stake = Stake.held(work["gpu_hours"], work["core_hours"], work["cost"])
     return Finding(
         subject=name,
         node=name,
         severity="notice" if unusable else severity,
         title=f"{name} {title}",
         evidence=facts,
-        stake=Stake.held(work["gpu_hours"], work["core_hours"], work["cost"]) if work else Stake(),
+        stake=stake,
+        period=evidence.period if work else None,
         chance=min((row["fault_probability"] or 0) + _excess_rate(node), 1),
         rank=evidence.node_ranks[name],
         action="Test it before it returns to service." if unusable else action,

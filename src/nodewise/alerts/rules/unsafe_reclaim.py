@@ -35,6 +35,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             evidence=f"{count(row['gpu_measured_jobs'], 'job')} used {percent(row['gpu_util'])} of "
             f"its GPUs, and: {'; '.join(doubts)}.",
             stake=stake,
+            period=(scope.window[0] or evidence.now, evidence.now),
             action="Test it before you reclaim it or give it other work.",
             effect="if a fault explains the low use, a repair recovers up to "
             f"{amount(stake, scope.settings.prices.currency)} in a like period",

@@ -120,13 +120,13 @@ class Warnings(Exemptions):
     exempt_nodes: list[str] = Field(default_factory=list)
     """Never warn of these nodes."""
     window_days: _Days = 7
-    """The period that the efficiency rules add hours over, and that a node's stake covers."""
+    """The period that the efficiency rules add hours over, and that a warning's worth covers."""
     notice_share: Share = 0.01
     """A user's waste is only a notice if it cost under this share of the cluster's jobs."""
-    inbox_size: Count = 15
+    inbox_size: Count = 10
     """The most warnings in the inbox. Critical ones are always listed."""
-    inbox_per_rule: Count = 4
-    """The most of those from any one rule."""
+    inbox_per_rule: Count | None = None
+    """The most of those from any one rule. Without it, worth alone decides."""
     clear_hours: _Hours = 48
     """A warning about a node, user or model clears once its cause has been absent this long."""
     reopen_days: _Days = 7

@@ -110,7 +110,7 @@ def frame_of(page: Page) -> Frame:
         if text := page.value(name):
             parse_time(text, status.zone, status.get("data_end_at"))
     to_mend = _gaps(page, status)
-    inbox = page.soon("warning-count", "warnings", filtered=False)
+    inbox = page.soon("warning-count", "warnings", since=None, until=None)
     size = inbox.get("warnings") if inbox else None
     return Frame(status, _source(status), *to_mend, size)
 

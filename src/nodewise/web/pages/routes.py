@@ -27,10 +27,10 @@ from nodewise.web.pages.timeline import run_timeline, timeline
 
 router, aliases = APIRouter(), APIRouter()
 _WARNING_VIEWS = {
-    "inbox": "Inbox", "lesser": "Lesser", "away": "Put away", "outcomes": "Outcomes",
+    "inbox": "Inbox", "later": "Can wait", "handled": "Handled", "outcomes": "Outcomes",
     "rules": "Rules",
 }  # fmt: skip
-_PUT_AWAY = ("acknowledged", "snoozed")
+_HANDLED = ("acknowledged", "snoozed")
 _WARNINGS_PER_PAGE = 20
 MOST_COMPARED = 4
 _TABS = ("vram", "hoarding", "queue", "advice")
@@ -80,8 +80,8 @@ def warnings(page: CurrentPage) -> Response:
     others = answer.rows("others")
     groups = {
         "inbox": answer.rows("warnings"),
-        "lesser": [row for row in others if row["state"] not in _PUT_AWAY],
-        "away": [row for row in others if row["state"] in _PUT_AWAY],
+        "later": [row for row in others if row["state"] not in _HANDLED],
+        "handled": [row for row in others if row["state"] in _HANDLED],
     }
     titles = _WARNING_VIEWS | {k: f"{_WARNING_VIEWS[k]} ({len(it)})" for k, it in groups.items()}
     rows = groups.get(view, [])

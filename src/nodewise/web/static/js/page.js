@@ -16,11 +16,11 @@ export function element(tag, text = "") {
 }
 
 let toastTimer;
-export function toast(message) {
+export function toast(message, control = "", lastsMs = 5000) {
   const box = document.getElementById("toast");
-  box.textContent = message;
+  box.replaceChildren(message, control);
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (box.textContent = ""), 5000);
+  toastTimer = setTimeout(() => (box.textContent = ""), lastsMs);
 }
 
 export function recall(key) {
