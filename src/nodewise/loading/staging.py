@@ -1,7 +1,7 @@
 """Holds and checks what readers hand over, until it is stored."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,33 +67,30 @@ class Staging:
         """Registers a file before its reader starts."""
         self.files.setdefault(file, FileTally(len(self.files), format_name))
 
-    def add(self, table: str, file: InputFile, query: str) -> None:
+    def add(self, table: str, file: InputFile | Sequence[InputFile], query: str) -> None:
         """Takes the rows of `query` for the stored table `table`."""
         schema = SCHEMAS[table]
-        typed = self._typed(query, {**schema.types, **_REJECT_TYPES})
+        typed = self._typed(query, schema.types, file)
         rows = f"(SELECT * REPLACE (coalesce(_problem, {schema.problem}) AS _problem) FROM {typed})"
         extra = [*_REJECT_TYPES, "_phase", "_seen"] if schema is JOBS else [*_REJECT_TYPES]
         if schema is JOBS:
             rows = f"({completed_record(_without_bad_times(rows), None)})"
         # The rows are copied once, and the few that need more are mended where they lie.
-        held = self.engine.keep(
-            f"SELECT *, {self.files[file].number} AS {ORIGIN} "
-            f"FROM ({_as_stored(schema, _in_the_past(schema, rows), extra)})"
-        )
-        if self._take_rejects(file, held):
+        held = self.engine.keep(_as_stored(schema, _in_the_past(schema, rows), [*extra, ORIGIN]))
+        if self._take_rejects(held):
             self.db.execute(f"DELETE FROM {held} WHERE _problem IS NOT NULL")
         if schema is JOBS:
-            self._complete_unfinished(held, self.files[file].number)
+            self._complete_unfinished(held)
         self.db.execute("; ".join(f"ALTER TABLE {held} DROP COLUMN {name}" for name in extra))
-        found = self.engine.row(f"SELECT count(*) AS good, count(cluster) AS named FROM {held}")
-        self.files[file].rows[table] += found["good"]
-        self.files[file].lacks_cluster |= found["named"] < found["good"]
+        for tally, good, named in self._by_file("count(*), count(cluster)", held):
+            tally.rows[table] += good
+            tally.lacks_cluster |= named < good
         if (first := self.incoming.setdefault(table, held)) != held:
             self.db.execute(f"INSERT INTO {first} FROM {held}; DROP TABLE {held}")
 
     def reject(self, file: InputFile, query: str) -> None:
         """Takes bad rows."""
-        self._take_rejects(file, self._typed(query, _REJECT_TYPES))
+        self._take_rejects(self._typed(query, {}, file))
 
     def count(self, file: InputFile, rows: int) -> None:
         """Counts rows that added to another file's records."""
@@ -121,36 +118,51 @@ class Staging:
         names = {tally.number: file.name for file, tally in self.files.items()}
         return names.get(origin, "the workspace")
 
-    def _typed(self, query: str, types: dict[str, str]) -> str:
-        """Returns a relation with all of those columns, null where `query` lacks them."""
+    def _typed(
+        self, query: str, types: dict[str, str], file: InputFile | Sequence[InputFile]
+    ) -> str:
+        """Returns a relation with those columns and a reject's, null where `query` lacks them."""
+        types = {**types, **_REJECT_TYPES}
+        if isinstance(file, InputFile):
+            origin = str(self.files[file].number)
+        else:
+            origin = f"{[self.files[each].number for each in file]}[{ORIGIN} + 1]"
         given = self.db.sql(f"FROM ({query})").columns
-        if unknown := set(given) - types.keys():
+        if unknown := set(given) - {*types, ORIGIN}:
             raise TypeError(f"A reader gave columns that the table lacks: {sorted(unknown)}")
         columns = (
             f"CAST({name if name in given else 'NULL'} AS {kind}) AS {name}"
             for name, kind in types.items()
         )
-        return f"(SELECT {', '.join(columns)} FROM ({query}))"
+        return f"(SELECT {', '.join(columns)}, {origin} AS {ORIGIN} FROM ({query}))"
 
-    def _complete_unfinished(self, jobs: str, origin: int) -> None:
+    def _complete_unfinished(self, jobs: str) -> None:
         found = self.engine.row(
             f"SELECT max(_seen) AS last, bool_or({AWAITS_LAST_SEEN}) AS awaited FROM {jobs}"
         )
         if found["awaited"]:
-            rows = f"(SELECT {', '.join(JOBS.types)} FROM {jobs} WHERE {AWAITS_LAST_SEEN})"
+            rows = (
+                f"(SELECT {', '.join(JOBS.types)}, {ORIGIN} FROM {jobs} WHERE {AWAITS_LAST_SEEN})"
+            )
             completed = completed_record(rows, f"CAST({literal(found['last'])} AS TIMESTAMPTZ)")
             # Without `_phase`, the new rows do not go with the old.
             self.db.execute(f"""
-                INSERT INTO {jobs} BY NAME SELECT *, {origin} AS {ORIGIN}
-                FROM ({_as_stored(JOBS, f"({completed})", [])});
+                INSERT INTO {jobs} BY NAME {_as_stored(JOBS, f"({completed})", [ORIGIN])};
                 DELETE FROM {jobs} WHERE {AWAITS_LAST_SEEN}""")
 
-    def _take_rejects(self, file: InputFile, rows: str) -> int:
-        tally = self.files[file]
-        bad: int = self.engine.value(f"""INSERT INTO {self.rejects} SELECT {tally.number},
+    def _take_rejects(self, rows: str) -> int:
+        bad: int = self.engine.value(f"""INSERT INTO {self.rejects} SELECT {ORIGIN},
             _line, _problem, _text FROM {rows} WHERE _problem IS NOT NULL""")
-        tally.rejected += bad
+        if bad:
+            so_far = f"(SELECT file AS {ORIGIN} FROM {self.rejects})"
+            for tally, rejected in self._by_file("count(*)", so_far):
+                tally.rejected = rejected
         return bad
+
+    def _by_file(self, counts: str, rows: str) -> list[tuple[Any, ...]]:
+        tallies = list(self.files.values())
+        found = self.db.execute(f"SELECT {ORIGIN}, {counts} FROM {rows} GROUP BY ALL").fetchall()
+        return [(tallies[number], *rest) for number, *rest in found]
 
 
 def _without_bad_times(jobs: str) -> str:

@@ -36,7 +36,8 @@ _LOG = f"""
         ' 0 0 "select[type == local] order[r15s:pg] ', needs, ' " "" -1 "" -1 0 "" 0 0 "" ',
         coalesce(ended - started, 0), ' "" 0 "" 0.000000 0.00 0.00 0.00 0.00 ', hosts, '-1 0 0 ',
         CASE WHEN gpus > 0 AND started > 0 THEN concat('1 "', nodes[1], '" 1 "1" "GPU_MODELS=""',
-            gpu_model, '-0{{0[0]}}""', '" ') ELSE '0 ' END, '0 0', chr(10)) AS line
+            gpu_model, '-', vram_gib * 1024, '{{0[0]}}""', '" ')
+            ELSE '0 ' END, '0 0', chr(10)) AS line
     FROM (SELECT *, {_HOSTS} AS hosts, concat('rusage[mem=', mem_gib * 1024,
             CASE WHEN gpus > 0 THEN ':ngpus_physical=' || gpus END, '] span[ptile=', cores, ']')
             AS needs

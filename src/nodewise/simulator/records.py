@@ -13,7 +13,14 @@ from nodewise.simulator.arrays import Ints
 from nodewise.simulator.attempts import NOT_AN_ARRAY, Attempts
 from nodewise.simulator.clock import Period
 from nodewise.simulator.faults import Outage
-from nodewise.simulator.hardware import NODE_TYPES, RACK_SIZE, Cluster, node_name, positions_in
+from nodewise.simulator.hardware import (
+    NODE_TYPES,
+    RACK_SIZE,
+    Cluster,
+    node_name,
+    per_type,
+    positions_in,
+)
 from nodewise.simulator.kinds import Kinds
 from nodewise.simulator.sacct import FAILURE_CODES
 from nodewise.simulator.text import look_up
@@ -128,6 +135,7 @@ def attempt_rows(
             "account": look_up(users.account, kinds.user[kind]),
             "partition_name": look_up([it.partition for it in NODE_TYPES], kinds.node_type[kind]),
             "gpu_model": look_up([it.gpu_model for it in NODE_TYPES], kinds.node_type[kind]),
+            "vram_gib": whole(per_type("vram_gib")[kinds.node_type[kind]]),
             "names_gpu": kinds.names_gpu[kind],
             "interactive": kinds.interactive[kind],
             "state": look_up([each.name for each in State], attempts.state),

@@ -74,12 +74,13 @@ class Intake(Protocol):
     settings: Settings
     progress: Progress
 
-    def add(self, table: str, file: InputFile, query: str) -> None:
+    def add(self, table: str, file: InputFile | Sequence[InputFile], query: str) -> None:
         """Takes the rows of `query`, which runs at once, for the stored table `table`.
 
         The query gives any of the table's columns by name. It may also give `_line`, the line
         number; `_problem`, a reason that rejects the row; and `_text`, the row as it was read,
-        where that is not simply the line. Rows that cannot be true are rejected too.
+        where that is not simply the line. Rows that cannot be true are rejected too. With
+        several files, `_file` is the place of each row's own.
 
         For jobs, leave out what follows from the rest: the elapsed time or an end from the other
         times, the node count from the nodes, the family from the id, and `observed_at`.

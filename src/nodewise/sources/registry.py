@@ -10,6 +10,12 @@ from nodewise.sources.slurm import sacct
 # Detection asks in this order, so a specific format comes before a general one. Readers run in
 # it too, so jobs can draw on the inventory, and samples on the jobs.
 _MODULES = (
+    "pbs.nodes",
+    "pbs.accounting",
+    "pbs.qstat",
+    "lsf.accounting",
+    "lsf.hosts",
+    "lsf.bjobs",
     "slurm.nodes",
     "slurm.limits",
     "slurm.queue",

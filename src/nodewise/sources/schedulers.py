@@ -5,7 +5,8 @@ from importlib import import_module
 from nodewise.sources.scheduler import Scheduler
 
 SCHEDULERS: dict[str, Scheduler] = {
-    folder: import_module(f"nodewise.sources.{folder}.scheduler").SCHEDULER for folder in ("slurm",)
+    folder: import_module(f"nodewise.sources.{folder}.scheduler").SCHEDULER
+    for folder in ("slurm", "pbs", "lsf")
 }
 # That of a cluster whose files did not tell.
 USUAL = SCHEDULERS["slurm"]

@@ -10,6 +10,7 @@ from nodewise.domain.settings.general import EngineSettings, Lists, Prices, Site
 from nodewise.domain.settings.job_risk import JobRisk
 from nodewise.domain.settings.live import Cluster, ClusterName, Prometheus, Slurm
 from nodewise.domain.settings.logs import Logs
+from nodewise.domain.settings.lsf import Lsf
 from nodewise.domain.settings.node_risk import NodeRisk, Placement
 from nodewise.domain.settings.section import Section
 from nodewise.domain.settings.unity import Unity
@@ -36,6 +37,7 @@ class Settings(Section):
     prometheus: Prometheus = Field(default_factory=Prometheus)
     clusters: dict[ClusterName, Cluster] = Field(default_factory=dict)
     logs: Logs = Field(default_factory=Logs)
+    lsf: Lsf = Field(default_factory=Lsf)
     unity: Unity = Field(default_factory=Unity)
     lists: Lists = Field(default_factory=Lists)
     web: Web = Field(default_factory=Web)

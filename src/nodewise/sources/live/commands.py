@@ -1,4 +1,4 @@
-"""Runs Slurm's commands, here or through a prefix such as ssh, and never through a local shell."""
+"""Runs a scheduler's commands, here or through a prefix such as ssh, never in a local shell."""
 
 import codecs
 import contextlib
@@ -36,8 +36,9 @@ class TooWideError(InputError):
 class Commands:
     """Runs commands with the time-out and the retries that the settings give."""
 
-    def __init__(self, settings: Slurm) -> None:
+    def __init__(self, settings: Slurm, scheduler: str = "Slurm", section: str = "slurm") -> None:
         self._settings = settings
+        self._scheduler, self._section = scheduler, section
 
     @property
     def installed(self) -> bool:
@@ -81,7 +82,7 @@ class Commands:
             except (OSError, ValueError) as error:
                 raise InputError(
                     f"Cannot run {command[0]}: {getattr(error, 'strerror', error)}. Put it on the "
-                    "PATH, or correct slurm.prefix."
+                    f"PATH, or correct {self._section}.prefix."
                 ) from None
             status = self._wait(process, name)
             errors.seek(0)
@@ -92,8 +93,8 @@ class Commands:
             return process.wait(self._settings.timeout_s)
         except subprocess.TimeoutExpired:
             raise PassingError(
-                f"{name} did not answer within {self._settings.timeout_s:g} s. Check that Slurm "
-                "is up, or raise slurm.timeout_s."
+                f"{name} did not answer within {self._settings.timeout_s:g} s. Check that "
+                f"{self._scheduler} is up, or raise {self._section}.timeout_s."
             ) from None
         finally:
             if process.returncode is None:
@@ -113,9 +114,11 @@ class Commands:
                 "slurmdbd's MaxQueryTimeRange is too short for this user. Sync as an operator."
             )
         if status == _NOT_FOUND:
-            raise InputError(f"{name} was not found ({said}). Correct slurm.prefix or its PATH.")
-        route = " and that slurm.prefix reaches it" if self._settings.prefix else ""
-        raise PassingError(f"{name} failed ({said}). Check that Slurm is up{route}.")
+            raise InputError(
+                f"{name} was not found ({said}). Correct {self._section}.prefix or its PATH."
+            )
+        route = f" and that {self._section}.prefix reaches it" if self._settings.prefix else ""
+        raise PassingError(f"{name} failed ({said}). Check that {self._scheduler} is up{route}.")
 
     def _command_line(self, words: Sequence[str]) -> list[str]:
         prefix = self._settings.prefix

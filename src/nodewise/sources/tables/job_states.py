@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 
 from nodewise.domain.errors import InputError
-from nodewise.domain.sql import is_in, lookup
+from nodewise.domain.sql import is_in
 from nodewise.domain.states import STATES
+from nodewise.sources.pbs import endings
 from nodewise.sources.slurm.fields import STATE_ALIASES
 from nodewise.sources.tables.layout import name_key
 from nodewise.sources.tables.quantities import NO_VALUE, says_none
@@ -37,13 +38,6 @@ PBS_LETTERS = {
     "E": "COMPLETING",
     "U": "SUSPENDED",
 }
-_BY_EXIT_STATUS = {
-    "0": "COMPLETED",
-    "-29": "TIMEOUT",
-    **dict.fromkeys(("-26", "-27"), "OUT_OF_MEMORY"),
-}
-# PBS adds this to the signal that ended a job. qdel sends signal 15.
-_SIGNALLED = 256
 
 
 def is_state(name: str) -> bool:
@@ -83,15 +77,11 @@ def read_pbs_outcomes(typed: TypedTable) -> None:
         return
     start, limit = (typed.values.get(name, "NULL") for name in ("started_at", "time_limit_s"))
     ended = f"({finished} OR {letter} = 'E' AND {status} NOT NULL AND {'E' not in mapped})"
-    typed.values["state"] = f"""CASE WHEN {ended} IS NOT TRUE THEN {typed.values["state"]}
-        WHEN {status} IS NULL THEN CASE WHEN {start} IS NULL THEN 'CANCELLED' ELSE 'UNKNOWN' END
-        WHEN {status} > {_SIGNALLED} AND {typed.run_s} >= {limit} THEN 'TIMEOUT'
-        WHEN {status} = {_SIGNALLED + 15} THEN 'CANCELLED'
-        ELSE {lookup(f"CAST({status} AS VARCHAR)", _BY_EXIT_STATUS, "'FAILED'")} END"""
-    signal = f"CASE WHEN {status} > {_SIGNALLED} THEN {status} - {_SIGNALLED} END"
+    state = endings.ended_state(status, start, f"{typed.run_s} >= {limit}")
+    typed.values["state"] = f"CASE WHEN {ended} THEN {state} ELSE {typed.values['state']} END"
     if "exit_signal" not in typed.texts:
-        typed.values["exit_signal"] = signal
-    typed.values["exit_code"] = f"CASE WHEN {status} > {_SIGNALLED} THEN 0 ELSE {status} END"
+        typed.values["exit_signal"] = endings.exit_signal(status)
+    typed.values["exit_code"] = endings.exit_code(status)
     if "job_id" in typed.texts:
         is_array = f"contains({typed.texts['job_id']}, '[]')"
         typed.complain("job_id", is_array, "is a whole array: list its tasks, with qstat -t")

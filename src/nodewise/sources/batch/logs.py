@@ -1,0 +1,108 @@
+"""Reads the files of one accounting log as a whole, in blocks of lines."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from nodewise.sources.base import InputFile, Intake
+from nodewise.sources.raw import provided, require_text
+
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+BLOCK_BYTES = 16 * 2**20
+CUT_SHORT = "it is the last line, and has no line end, so it may be cut short"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines, each with its line end.
+
+    Attributes:
+        starts: Where each line starts, and where the last one ends.
+        files: Each line's file, as its place in the list.
+        lines: Its number in that file.
+        is_cut: Whether it is a last line that had no end.
+    """
+
+    data: NDArray[np.uint8]
+    starts: Ints
+    files: Ints
+    lines: Ints
+    is_cut: Flags
+
+    def between(self, offsets: Ints) -> pa.Array:
+        """Returns the text from each offset to the next, without a copy."""
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+    def slices(self, starts: Ints, ends: Ints) -> pa.Array:
+        """Returns some pieces of the text, which are in order."""
+        edges = np.append(np.column_stack([starts, ends]), len(self.data))
+        return self.between(edges).take(np.arange(len(starts)) * 2)
+
+
+def blocks(intake: Intake, files: Sequence[InputFile], what: str) -> Iterator[Block]:
+    """Yields the lines of all the files. Many small files cost no more than one large one."""
+    total, done = sum(file.path.stat().st_size for file in files), 0
+    pieces: list[tuple[int, int, bytes]] = []
+    for place, file in enumerate(files):
+        require_text(file, what)
+        with file.path.open("rb") as stream:
+            line = 1
+            while piece := stream.read(BLOCK_BYTES // 4) + stream.readline():
+                pieces.append((place, line, piece))
+                line += piece.count(b"\n")
+                if (held := sum(len(it[2]) for it in pieces)) >= BLOCK_BYTES:
+                    yield _block(pieces)
+                    pieces, done = [], done + held
+                    intake.progress(f"Reading {file.name}", done / total)
+    if pieces:
+        yield _block(pieces)
+
+
+def _block(pieces: Sequence[tuple[int, int, bytes]]) -> Block:
+    places, firsts, texts = zip(*pieces, strict=True)
+    cut = np.array([not text.endswith(b"\n") for text in texts])
+    whole = [text + b"\n" if is_cut else text for text, is_cut in zip(texts, cut, strict=True)]
+    data = np.frombuffer(b"".join(whole), np.uint8)
+    starts = np.append(0, np.flatnonzero(data == ord("\n")) + 1)
+    ends = starts.searchsorted(np.cumsum([len(text) for text in whole]))
+    counts = np.diff(ends, prepend=0)
+    is_cut = np.zeros(ends[-1], bool)
+    is_cut[ends[cut] - 1] = True
+    lines = np.arange(ends[-1]) + np.repeat(np.array(firsts) - ends + counts, counts)
+    return Block(data, starts, np.repeat(places, counts), lines, is_cut)
+
+
+def for_each_distinct(
+    texts: pa.Array, read: Callable[[str], Mapping[str, Any]], types: Mapping[str, pa.DataType]
+) -> dict[str, pa.Array]:
+    """Returns the columns that `read` makes of each text. Many jobs ask for the same."""
+    kinds = texts.fill_null("").dictionary_encode()
+    rows = pa.array(list(map(read, kinds.dictionary.to_pylist())), pa.struct(types.items()))
+    return {name: rows.field(name).take(kinds.indices) for name in types}
+
+
+def append(intake: Intake, table: str, rows: pa.Table, query: Callable[[str], str]) -> None:
+    """Adds the result of a query over `rows` to a temporary table, which it makes if need be."""
+    is_there = f"SELECT 1 FROM duckdb_tables() WHERE temporary AND table_name = '{table}'"
+    into = f"INSERT INTO {table} BY NAME"
+    if not intake.db.execute(is_there).fetchall():
+        into = f"CREATE TEMP TABLE {table} AS"
+    with provided(intake, rows) as name:
+        intake.db.execute(f"{into} {query(name)}")
+
+
+def add_jobs(intake: Intake, files: Sequence[InputFile], query: str) -> None:
+    """Hands over the jobs of all the files. A day on which none ended is no fault."""
+    intake.add("jobs", files, query)
+    used = {
+        place for (place,) in intake.db.execute(f"SELECT DISTINCT _file FROM ({query})").fetchall()
+    }
+    for place in sorted(set(range(len(files))) - used):
+        intake.skip(files[place], "no job ended in it.")

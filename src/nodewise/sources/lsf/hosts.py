@@ -1,0 +1,67 @@
+"""The inventory in `bhosts -json -o`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from nodewise.domain.sql import literal
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.batch import answers
+from nodewise.sources.batch.answers import Row, whole_number
+from nodewise.sources.lsf.bjobs import is_answer, kib, records
+
+# Older fix packs refuse the fields that they lack.
+FIELDS = (
+    "host_name status max njobs ngpus ngpus_alloc total_mem reserved_mem comments",
+    "host_name status max njobs ngpus ngpus_alloc",
+    "host_name status max njobs",
+)
+_FLAGS = {
+    **dict.fromkeys(("unavail", "unreach", "unlicensed", "closed_LIM"), "DOWN"),
+    **dict.fromkeys(("closed_Adm", "closed_Lock", "closed_EGO", "closed_RC"), "DRAIN"),
+}
+
+
+def _detect(file: InputFile, options: ReadOptions) -> bool:
+    return is_answer(file, "bhosts")
+
+
+def _read(files: Sequence[InputFile], intake: Intake) -> None:
+    for file in files:
+        add_nodes(intake, file)
+
+
+def add_nodes(intake: Intake, file: InputFile, now: datetime | None = None) -> None:
+    """Hands over the hosts. bhosts names no GPU's model, which lsb.acct shows for each job."""
+    own = f"coalesce(cluster = {literal(intake.options.cluster)}, TRUE)"
+    shown = intake.db.execute(f"""
+        SELECT node, arg_max((gpu_model, CAST(gpu_mem_total_bytes / gpus AS BIGINT)), ended_at)
+        FROM (SELECT unnest(nodes) AS node, gpu_model, gpu_mem_total_bytes, gpus, ended_at
+              FROM {intake.known("jobs")}
+              WHERE gpu_model IS NOT NULL AND gpus > 0 AND ended_at IS NOT NULL AND {own})
+        GROUP BY node""").fetchall()
+    models, rows = dict(shown), [_node(host) for host in records(file, "bhosts", "HOST_NAME")]
+    for row in (row for row in rows if row["gpus"] and row["node"] in models):
+        row["gpu_model"], row["gpu_mem_bytes"] = models[row["node"]]
+        row["assumed"] = ["gpu_model"]
+    answers.add_nodes(intake, file, rows, now)
+
+
+def _node(host: dict[str, str]) -> Row:
+    status, cores = host.get("STATUS", ""), whole_number(host.get("MAX"))
+    in_use = cores if status == "closed_Excl" else whole_number(host.get("NJOBS"))
+    flag = _FLAGS.get(status, "")
+    mem, reserved = (kib(host.get(name, "")) for name in ("TOTAL_MEM", "RESERVED_MEM"))
+    return {
+        "node": host.get("HOST_NAME", "").partition("@")[0],
+        "cpus": cores,
+        "cpus_allocated": in_use,
+        "gpus": whole_number(host.get("NGPUS")),
+        "gpus_allocated": whole_number(host.get("NGPUS_ALLOC")),
+        "mem_bytes": round(mem * 1024) if mem else None,
+        "mem_allocated_bytes": None if reserved is None else round(reserved * 1024),
+        "state": answers.node_state(cores, in_use, flag) if status else None,
+        "reason": host.get("COMMENTS", "") if flag else "",
+    }
+
+
+SOURCE = Source("lsf-bhosts", _detect, _read)

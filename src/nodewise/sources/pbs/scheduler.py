@@ -1,0 +1,178 @@
+"""PBS's own words, and its scripts."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
+
+from nodewise.domain.request import Request
+from nodewise.domain.units import MIB
+from nodewise.sources.batch import scripts
+from nodewise.sources.pbs import resources
+from nodewise.sources.scheduler import Need, Scheduler, shell
+
+if TYPE_CHECKING:
+    from nodewise.sources.live.run import LiveRun
+
+_SWITCHES = tuple("fGhIVXxz")
+
+
+class _Pbs(Scheduler):
+    key, name, directive, submit = "pbs", "PBS", "#PBS", "qsub"
+    data: ClassVar[Mapping[Need, str]] = {
+        **dict.fromkeys(("jobs", "state", "times", "user"), "PBS's accounting log"),
+        "nodes": "`pbsnodes -av -F json`",
+        "node_events": "a table of outages",
+        "queue": "`qstat -f -t -F json`",
+        "job_nodes": "PBS's exec_host",
+        "gpus": "PBS's Resource_List.ngpus",
+        "time_limit": "PBS's Resource_List.walltime",
+        "cpu_use": "PBS's resources_used.cput",
+        "ram_use": "PBS's resources_used.mem",
+        "vram_use": "GPU telemetry",
+    }
+
+    def sync(self, run: "LiveRun") -> None:
+        from nodewise.sources.batch.sync import sync_present
+        from nodewise.sources.live.commands import Commands
+        from nodewise.sources.pbs import nodes, qstat
+
+        ask = ["qstat", "-f", "-t", "-F", "json"]
+        sync_present(
+            run,
+            Commands(run.target, self.name, f"clusters.{run.name}"),
+            (nodes.add_nodes, [["pbsnodes", "-av", "-F", "json"]]),
+            # -x fails unless the server has job_history_enable.
+            (qstat.add_jobs, [[*ask, "-x"], ask]),
+            "its accounting log",
+        )
+
+    def read_script(self, script: str) -> Request:
+        return scripts.read_with(script, self.directive, self.submit, _request)
+
+    def request_options(self, before: Request, after: Request) -> list[str]:
+        return scripts.changed(_options(before), _options(after))
+
+    def lines_notes(self, lines: Sequence[str]) -> list[str]:
+        notes = []
+        if any("select=" in line for line in lines):
+            notes.append(
+                "The select line replaces yours: keep its other resources. On Torque, write it "
+                "as nodes:ppn:gpus."
+            )
+        if any("gpu_type=" in line for line in lines):
+            notes.append("Your site may have another name for gpu_type.")
+        return notes
+
+    def submit_line(self, script: str | None, path: str, options: Sequence[str]) -> str:
+        before, after = self.read_request(script), self.read_request(script, options)
+        listed = {} if before.refusals else _resource_list(_given(script or ""))
+        changes = scripts.changed(_options(before, listed), _options(after, listed))
+        return " ".join([self.submit, *changes, shell(path)])
+
+    def drain(self, node: str, reason: str, cluster: str | None = None) -> str:
+        return shell("pbsnodes", "-o", "-C", reason, node)
+
+    def resume(self, node: str, cluster: str | None = None) -> str:
+        return shell("pbsnodes", "-r", "-C", "", node)
+
+    def cancel(self, jobs: Sequence[str], cluster: str | None = None) -> str:
+        return shell("qdel", *map(_own_id, jobs))
+
+    def release(self, job: str, setting: str | None, cluster: str | None = None) -> str | None:
+        whole = re.sub(r"\[.*", "[]", _own_id(job))
+        if setting == "Dependency=":
+            return shell("qrls", "-h", "s", whole)
+        return None if setting else shell("qrls", whole)
+
+    def alter(
+        self, job: str, before: Request, after: Request, cluster: str | None = None
+    ) -> str | None:
+        whole = shell(re.sub(r"\[.*", "[]", _own_id(job)))
+        changes = self.request_options(before, after)
+        if len(changes) != 1 or "select=" in changes[0]:
+            return None
+        is_move = changes[0].startswith("-q ")
+        return f"qmove {changes[0][3:]} {whole}" if is_move else f"qalter {changes[0]} {whole}"
+
+    def rerun_tasks(self, ranges: Sequence[str]) -> str | None:
+        # -J takes one range, of at least two tasks.
+        return f"#PBS -J {ranges[0]}" if len(ranges) == 1 and "-" in ranges[0] else None
+
+    def output_file(self, job: str) -> str:
+        return f"`{shell('qstat', '-fx', _own_id(job))}` shows its Output_Path and Error_Path."
+
+
+def _own_id(job: str) -> str:
+    return re.sub(r"_\[?([^]]*)\]?$", r"[\1]", job)
+
+
+def _given(script: str) -> scripts.Options:
+    found = scripts.options_in(script, "#PBS", _SWITCHES)
+    return [(name[:1], name[1:] or value) for name, value in found]
+
+
+def _resource_list(given: scripts.Options) -> dict[str, str]:
+    pairs = (item.partition("=") for name, text in given if name == "l" for item in text.split(","))
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _request(script: str) -> Request:
+    given = _given(script)
+    listed, last = _resource_list(given), dict(given)
+    if "select" in listed and (both := sorted({"nodes", "ncpus", "mem", "ngpus"} & listed.keys())):
+        raise ValueError(f"qsub refuses -l {both[0]} beside select. Put it in the chunk.")
+    request = resources.request_of(listed)
+    queue, array = last.get("q", "").partition("@")[0], last.get("J") or last.get("t")
+    return replace(
+        request,
+        partitions=(queue,) if queue else (),
+        account=last.get("A") or last.get("P") or None,
+        job_name=last.get("N") or None,
+        **scripts.array_of(array) if array else {},  # type: ignore[arg-type]
+    )
+
+
+def _options(request: Request, listed: Mapping[str, str] | None = None) -> list[str]:
+    """`listed` is the script's resource list, whose spelling and other resources are kept."""
+    is_loose = bool(request.tasks and not request.nodes and not request.gpus)
+    count = request.task_count if is_loose else request.node_count
+    mib, listed = math.ceil((request.mem_bytes or 0) / count / MIB), listed or {}
+    is_old = "nodes" in listed
+    model_key = next(
+        (it for it in resources.MODEL_KEYS if f"{it}=" in listed.get("select", "")), "gpu_type"
+    )
+    tasks = math.ceil(request.task_count / count)
+    amounts = {
+        "ppn" if is_old else "ncpus": request.cpus and math.ceil(request.cpus / count),
+        "mpiprocs": tasks > 1 and not is_old and tasks,
+        "gpus" if is_old else "ngpus": math.ceil(request.gpus / count),
+        "mem": not is_old and _size(mib),
+        model_key: not is_old and request.gpus and request.gres_type,
+    }
+    others = resources.chunks(listed)[0].others
+    chunk = "".join(f":{key}={it}" for key, it in amounts.items() if it) + "".join(
+        f":{it}" for it in others
+    )
+    pieces = [f"{host}{chunk}" if is_old else f"1{chunk}:host={host}" for host in request.nodelist]
+    pieces += [f"{count - len(pieces)}{chunk}"] if count > len(pieces) else []
+    minutes = math.ceil((request.time_limit_s or 0) / 60)
+    place = ["scatter"] * (count > 1 and not is_loose and not is_old) + ["excl"] * request.exclusive
+    values = {
+        "-q ": request.partition_name,
+        "-A ": request.account,
+        "-l nodes=" if is_old else "-l select=": (chunk or count > 1 or request.nodelist)
+        and "+".join(pieces),
+        "-l mem=": is_old and _size(mib * count),
+        "-l place=": ":".join(place),
+        "-l walltime=": minutes and f"{minutes // 60:02}:{minutes % 60:02}:00",
+    }
+    return [option + shell(str(value)) for option, value in values.items() if value]
+
+
+def _size(mib: int) -> str | None:
+    return f"{mib}mb" if mib % 1024 else f"{mib // 1024}gb" if mib else None
+
+
+SCHEDULER = _Pbs()
