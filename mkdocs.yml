@@ -39,6 +39,7 @@ nav:
       - Waste: waste.md
       - Efficiency, VRAM and hoarding: efficiency.md
       - Jobs and the queue: jobs.md
+      - What to buy: capacity.md
       - Failures: failures.md
       - Now, and why a job waits: now.md
       - Training runs: runs.md

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.progress import Progress, silent
+from nodewise.questions.capacity import CapacityMethods
 from nodewise.questions.general import GeneralMethods
 from nodewise.questions.loading import LoadingMethods
 from nodewise.questions.node_risk import NodeRiskMethods
@@ -27,6 +28,7 @@ class Workspace(
     UpkeepMethods,
     GeneralMethods,
     UsageMethods,
+    CapacityMethods,
     NodeRiskMethods,
     ReportMethods,
     RunMethods,

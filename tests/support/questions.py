@@ -108,6 +108,7 @@ QUESTIONS = {
     "jobs with odd text": _asking("jobs", Selection(user=ODD), search=ODD),
     "jobs arranged": _asking("jobs", state="failed", where="gpus>0", sort="cost", offset=3),
     "job": lambda w: w.job(_failed(w), _MAIN),
+    "capacity": _asking("capacity"),
     "runs": _asking("runs"),
     "run": lambda w: w.run("8001", _GAPS),
     "now": _asking("now"),

@@ -114,6 +114,12 @@ def _share_with_memory(name: str, gib: float) -> float:
     return min(max(round(share * whole), 1), whole // 2) / whole
 
 
+def mig_slices(spelling: str) -> int | None:
+    """Returns the compute slices that MIG can cut a whole GPU into, if it can."""
+    model = identify(spelling)
+    return _MIG_SLICES.get(model.name) if model.fraction == 1 else None
+
+
 def whole_gpus(units: Mapping[str, float]) -> float | None:
     """Returns what so many devices of each type amount to, unless the share of one is unknown."""
     total = 0.0

@@ -131,6 +131,11 @@ def held_while(scope: Scope, kind: Kind) -> Summary:
     )
 
 
+def outages(scope: Scope) -> str:
+    """Returns a relation with the times, `from_s` to `to_s`, in which each node was down."""
+    return scope.engine.provide(_stretches(scope, "down"))
+
+
 def _window(scope: Scope) -> dict[str, Any]:
     return dict(zip(("since", "until"), scope.window, strict=True))
 

@@ -5,6 +5,7 @@
 
 from nodewise.questions import (  # noqa: F401
     alerts,
+    capacity,
     general,
     job_risk,
     loading,

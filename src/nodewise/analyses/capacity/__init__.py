@@ -1,0 +1,1 @@
+"""Demand against supply, the cause of the waits, and what to buy."""
