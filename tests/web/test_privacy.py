@@ -111,7 +111,7 @@ def test_a_prediction_is_always_about_the_viewer(server):
     "path",
     ["nodes?user=zelda", "nodes?user=alice&user=zelda", "nodes.csv?account=zoology",
      "report?user=bob", "report?account=physics", "node?name=gpu01", "backtest/jobs", "model",
-     "explain?kind=node&name=gpu01"],
+     "explain?kind=node&name=gpu01", "capacity"],
 )  # fmt: skip
 def test_what_would_tell_of_others_is_refused(server, path):
     assert get(server, "alice", path).status_code == 403
