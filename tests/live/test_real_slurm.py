@@ -88,6 +88,8 @@ def story(cluster, new_workspace):
         cluster.wait_for(ids[name], state)
     shown = ("sacctmgr", "-nP", "show", "event", "Event=Node", "format=End")
     wait_until(lambda: "Unknown" not in cluster.run(*shown).stdout, "the drain to end")
+    placed = ("parent=ml", "GrpTRESMins=gres/gpu=600000")
+    cluster.run("sacctmgr", "-i", "modify", "account", "physics", "set", *placed)
     second = workspace.sync()
     return SimpleNamespace(
         workspace=workspace,
@@ -138,6 +140,11 @@ def test_jobs_are_as_they_were_submitted(story):
     ]
     assert fields("held", "gpus_requested") == [3]
     assert [note for note in story.results[1].notes if note.startswith("sacct")] == []
+
+
+def test_an_account_that_is_moved_and_limited_is_stored_so(story):
+    query = "SELECT parent, grp_tres_mins FROM accounts WHERE account = 'physics'"
+    assert story.workspace.sql(query).rows == [{"parent": "ml", "grp_tres_mins": "gres/gpu=600000"}]
 
 
 def test_nodes_and_events(story):

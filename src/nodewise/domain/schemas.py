@@ -1,5 +1,6 @@
 """The registry of stored tables."""
 
+from nodewise.domain.accounts import ACCOUNTS, BUDGETS
 from nodewise.domain.clusters import CLUSTERS
 from nodewise.domain.jobs import JOBS
 from nodewise.domain.limits import LIMITS
@@ -10,8 +11,9 @@ from nodewise.domain.telemetry import JOB_USAGE, NODE_USAGE
 
 SCHEMAS = {
     schema.name: schema
-    for schema in (JOBS, NODES, NODE_EVENTS, NODE_USAGE, JOB_USAGE, LIMITS, QUEUE, CLUSTERS)
-}
+    for schema in (JOBS, NODES, NODE_EVENTS, NODE_USAGE, JOB_USAGE, LIMITS, QUEUE, CLUSTERS,
+                   ACCOUNTS, BUDGETS)
+}  # fmt: skip
 
 # No query sees it. By it a load knows an erased user's jobs in a file that names no users.
 ERASED_JOBS = TableSchema(

@@ -1,6 +1,7 @@
 """Times as people type them, and calendar periods in the site's time zone."""
 
 import re
+from calendar import monthrange
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
@@ -109,6 +110,13 @@ def window_text(since: datetime | None, until: datetime | None, zone: ZoneInfo) 
     if first and last:
         return first if first == last else f"{first} to {last}"
     return f"from {first}" if first else f"up to {last}" if last else ""
+
+
+def months_later(moment: datetime, months: int) -> datetime:
+    """Returns the same day and time that many months on, or the last day of a shorter month."""
+    year, month = divmod(moment.year * 12 + moment.month - 1 + months, 12)
+    day = min(moment.day, monthrange(year, month + 1)[1])
+    return moment.replace(year=year, month=month + 1, day=day)
 
 
 def periods(

@@ -26,6 +26,7 @@ ANONYMISED_MARK = "anonymised"
 _PSEUDONYM = r"(user|account)-[0-9a-f]{12}|job-[a-p]{12}-[0-9]+"
 _NAMES = {"user_name": "user", "account": "account", "job_name": "job"}
 _PEOPLE = ("user_name", "account")
+_ACCOUNTS = {"accounts": ("account", "parent"), "budgets": ("account",)}
 # What a site may name after the group that it is for.
 _LABELS = {
     "jobs": ("partition_name", "qos", "constraints"),
@@ -82,6 +83,10 @@ def anonymise_staged(store: Store, staging: Staging, change: Transaction) -> Non
         each = f"lambda it: {_pseudonym(key, 'account', 'it')}"
         made = f"array_to_string(list_transform(string_split(lower(value), ','), {each}), ',')"
         staging.db.execute(f"UPDATE {limits} SET value = {made} WHERE {LISTS_ACCOUNTS}")
+    for table, columns in _ACCOUNTS.items():
+        if rows := staging.incoming.get(table):
+            values = (f"{name} = {_pseudonym(key, 'account', name)}" for name in columns)
+            staging.db.execute(f"UPDATE {rows} SET {', '.join(values)}")
     change.marks[ANONYMISED_MARK] = _fingerprint(key)
     hide_mentions(store, change, staging.incoming)
 
@@ -92,8 +97,8 @@ def _holds_names(store: Store, change: Transaction) -> bool:
     has_traces = any(any(store.root.glob(it)) for it in ("documents/warnings.json*", "rejects/*"))
     had_jobs = "jobs" in read_manifest(store.root).tables
     accounts = f"SELECT count(*) FROM {change.every_row('limits')} WHERE {LISTS_ACCOUNTS}"
-    queued = f"SELECT count(*) FROM {change.every_row('queue')}"
-    return any(map(change.engine.value, (names, accounts, queued))) or (had_jobs and has_traces)
+    named = (f"SELECT count(*) FROM {change.every_row(it)}" for it in ("queue", *_ACCOUNTS))
+    return any(map(change.engine.value, (names, accounts, *named))) or (had_jobs and has_traces)
 
 
 def stored_name(store: Store, engine: Engine, user: str) -> str:

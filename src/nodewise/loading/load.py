@@ -10,6 +10,7 @@ from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.units import count
+from nodewise.loading.accounts import refuse_circles, replace_revised_budgets
 from nodewise.loading.anonymise import ANONYMISED_MARK, anonymise_staged
 from nodewise.loading.clusters import assign_clusters, record_schedulers, schedulers_shown
 from nodewise.loading.conflicts import OnConflict, settle_contradiction, settle_lookalikes
@@ -79,7 +80,9 @@ def store_staged(
         barred = bar_erased(staging, change, notes)
         notes += reconcile_node_records(staging.engine, change, staging.incoming)
         forget_earlier_queue(staging, change, cluster)
+        notes += replace_revised_budgets(staging, change)
         changes = _merge(staging, change, on_conflict, notes)
+        refuse_circles(staging, change)
         notes += (mention_unlisted if change.load else retire_unlisted)(staging, change)
         days = store.settings.storage.keep_days
         if days and (expired := expire(staging.engine, change, days)):

@@ -105,6 +105,10 @@ def _plan(scope: Scope) -> _Plan:
         conditions["node_usage"] = within("started_at", "started_at")
         if not (since or until):
             conditions = dict.fromkeys(SCHEMAS, scope.in_cluster)
+    chosen_accounts = scope.selection.account
+    if scope.selection == Selection(cluster=scope.selection.cluster, account=chosen_accounts):
+        theirs = is_in("account", chosen_accounts) if chosen_accounts else "TRUE"
+        conditions |= dict.fromkeys(("accounts", "budgets"), f"{scope.in_cluster} AND {theirs}")
     return _Plan(conditions)
 
 

@@ -20,6 +20,8 @@ NOUNS = {
     "job_usage": "job telemetry interval",
     "limits": "limit",
     "queue": "queue row",
+    "accounts": "account",
+    "budgets": "budget",
 }
 
 

@@ -22,6 +22,8 @@ FREE_TEXT = {
     "node_events": ("reason",),
     "limits": ("qos", "value"),
     "queue": ("account", "qos"),
+    "accounts": ("account", "parent"),
+    "budgets": ("account",),
 }
 _OF_USERS = ("jobs", "queue")
 _TEXTS_AT_ONCE = 100_000

@@ -19,7 +19,13 @@ from nodewise.sources.live.commands import Commands
 from nodewise.store.manifest import LIVE_MARK, read_manifest
 from nodewise.store.storage import Store
 
-_OF_CLUSTER = {"jobs": "job", "nodes": "node", "node_events": "node event", "limits": "limit"}
+_OF_CLUSTER = {
+    "jobs": "job",
+    "nodes": "node",
+    "node_events": "node event",
+    "limits": "limit",
+    "accounts": "account",
+}
 _OF_TELEMETRY = {"node_usage": "node interval", "node_events": "XID event", "jobs": "job"}
 
 

@@ -12,6 +12,7 @@ from nodewise.domain.sacct_fields import Use, fields
 from nodewise.sources.base import InputFile, Intake
 from nodewise.sources.live.commands import Commands, TooWideError
 from nodewise.sources.live.gpu_indices import Holding, holdings
+from nodewise.sources.slurm.associations import ASSOCIATIONS
 from nodewise.sources.slurm.queue import add_queue, squeue_words
 from nodewise.sources.slurm.sacct.sealed import fresh_delimiter, split_records
 
@@ -81,6 +82,10 @@ class SlurmClient:
         """Returns the settings of the cluster, of its partitions and of its QOS."""
         asked = (("scontrol", "-a", "show", "partition"), ("sacctmgr", "-P", "show", "qos"))
         return "\n".join([self._config, *(self._commands.text(*words) for words in asked)])
+
+    def save_accounts(self, path: Path) -> None:
+        """Saves the accounts of this cluster, with their parents and GrpTRESMins."""
+        self._commands.save(["sacctmgr", *ASSOCIATIONS, f"cluster={self.cluster_name()}"], path)
 
     def save_events(self, since: datetime, path: Path) -> None:
         """Saves the node events that were open at `since` or later."""

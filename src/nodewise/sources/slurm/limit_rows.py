@@ -16,7 +16,8 @@ _OF_QOS = (
     "MaxSubmitPU", "MaxSubmitPA", "GrpSubmit",
 )  # fmt: skip
 _OF_CLUSTER = (
-    "EnforcePartLimits", "AccountingStorageEnforce", "JobSubmitPlugins", "MaxArraySize", *_MEMORY
+    "EnforcePartLimits", "AccountingStorageEnforce", "JobSubmitPlugins", "MaxArraySize", *_MEMORY,
+    "PriorityUsageResetPeriod", "PriorityDecayHalfLife",
 )  # fmt: skip
 _PARTITION = re.compile(r"^PartitionName=(\S+)(.*(?:\n[ \t]+\S+=.*)*)", re.MULTILINE)
 _QOS_HEADER = re.compile(r"^ *(?=.*\bName\b)(?=.*\b(?:MaxWall|UsageFactor|MaxTRES))[\w| ]+$")

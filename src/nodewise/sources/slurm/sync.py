@@ -20,7 +20,7 @@ from nodewise.sources.live.commands import Commands, DeniedError
 from nodewise.sources.live.gpu_indices import Holding
 from nodewise.sources.live.job_logs import locate
 from nodewise.sources.live.run import LiveIntake, LiveRun, as_time
-from nodewise.sources.slurm import events, limits, nodes, sacct
+from nodewise.sources.slurm import associations, events, limits, nodes, sacct
 from nodewise.sources.slurm.client import SlurmClient
 from nodewise.sources.slurm.limit_rows import limit_rows
 
@@ -74,6 +74,7 @@ class _Slurm:
                 self._read_logs()
         if self._controller_is_up:
             self._read_limits()
+            self._read_accounts()
             self._check_privacy()
 
     def _read(
@@ -228,6 +229,14 @@ class _Slurm:
                     self._read(intake, limits.SOURCE, "Slurm's limits", save)
         except InputError as error:
             self._run.notes.append(f"The limits of partitions and QOS were not read: {error}")
+
+    def _read_accounts(self) -> None:
+        try:
+            with self._run.load(self._cluster) as intake:
+                save = self._client.save_accounts
+                self._read(intake, associations.SOURCE, "sacctmgr show assoc", save)
+        except InputError as error:
+            self._run.notes.append(f"The accounts and their GrpTRESMins were not read: {error}")
 
     def _read_logs(self) -> None:
         run, settings = self._run, self._run.settings.logs

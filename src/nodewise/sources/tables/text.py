@@ -71,13 +71,16 @@ class TextTable:
 
 @contextmanager
 def text_table(
-    file: InputFile, intake: Intake, layout: Layout, *, trim: bool = True
+    file: InputFile, intake: Intake, layout: Layout, *, trim: bool = True, may_be_cut: bool = True
 ) -> Iterator[TextTable]:
-    """Yields a file's table, and rejects the rows that are ragged or are not JSON objects."""
+    """Yields a file's table, and rejects the rows that are ragged or are not JSON objects.
+
+    A table that people type is not one that `may_be_cut`: many editors end no last line.
+    """
     name = f"text_table_{next(_numbers)}"
     with file.path.open("rb") as stream:
         if layout.kind == "delimited":
-            names = _load_delimited(name, stream, file, intake, layout, trim)
+            names = _load_delimited(name, stream, file, intake, layout, trim, may_be_cut)
         elif layout.kind == "parquet":
             names = _load_parquet(name, stream, file, intake)
         else:
@@ -123,13 +126,20 @@ def _trimmed(batch: pa.Table) -> pa.Table:
 
 
 def _load_delimited(
-    name: str, stream: BinaryIO, file: InputFile, intake: Intake, layout: Layout, trim: bool
+    name: str,
+    stream: BinaryIO,
+    file: InputFile,
+    intake: Intake,
+    layout: Layout,
+    trim: bool,
+    may_be_cut: bool,
 ) -> tuple[str, ...]:
     columns = _create(intake, name, len(layout.names))
     select = ", ".join(["_line", "_problem", *(_cell(column, trim=False) for column in columns)])
     batches = delimited_batches(stream, layout)
     _insert(name, select, map(_trimmed, batches) if trim else batches, stream, file, intake)
-    _check_last_line(file, intake, name, columns[-1], layout.delimiter)
+    if may_be_cut:
+        _check_last_line(file, intake, name, columns[-1], layout.delimiter)
     first = f"coalesce({', '.join(columns)}, '')"
     intake.db.execute(f"""DELETE FROM {name} WHERE _problem IS NULL
         AND CASE WHEN regexp_full_match({first}, '{_RULE}')

@@ -269,7 +269,7 @@ class TypedTable:
 
 @contextmanager
 def typed_table(
-    file: InputFile, intake: Intake, vocabulary: Vocabulary, *needed: str
+    file: InputFile, intake: Intake, vocabulary: Vocabulary, *needed: str, may_be_cut: bool = True
 ) -> Iterator[TypedTable]:
     """Yields a file's table, ready to be typed. It must have one of the `needed` columns."""
     options, what = intake.options, vocabulary.schema.name.replace("_", " ")
@@ -278,7 +278,8 @@ def typed_table(
             f"{file.name} has no header that names columns of {what}. Name its columns with "
             "--columns, or translate its own names with --map."
         )
-    with text_table(file, intake, layout, trim=not _is_export(layout.names)) as table:
+    trim = not _is_export(layout.names)
+    with text_table(file, intake, layout, trim=trim, may_be_cut=may_be_cut) as table:
         typed = TypedTable(file, intake, with_times_joined(table, intake, vocabulary), vocabulary)
         if not typed.texts.keys() & set(needed):
             raise InputError(

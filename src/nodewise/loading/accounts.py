@@ -1,0 +1,40 @@
+"""Keeps the accounts a tree, and lets a revised budget replace the old one."""
+
+from nodewise.domain.accounts import lineage
+from nodewise.domain.errors import InputError
+from nodewise.domain.units import count
+from nodewise.loading.staging import Staging
+from nodewise.store.transaction import Transaction
+
+
+def replace_revised_budgets(staging: Staging, change: Transaction) -> list[str]:
+    """Deletes the stored budgets whose period a loaded one has changed, and returns a note."""
+    if not (given := staging.incoming.get("budgets")):
+        return []
+    alike = f"""FROM (SELECT (cluster, account, measure) AS whose, starts_at AS since,
+        ends_at AS until, renews AS every FROM {given}) WHERE whose = (cluster, account, measure)"""
+    gone = change.delete(
+        "budgets",
+        f"""EXISTS ({alike}
+            AND coalesce(since < ends_at, TRUE) AND coalesce(starts_at < until, TRUE))
+        AND NOT EXISTS ({alike}
+            AND (since, until, every) IS NOT DISTINCT FROM (starts_at, ends_at, renews))""",
+    )
+    return [f"Replaced {count(gone, 'budget')} for an overlapping period."] if gone else []
+
+
+def refuse_circles(staging: Staging, change: Transaction) -> None:
+    """Raises `InputError` if the load has put an account under itself."""
+    if "accounts" not in staging.incoming:
+        return
+    trees: dict[str, dict[str, str | None]] = {}
+    for row in staging.engine.rows(f"FROM {change.rows('accounts')} ORDER BY cluster, account"):
+        trees.setdefault(row["cluster"], {})[row["account"]] = row["parent"]
+    for parents in trees.values():
+        for account in parents:
+            line = list(lineage(parents, account))
+            if parents.get(line[-1]) == account:
+                raise InputError(
+                    f"The accounts would form a circle ({' under '.join([*line, account])}), so "
+                    "nothing was loaded. Correct a parent; `root` puts an account at the top."
+                )
