@@ -12,7 +12,7 @@ from nodewise.questions import QUESTIONS
 from support.examples import commands_in, every_command, parse
 
 COMMANDS = dict(every_command())
-WITHOUT_A_METHOD = {"backtest", "completion", "demo", "serve", "simulate"}
+WITHOUT_A_METHOD = {"backtest", "completion", "demo", "mcp", "serve", "simulate"}
 # Python cannot use these words, or they would hide a built-in.
 SPELLED_OTHERWISE = {"from": "test_from", "map": "mapping"}
 

@@ -21,6 +21,7 @@ WRITTEN = {words for page in PAGES for words in commands_in_markdown(page.read_t
 # Commands that are parsed but not run here, and why.
 ONLY_PARSED = {
     r"\bserve\b(?<!-serve)": "it does not end; tests/web and tests/deploy start it",
+    r"^mcp\b": "it waits for a client; tests/web starts it with one",
     r"^sync\b": "it needs Slurm; tests/live and tests/deploy run it on a real one",
     r"--send": "it needs a mail server; tests/alerts runs it with one",
     r"^fetch\b": "it needs the internet; its own tests use a local mirror",

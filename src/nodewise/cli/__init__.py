@@ -11,7 +11,7 @@ from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
 from nodewise.cli import adapted, place, predict, sync  # noqa: F401
 from nodewise.cli.building import command_of
-from nodewise.cli.dashboard import demo, serve, simulate
+from nodewise.cli.dashboard import demo, mcp, serve, simulate
 from nodewise.cli.helping import Brief, wants_full_help
 from nodewise.cli.hints import with_hint
 from nodewise.cli.options import WORKSPACE, engine_option, workspace_option
@@ -55,7 +55,7 @@ def _sections() -> dict[str, list[click.Command]]:
     """Returns the commands under the headings of the help."""
     first = ("Start here", "Load data", "Where the hours go", "Jobs", "Risk")
     sections: dict[str, list[click.Command]] = {title: [] for title in first}
-    sections["Start here"] += [demo, serve]
+    sections["Start here"] += [demo, serve, mcp]
     for question in QUESTIONS.values():
         if question.path.startswith("backtest/"):
             backtest.add_command(command_of(question))

@@ -1,4 +1,4 @@
-"""`serve`, and the simulated cluster to try it on: `demo` and `simulate`."""
+"""`serve` and `mcp`, and the simulated cluster to try them on: `demo` and `simulate`."""
 
 import shlex
 import sys
@@ -61,6 +61,27 @@ def serve(
             "--socket takes the place of --host and --port. Give one or the other."
         )
     _run_dashboard(nodewise.open(ctx.meta.get(WORKSPACE)).path, port, host, socket, public=public)
+
+
+@click.command()
+@workspace_option
+@click.pass_context
+def mcp(ctx: click.Context) -> None:
+    """Answer an AI assistant over MCP.
+
+    The assistant starts it, and talks on its standard input and output. Its tools are the commands
+    that only read.
+
+    \b
+    nodewise mcp
+    """
+    from nodewise.domain.extras import require_extra
+
+    _refuse_engine(ctx)
+    require_extra("mcp", "mcp")
+    from nodewise.mcp import server
+
+    server.serve(nodewise.open(ctx.meta.get(WORKSPACE)).path)
 
 
 @click.command()
@@ -145,7 +166,7 @@ def simulate(
 
 
 def _refuse_engine(ctx: click.Context) -> None:
-    """Refuses `--engine`, which a dashboard would ignore."""
+    """Refuses `--engine`, which a server would ignore."""
     if ENGINE in ctx.meta:
         raise click.UsageError(
             f"{ctx.info_name} does not take --engine. Set engine.name in nodewise.toml instead."

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from nodewise.domain.errors import NodewiseError
+
+if TYPE_CHECKING:
+    from nodewise.domain.settings.web import Web
 
 Given = dict[str, Any]
 # `Workspace.job`, on the jobs that the viewer may see.
@@ -29,6 +32,14 @@ class Viewer:
     role: Literal["operator", "public", "user"]
     name: str = ""
     accounts: tuple[str, ...] = ()
+
+    @classmethod
+    def named(cls, name: str, settings: "Web") -> "Viewer":
+        """Returns the person with a login name, in the role that the settings give them."""
+        if name in settings.operators:
+            return cls("operator", name)
+        led = (account for account, leads in settings.leads.items() if name in leads)
+        return cls("user", name, tuple(sorted(led)))
 
     @property
     def sees_all(self) -> bool:

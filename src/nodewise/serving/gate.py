@@ -1,5 +1,7 @@
 """The one way from a request to the data. Only here is it decided what a person may see."""
 
+import os
+import pwd
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -73,6 +75,28 @@ class Gate:
     def data_revision(self) -> str:
         """Returns a text that changes whenever an answer that is not volatile may have."""
         return self._fresh().data_revision
+
+    @property
+    def is_run_by_owner(self) -> bool:
+        """Whether this process belongs to the workspace's owner, or there is no workspace yet."""
+        path = self._current.workspace.path
+        return not path.exists() or path.stat().st_uid == os.geteuid()
+
+    def unix_viewer(self) -> Viewer:
+        """Returns who runs this process, by its UID alone. The owner is an operator."""
+        try:
+            name = pwd.getpwuid(os.geteuid()).pw_name
+        except KeyError:
+            name = str(os.geteuid())
+        if self.is_run_by_owner:
+            return Viewer("operator", name)
+        return Viewer.named(name, self.settings.web)
+
+    def sql(self, query: str) -> Result:
+        """Returns the rows of a query. It can read every table, so only the owner may ask."""
+        if not self.is_run_by_owner:
+            raise ForbiddenError("`sql` is for the workspace's owner. Use `jobs` with `where`.")
+        return Result("Query", tables={"rows": self._fresh().workspace.sql(query)})
 
     def may_ask(self, viewer: Viewer, question: Question) -> bool:
         """Returns whether `viewer` gets any answer to `question`."""

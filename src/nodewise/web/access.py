@@ -57,10 +57,7 @@ class Access:
         if signed_in or self.has_bearer_token(request):
             return Viewer("operator")
         if name := self._proxied_user(request, settings):
-            if name in settings.operators:
-                return Viewer("operator", name)
-            led = (account for account, leads in settings.leads.items() if name in leads)
-            return Viewer("user", name, tuple(sorted(led)))
+            return Viewer.named(name, settings)
         return Viewer("public") if self.public else None
 
     def _proxied_user(self, request: HTTPConnection, settings: Web) -> str | None:

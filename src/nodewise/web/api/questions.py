@@ -6,17 +6,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel
 
-from nodewise.domain.arrange import arrange
 from nodewise.domain.errors import WorkspaceError
 from nodewise.domain.result import Result, Table
 from nodewise.questions import QUESTIONS, Question
 from nodewise.render.data import write_csv
+from nodewise.serving.rows import Document, arranged, own_part, view_model
 from nodewise.web.caller import Caller, CurrentCaller
 from nodewise.web.problems import REFUSALS, Responses
 
@@ -29,29 +28,6 @@ _COUNT = {"description": "How many rows match, before `limit`.", "schema": {"typ
 
 router = APIRouter(prefix="/api", responses=REFUSALS)
 
-
-class Document(BaseModel):
-    """An answer, as `--output json` prints it. A key ends in its unit, and null is unknown."""
-
-    figures: dict[str, Any] = Field(description="Single values by key.")
-    tables: dict[str, list[dict[str, Any]]] = Field(description="Rows by table, main one first.")
-    notes: list[str] = Field(description="The answer in words, its coverage and assumptions.")
-
-
-# Which rows of which table to give. Every answer takes what the list of jobs takes.
-_ROWS: dict[str, Any] = {
-    name: QUESTIONS["jobs"].parameters[name].field()
-    for name in ("where", "sort", "limit", "offset")
-}
-_ROWS["table"] = (
-    str | None,
-    Field(
-        None,
-        min_length=1,
-        max_length=1000,
-        description="The table to arrange or export. Default: the main one.",
-    ),
-)
 _JSON: Responses = {200: {"model": Document, "headers": {"X-Total-Count": _COUNT}}}
 _CSV: Responses = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
 _FILE: Responses = {200: {"content": {kind: {} for kind in _FILE_TYPES.values()}}}
@@ -79,21 +55,13 @@ def _document(result: Result, headers: dict[str, str] | None = None) -> Response
     return Response(text, headers=headers, media_type="application/json")
 
 
-def _arranged(result: Result, view: Any) -> Table:
-    """Returns the rows of a table that `view` asks for. `total_rows` counts all that match."""
-    zone = ZoneInfo(result.timezone)
-    table = arrange(result.table(view.table), zone, where=view.where, sort=view.sort)
-    page = table.data.slice(min(view.offset, len(table)), view.limit or None)
-    return replace(table, data=page, total_rows=table.total_rows or len(table))
-
-
 def _as_json(caller: Caller, question: Question, given: Any, view: Any) -> Response:
     if question.arranges_itself and given.limit is not None:
         given = given.model_copy(update={"limit": min(given.limit or JOBS_AT_ONCE, JOBS_AT_ONCE)})
     result = caller.ask(question.name, given)
     if not result.tables:
         return _document(result, {"X-Total-Count": "0"})
-    table = result.table(view.table) if question.arranges_itself else _arranged(result, view)
+    table = arranged(question, result, view)
     # After an offset, a note would wrongly call these the first rows.
     shown = replace(table, total_rows=None) if view.offset else table
     tables = {**result.tables, view.table or next(iter(result.tables)): shown}
@@ -119,7 +87,7 @@ def _whole(
         return result, iter([Table.of(result.title, [result.figures])])
     if (table := result.table(view.table)).total_rows and table.total_rows > len(table):
         result = caller.ask(question.name, given, export=True)
-    return result, iter([_arranged(result, view)])
+    return result, iter([arranged(question, result, view)])
 
 
 def _in_batches(
@@ -159,18 +127,17 @@ def _csv_chunks(parts: Iterator[Table]) -> Iterator[str]:
 
 
 def _add_gets(question: Question) -> None:
-    model = question.model
-    with_rows: Any = create_model(f"{model.__name__}View", __base__=model, **_ROWS)
+    with_rows: Any = view_model(question)
 
-    def own_part(caller: Caller, asked: BaseModel) -> BaseModel:
+    def given(caller: Caller, asked: BaseModel) -> BaseModel:
         caller.refuse_repeats(asked)
-        return model(**{name: getattr(asked, name) for name in model.model_fields})
+        return own_part(question, asked)
 
     def as_json(caller: CurrentCaller, asked: Annotated[with_rows, Query()]) -> Response:
-        return _as_json(caller, question, own_part(caller, asked), asked)
+        return _as_json(caller, question, given(caller, asked), asked)
 
     def as_csv(caller: CurrentCaller, asked: Annotated[with_rows, Query()]) -> Response:
-        return _as_csv(caller, question, own_part(caller, asked), asked)
+        return _as_csv(caller, question, given(caller, asked), asked)
 
     path, name, summary = f"/{question.path}", question.name, question.summary
     router.get(

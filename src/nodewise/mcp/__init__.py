@@ -1,0 +1,1 @@
+"""The questions as tools for an AI assistant, over the Model Context Protocol."""
