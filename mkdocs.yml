@@ -58,6 +58,8 @@ nav:
   - Other ways in:
       - Dashboard: dashboard.md
       - HTTP API: api.md
+      - Prometheus and Grafana: monitoring.md
+      - AI assistants (MCP): mcp.md
       - Notebooks: notebooks.md
   - Operating:
       - Services, backup and upgrade: operating.md

@@ -1,5 +1,6 @@
 """A real Prometheus on loopback, back-filled with samples of the DCGM exporter's metrics."""
 
+import json
 import socket
 import subprocess
 from collections import defaultdict
@@ -24,7 +25,7 @@ def free_port():
 
 
 @contextmanager
-def prometheus_server(folder, every_series, *options):
+def prometheus_server(folder, every_series, *options, config=None):
     """Starts a server that holds the series, and yields its URL."""
     by_metric = defaultdict(list)
     for name, labels, points in every_series:
@@ -32,7 +33,7 @@ def prometheus_server(folder, every_series, *options):
         by_metric[name] += [f"{name}{{{listed}}} {value} {time}\n" for time, value in points]
     text = "".join(line for lines in by_metric.values() for line in lines)
     (folder / "samples.om").write_text(f"{text}# EOF\n")
-    (folder / "prometheus.yml").write_text("scrape_configs: []\n")
+    (folder / "prometheus.yml").write_text(json.dumps(config or {"scrape_configs": []}))
     backfill = "tsdb create-blocks-from openmetrics --max-block-duration=168h samples.om data"
     promtool = [needs.program("promtool"), *backfill.split()]
     subprocess.run(promtool, cwd=folder, check=True, capture_output=True)

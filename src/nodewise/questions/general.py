@@ -88,7 +88,9 @@ class GeneralMethods(JobRiskMethods, WorkloadMethods):
         )
 
     @question("Start here")
-    def sql(self, query: Annotated[str, Option("One SELECT, in DuckDB's dialect.")]) -> "Table":
+    def sql(
+        self, query: Annotated[str, Option("One SELECT, in DuckDB's dialect.", max_length=10**5)]
+    ) -> "Table":
         """Run one read-only SELECT over the tables.
 
         nodewise sql "SELECT state, count(*) FROM jobs GROUP BY state"
@@ -133,6 +135,13 @@ class LookUps(WorkspaceBase):
         from nodewise.analyses.search import choices
 
         return self._answer(None, {}, choices)
+
+    @question(None, rights.NO_USERS, tabular=False)
+    def recent_usage(self) -> "Result":
+        """The last week by account and by partition, for `/metrics`."""
+        from nodewise.analyses.recent_usage import recent_usage
+
+        return self._answer(None, {}, recent_usage)
 
     @question(None, rights.OWN_TOTALS, tabular=False)
     def failure_rate(self, **filters: Unpack[Filters]) -> "Result":

@@ -1,4 +1,4 @@
-"""Node risk, waste and freshness for Prometheus."""
+"""Node risk, usage, waste and freshness for Prometheus."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -32,6 +32,10 @@ _OF_THE_LEDGER = {
     "cost": "The cost of the allocated hours, at stated or assumed prices.",
     "wasted_cost": "The cost of the wasted hours, at stated or assumed prices.",
 }
+_OF_A_GROUP = _OF_THE_LEDGER | {
+    "ended_jobs": "Jobs that ended.",
+    "failed_jobs": "Jobs that failed.",
+}
 
 router = APIRouter(tags=["service"], responses=REFUSALS)
 
@@ -43,12 +47,16 @@ def metrics(caller: CurrentCaller) -> Response:
         raise ForbiddenError("Metrics cover everyone's jobs, so they are for operators only.")
 
     def ask(question: str, **values: Any) -> Result:
-        return caller.ask(question, QUESTIONS[question].model(**values))
+        given = QUESTIONS[question].model(**values)
+        # While a large site's new data is worked in, a scrape would time out.
+        recent = caller.gate.at_hand(caller.viewer, QUESTIONS[question], given)
+        return recent[0] if recent else caller.ask(question, given)
 
     gauges = [
         *_freshness(ask("status")),
         *_node_risk(ask("nodes")),
         *_waste(ask("waste", by="user")),
+        *_usage(ask("recent_usage")),
     ]
     return Response(generate_latest(_Collected(gauges)), media_type=_TEXT_FORMAT)
 
@@ -88,6 +96,15 @@ def _waste(waste: Result) -> Iterator[GaugeMetricFamily]:
     for column, meaning in _OF_THE_LEDGER.items():
         labels = ("outcome", "currency") if column.endswith("cost") else ("outcome",)
         yield _gauge(column, f"{meaning} Over all the data.", ledger, column, *labels)
+
+
+def _usage(usage: Result) -> Iterator[GaugeMetricFamily]:
+    for by in usage.tables:
+        rows = [row | {"currency": usage.currency} for row in _rows(usage, by)]
+        for column, meaning in _OF_A_GROUP.items():
+            labels = ("cluster", by, "window", *("currency",) * column.endswith("cost"))
+            told = f"{meaning} In the window before the end of the data."
+            yield _gauge(f"{by}_{column}", told, rows, column, *labels)
 
 
 def _rows(result: Result, table: str) -> list[Row]:
