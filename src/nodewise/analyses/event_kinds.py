@@ -12,8 +12,9 @@ OWN_REASON = "nodewise:"
 
 _REASON = "lower(coalesce(reason, ''))"
 # Slurm marks every node down when its controller starts without saved state, and a FUTURE node
-# for as long as it is not there. A drain on our advice must not confirm that advice.
-_BOOKKEEPING = f"""({_REASON} IN ('cold-start', 'future', 'set to state=future')
+# for as long as it is not there. A drain on our advice must not confirm that advice. Every
+# upgrade of Kubernetes cordons nodes, and gives no reason.
+_BOOKKEEPING = f"""({_REASON} IN ('cold-start', 'cordoned', 'future', 'set to state=future')
     OR regexp_matches(upper(coalesce(category, '')), '^FUT(R|URE)')
     OR {_REASON} LIKE '{OWN_REASON}%')"""
 

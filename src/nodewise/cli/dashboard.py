@@ -141,7 +141,7 @@ def demo(
 @click.option(
     "--format",
     "scheduler",
-    type=click.Choice(["slurm", "pbs", "lsf"]),
+    type=click.Choice(["slurm", "pbs", "lsf", "kubernetes"]),
     default="slurm",
     help="Whose records to write. Default: slurm.",
 )

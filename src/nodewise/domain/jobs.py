@@ -26,13 +26,14 @@ _COLUMNS = (
     Column("account", TEXT, "The account that it was charged to"),
     Column("partition_name", TEXT, "Its partition"),
     Column("qos", TEXT, "Its quality of service"),
-    Column("state", TEXT, "Slurm's name for the state; also `INTERRUPTED` and `UNKNOWN`"),
+    Column("state", TEXT, "Slurm's name for the state; also `INTERRUPTED`, `DELETED`, `UNKNOWN`"),
     Column("exit_code", INTEGER, "The exit status"),
     Column("exit_signal", INTEGER, "The signal that ended it; 0 for none"),
     Column("step_exit_code", INTEGER, "The highest exit status among its srun steps"),
     Column(
         "step_exit_signal", INTEGER, "Their highest signal, or 0; 125 if any step ran out of RAM"
     ),
+    Column("restarts", INTEGER, "How often a pod's containers started again"),
     Column("cancelled_by_root", FLAG, "Whether root, and not another user, cancelled it"),
     Column("log_cause", TEXT, "The cause that its output shows, as `explain log` names it"),
     Column("log_line", TEXT, "The line that shows it, with secrets, paths and names masked"),

@@ -29,6 +29,7 @@ QUEUE = TableSchema(
     ),
     key=("cluster", "job_id", "observed_at"),
     problem="""CASE WHEN NOT regexp_full_match(job_id, '[0-9][-0-9_+,:%.\\[\\]]*')
+            AND NOT regexp_full_match(job_id, '[-.a-z0-9]+/[-.a-z0-9]+')
             THEN 'it has no job id'
         WHEN submitted_at IS NULL THEN 'its submit time is not in seconds since 1970' END""",
     corrections={"range_tasks": CORRECTIONS["range_tasks"]},

@@ -15,6 +15,8 @@ FINISHED = (
     "PREEMPTED",
     "REVOKED",
     "SPECIAL_EXIT",
+    # A pod that went while nothing watched it.
+    "DELETED",
     *CONTINUED,
 )
 STATES = (*FINISHED, *ACTIVE, *WAITING, "UNKNOWN")

@@ -79,6 +79,12 @@ def anonymise_staged(store: Store, staging: Staging, change: Transaction) -> Non
     if queue := staging.incoming.get("queue"):
         values = (f"{name} = {_pseudonym(key, _NAMES[name], name)}" for name in _PEOPLE)
         staging.db.execute(f"UPDATE {queue} SET {', '.join(values)}")
+    for table in ("jobs", "job_usage", "queue"):
+        # A pod's id holds its namespace and its name.
+        for name in {"job_id", "family_id"} & SCHEMAS[table].types.keys():
+            if rows := staging.incoming.get(table):
+                made = _pseudonym(key, "job", name)
+                staging.db.execute(f"UPDATE {rows} SET {name} = {made} WHERE contains({name}, '/')")
     if limits := staging.incoming.get("limits"):
         each = f"lambda it: {_pseudonym(key, 'account', 'it')}"
         made = f"array_to_string(list_transform(string_split(lower(value), ','), {each}), ',')"

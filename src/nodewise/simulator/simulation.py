@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from nodewise.simulator import lsf, pbs
+from nodewise.simulator import kubernetes, lsf, pbs
 from nodewise.simulator.advising import Advised, Advising, advise
 from nodewise.simulator.attempts import observe
 from nodewise.simulator.clock import Period
@@ -35,7 +35,7 @@ _NODE_DAYS_PER_JOB = 64 * 90 / 40_000
 _MOST_DAYS = 7_300
 _ATTEMPTS_PER_CHUNK = 50_000
 # Each returns the paths of the jobs, the nodes, the events and anything else that it wrote.
-_WRITERS = {"pbs": pbs.write, "lsf": lsf.write}
+_WRITERS = {"pbs": pbs.write, "lsf": lsf.write, "kubernetes": kubernetes.write}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ class Simulation:
     @property
     def files(self) -> tuple[Path, ...]:
         """The jobs, nodes, events and other files: for Slurm, the queue and the limits."""
-        return self.jobs_file, self.nodes_file, self.events_file, *self.others
+        return tuple(
+            dict.fromkeys((self.jobs_file, self.nodes_file, self.events_file, *self.others))
+        )
 
 
 def simulate(

@@ -10,6 +10,7 @@ from nodewise.sources.slurm import sacct
 # Detection asks in this order, so a specific format comes before a general one. Readers run in
 # it too, so jobs can draw on the inventory, and samples on the jobs.
 _MODULES = (
+    "kubernetes.objects",
     "pbs.nodes",
     "pbs.accounting",
     "pbs.qstat",

@@ -37,6 +37,7 @@ class Scheduler(ABC):
         name: What a sentence calls it.
         directive: What begins a line that it reads in a script.
         submit: The command that takes a script.
+        submit_title: The heading of `submit_line`.
         avoid_note: What to know when lines that avoid nodes join a script's own.
         runaway_note: How to mend a job whose end was never recorded.
         weight_note: How to make the weights of `fill_last` last, if it has them.
@@ -48,6 +49,7 @@ class Scheduler(ABC):
     directive: ClassVar[str]
     submit: ClassVar[str]
     data: ClassVar[Mapping[Need, str]]
+    submit_title: ClassVar[str] = "To submit it"
     avoid_note: ClassVar[str] = ""
     runaway_note: ClassVar[str] = ""
     weight_note: ClassVar[str] = ""

@@ -6,7 +6,7 @@ from nodewise.sources.scheduler import Scheduler
 
 SCHEDULERS: dict[str, Scheduler] = {
     folder: import_module(f"nodewise.sources.{folder}.scheduler").SCHEDULER
-    for folder in ("slurm", "pbs", "lsf")
+    for folder in ("slurm", "pbs", "lsf", "kubernetes")
 }
 # That of a cluster whose files did not tell.
 USUAL = SCHEDULERS["slurm"]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nodewise.sources.slurm.jobs_json import stream
+from nodewise.sources.files import json_items
 from support.sacct import GIB, jobstats
 
 
@@ -94,7 +94,7 @@ def test_the_controllers_jobs(read):
 
 
 def test_damaged_jobs_are_rejected_and_the_rest_load(read, monkeypatch):
-    monkeypatch.setattr(stream, "CHUNK_CHARACTERS", 500)
+    monkeypatch.setattr(json_items, "CHUNK_CHARACTERS", 500)
     text = answer(job(123), indent=2) + answer(*map(job, range(124, 128)), indent=2)
     text = text.replace('"job_id": 125,', '"job_id": 125 oops,')[:-300]
     starts = [n for n, line in enumerate(text.split("\n"), 1) if line == "    {"]

@@ -30,7 +30,8 @@ _EFFICIENCIES = {
     "ram_efficiency": "RAM efficiency", "time_efficiency": "Time limit used",
 }  # fmt: skip
 _TOTALS = ("gpu_hours", "core_hours", "cost", "wasted_cost", "possibly_lost_cost")
-_COLUMNS = f"""cluster, job_id, job_id_raw, family_id, job_name, user_name, account, partition_name,
+_COLUMNS = f"""restarts,
+    cluster, job_id, job_id_raw, family_id, job_name, user_name, account, partition_name,
     qos, state, exit_code, exit_signal, step_exit_code, step_exit_signal, cancelled_by_root,
     {CAUSE} AS cause, submitted_at, started_at, ended_at,
     {WAIT} AS wait_s, elapsed_s, time_limit_s, nodes, node_count, cpus, mem_bytes, gpus,

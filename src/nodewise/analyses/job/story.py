@@ -75,7 +75,11 @@ def circumstances(scheduler: Scheduler, latest: Row) -> list[str]:
     state, sentences = latest["state"], []
     signal, code = latest["step_exit_signal"], latest["step_exit_code"]
     went_on = " The script went on, so its work may be undone." * (state == "COMPLETED")
-    if signal == OUT_OF_MEMORY_SIGNAL and state != "OUT_OF_MEMORY":
+    if restarts := latest["restarts"]:
+        why = "ran out of memory" if signal == OUT_OF_MEMORY_SIGNAL else f"gave exit code {code}"
+        last = f" One {why}." if signal or code else ""
+        sentences.append(f"Its containers restarted {count(restarts, 'time')}.{last}")
+    elif signal == OUT_OF_MEMORY_SIGNAL and state != "OUT_OF_MEMORY":
         sentences.append(f"One of its steps ran out of memory.{went_on}")
     elif state in ("COMPLETED", "FAILED") and (signal or code):
         how = f"signal {signal}" if signal else f"exit code {code}"

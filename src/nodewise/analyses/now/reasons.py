@@ -27,6 +27,8 @@ class Reason:
 _ASK = "Ask an operator."
 _LESS = "Cancel it, and submit it again with a smaller request."
 RESOURCES = Reason("Resources|Constraints", "what it asks for is in use")
+# Unlike Slurm, Kubernetes says the same of a pod that no node could ever hold.
+NO_ROOM = Reason("Insufficient", "no node has room for it")
 PRIORITY = Reason("Priority", "jobs of higher priority go first")
 UNAVAILABLE = Reason(
     "ReqNodeNotAvail|NodeDown|PartitionNodeLimit",
@@ -68,9 +70,13 @@ _AT_ONCE = "It starts when some of those jobs end."
 
 # The first that matches is taken.
 _REASONS = (
-    RESOURCES, PRIORITY, UNAVAILABLE, MAINTENANCE, HELD, HELD_BY_OPERATOR, HELD_BY_SLURM,
+    RESOURCES, NO_ROOM, PRIORITY, UNAVAILABLE, MAINTENANCE, HELD, HELD_BY_OPERATOR, HELD_BY_SLURM,
     BEGIN_TIME, DEPENDENCY, BROKEN_DEPENDENCY, TOO_MUCH, OVER_QOS,
     Reason("None|SchedDefer|FedJobLock", "the scheduler has not yet looked at it"),
+    Reason("NoNodeMatches", "no node matches its selector, affinity or tolerations",
+           "Correct those, or ask an operator for such a node."),
+    Reason("Volume", "a volume that it needs is not ready", "Check its volume claims."),
+    Reason("SchedulingGated", "a gate holds it back, such as its queue's quota"),
     Reason("Cleaning|Prolog|BurstBufferStageIn", "it is being made ready"),
     Reason("JobArrayTaskLimit", "its array runs as many tasks as it may",
            "Wait, or lift the array's own limit.", setting="ArrayTaskThrottle=0"),

@@ -22,7 +22,13 @@ from nodewise.domain.units import display, duration
 from nodewise.query.scope import Scope
 
 _HOLDS = (reasons.HELD, reasons.HELD_BY_OPERATOR, reasons.HELD_BY_SLURM)
-_FOR_NODES = (reasons.RESOURCES, reasons.PRIORITY, reasons.UNAVAILABLE, reasons.MAINTENANCE)
+_FOR_NODES = (
+    reasons.RESOURCES,
+    reasons.NO_ROOM,
+    reasons.PRIORITY,
+    reasons.UNAVAILABLE,
+    reasons.MAINTENANCE,
+)
 _OF_A_RUN = ("time_efficiency", "wasted_cost")
 _FIGURES = ("wait_reason", "never_starts", "expected_start_at", "dependency")
 

@@ -8,6 +8,7 @@ from nodewise.domain.settings.delivery import Delivery, LanguageModel
 from nodewise.domain.settings.efficiency import Efficiency
 from nodewise.domain.settings.general import EngineSettings, Lists, Prices, Site, Storage
 from nodewise.domain.settings.job_risk import JobRisk
+from nodewise.domain.settings.kubernetes import Kubernetes
 from nodewise.domain.settings.live import Cluster, ClusterName, Prometheus, Slurm
 from nodewise.domain.settings.logs import Logs
 from nodewise.domain.settings.lsf import Lsf
@@ -36,6 +37,7 @@ class Settings(Section):
     slurm: Slurm = Field(default_factory=Slurm)
     prometheus: Prometheus = Field(default_factory=Prometheus)
     clusters: dict[ClusterName, Cluster] = Field(default_factory=dict)
+    kubernetes: Kubernetes = Field(default_factory=Kubernetes)
     logs: Logs = Field(default_factory=Logs)
     lsf: Lsf = Field(default_factory=Lsf)
     unity: Unity = Field(default_factory=Unity)

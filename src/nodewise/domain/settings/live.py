@@ -113,6 +113,10 @@ class Labels(Section):
     """The slice's profile, such as `3g.40gb`."""
     job: _Label = "hpc_job"
     """The id of the job on the GPU."""
+    pod: _Label = "pod"
+    """Or else its pod. The same name after `exported_` outranks it."""
+    namespace: _Label = "namespace"
+    """That pod's namespace, likewise."""
 
 
 class Prometheus(Section):
@@ -149,5 +153,11 @@ class Cluster(Slurm):
 
     scheduler: str
     """What runs it: `slurm`, `pbs`, `lsf` or `kubernetes`."""
+    kubeconfig: str | None = None
+    """For Kubernetes, the file with its address and credentials. No default one is ever used."""
+    context: str | None = None
+    """The context in that file. Default: its current one."""
+    in_cluster: bool = False
+    """For Kubernetes, whether to use the service account of the pod that nodewise runs in."""
     prometheus: Prometheus = Field(default_factory=Prometheus)
     """Its own GPU telemetry, with the keys of `[prometheus]`."""

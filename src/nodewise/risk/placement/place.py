@@ -330,7 +330,8 @@ def _commands(plan: _Plan, line: str | None, notes: list[str]) -> dict[str, str]
     if line:
         is_named = plan.job.script_name or not line.endswith(ANY_SCRIPT)
         return {
-            "To submit it" + f", with your script in place of {ANY_SCRIPT}" * (not is_named): line
+            scheduler.submit_title
+            + f", with your script in place of {ANY_SCRIPT}" * (not is_named): line
         }
     if plan.ways:
         notes.insert(0, f"No options of {scheduler.submit} are known to ask for just these nodes.")

@@ -23,7 +23,7 @@ from nodewise.sources.gpu.usage.values import (
 from nodewise.sources.raw import provided
 
 _SCALES = {"util": 0.01, **dict.fromkeys(("mem_used", "mem_free", "mem_reserved"), float(MIB))}
-_LABELS = ("metric", "node", "gpu", "mig_instance", "mig_profile", "model", "job", "uuid")
+_LABELS = ("metric", "node", "gpu", "mig_instance", "mig_profile", "model", "job", "uuid", "pod")
 
 
 @dataclass(frozen=True)
@@ -87,18 +87,27 @@ def _labels(given: dict[str, str], settings: Prometheus) -> tuple[str | None, ..
     metric = next((ours for ours, name in settings.metrics if name == given["__name__"]), None)
     node = given.get(names.node) or given.get("hostname") or given.get("instance")
     others = (names.gpu, names.mig_instance, names.mig_profile, names.model, names.job, names.uuid)
-    return (metric, node, *(given.get(name) or None for name in others))
+    # Prometheus renames a label that clashes with those of the exporter's own pod.
+    pod = [given.get(f"exported_{it}") or given.get(it) for it in (names.namespace, names.pod)]
+    named = "/".join(filter(None, pod)) or None
+    return (metric, node, *(given.get(name) or None for name in others), named)
 
 
 def add_answer(intake: Intake, file: InputFile, answer: Answer, window_ms: tuple[int, int]) -> None:
     """Hands over what follows from the samples, and rejects those that cannot be true."""
     impossible = is_impossible("metric", "value")
     with provided(intake, answer.series) as series, provided(intake, answer.points) as points:
+        labelled = series
+        if answer.series["pod"].null_count < len(answer.series):
+            # The label of a GPU that no pod holds may name the exporter.
+            holders = f"SELECT job_id FROM {intake.known('jobs')} WHERE gpus IS DISTINCT FROM 0"
+            job = f"coalesce(job, CASE WHEN pod IN ({holders}) THEN pod END)"
+            labelled = f"(SELECT * REPLACE ({job} AS job) FROM {series})"
         scaled = f"""(
             SELECT *, CAST(NULL AS VARCHAR) AS cluster, CAST(round(at_s * 1000) AS BIGINT) AS at_ms,
                 CAST(NULL AS INTEGER) AS origin,
                 {unless_blank("raw")} * {lookup("metric", _SCALES, "1")} AS value
-            FROM {points} JOIN {series} USING (number) WHERE at_s BETWEEN 0 AND 4e9)"""
+            FROM {points} JOIN {labelled} USING (number) WHERE at_s BETWEEN 0 AND 4e9)"""
         intake.reject(
             file,
             f"""SELECT {impossible_reason("metric", "format('{:g}', raw)")} AS _problem,

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 
 from nodewise.domain.errors import InputError
 from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.files.json_items import entries
 from nodewise.sources.slurm.accounting.cells import Cells
 from nodewise.sources.slurm.accounting.records import Records
 from nodewise.sources.slurm.jobs_json.flatten import flatten
-from nodewise.sources.slurm.jobs_json.stream import JOBS_LIST, entries
 
 _ROWS_AT_ONCE = 20_000
 _OPENS_JSON = re.compile(r'^[\[\s]{0,100}\{\s*"', re.MULTILINE)
+JOBS_LIST = re.compile(r'"jobs"\s*:\s*\[')
+_ERRORS_LIST = re.compile(r'"errors"\s*:\s*\[\s*\{[^{}]{0,2000}\}')
+_ERROR_TEXT = re.compile(r'"(?:description|error)"\s*:\s*"([^"\\]+)')
 _SLURM_JOB = re.compile(r'"(?:derived_exit_code|allocation_nodes|tres_req_str|submission)"\s*:')
 _SLURM_ANSWER = re.compile(
     r'"[Ss]lurm"\s*:|"errors"\s*:|"(?:tres|time|state)"\s*:\s*\{|"job_state"'
@@ -38,7 +41,14 @@ def _read(files: Sequence[InputFile], intake: Intake) -> None:
 
 def _read_file(file: InputFile, intake: Intake, records: Records) -> None:
     rows: list[tuple[int, dict[str, str | None]]] = []
-    for entry in entries(file, intake):
+
+    def note_errors(text: str) -> None:
+        for errors in _ERRORS_LIST.finditer(text):
+            said = "; ".join(dict.fromkeys(_ERROR_TEXT.findall(errors[0])))[:200]
+            intake.note(file, f"Slurm reported an error ({said}), so jobs may be missing.")
+
+    opening = JOBS_LIST if JOBS_LIST.search(file.head.decode(errors="replace")) else None
+    for entry in entries(file, intake, opening, note_errors):
         found = list(flatten(entry.value)) if isinstance(entry.value, dict) else []
         if not found or not found[0]["JobIDRaw"]:
             records.reject(entry.line, entry.problem or "it has no job id", "(JSON)")

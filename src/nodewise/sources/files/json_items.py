@@ -1,8 +1,8 @@
-"""Finds the jobs in Slurm's JSON one at a time, so that a file may be larger than the memory."""
+"""Finds the jobs in a scheduler's JSON one at a time, so that a file may outgrow the memory."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TextIO
 
@@ -11,9 +11,6 @@ from nodewise.sources.base import InputFile, Intake
 
 MAX_JOB_CHARACTERS = 256 * 2**20
 CHUNK_CHARACTERS = 4 * 2**20
-JOBS_LIST = re.compile(r'"jobs"\s*:\s*\[')
-_ERRORS_LIST = re.compile(r'"errors"\s*:\s*\[\s*\{[^{}]{0,2000}\}')
-_ERROR_TEXT = re.compile(r'"(?:description|error)"\s*:\s*"([^"\\]+)')
 _BARE_JOB = re.compile(r"^[\[ ]*(?=\{)", re.MULTILINE)
 _SEPARATOR = re.compile(r"[\s,]*")
 # More than any text that is searched for, so that none is missed where two chunks meet.
@@ -29,22 +26,32 @@ class Entry:
     problem: str | None = None
 
 
-def entries(file: InputFile, intake: Intake) -> Iterator[Entry]:
-    """Yields the jobs of one or several answers, or of a bare list or JSON Lines of jobs."""
-    is_wrapped = bool(JOBS_LIST.search(file.head.decode(errors="replace")))
+def entries(
+    file: InputFile,
+    intake: Intake,
+    opening: re.Pattern[str] | None,
+    between: Callable[[str], None] = lambda _: None,
+) -> Iterator[Entry]:
+    """Yields the items of each list that has this `opening`, or else of a bare list or JSON Lines.
+
+    `between` is given the text outside the lists.
+    """
     with file.path.open(encoding="utf-8", errors="replace", newline="\n") as stream:
-        text = _Text(stream, file, intake)
-        while text.skip_past(JOBS_LIST if is_wrapped else _BARE_JOB):
+        text = _Text(stream, file, intake, between)
+        while text.skip_past(opening or _BARE_JOB):
             while (char := text.next_character()) not in ("]", ""):
                 yield text.entry()
-            if is_wrapped and not char and not text.was_damaged:
+            if opening and not char and not text.was_damaged:
                 yield Entry(text.line(), problem="the file ends before its list of jobs does")
 
 
 class _Text:
     """A window on the file, and a position in it."""
 
-    def __init__(self, stream: TextIO, file: InputFile, intake: Intake) -> None:
+    def __init__(
+        self, stream: TextIO, file: InputFile, intake: Intake, between: Callable[[str], None]
+    ) -> None:
+        self._between = between
         self._stream, self._file, self._intake = stream, file, intake
         self._decoder = json.JSONDecoder(strict=False)
         self._text, self._at = "", 0
@@ -60,7 +67,7 @@ class _Text:
     def skip_past(self, pattern: re.Pattern[str]) -> bool:
         while True:
             found = pattern.search(self._text, self._at)
-            self._note_errors(found.start() if found else len(self._text))
+            self._between(self._text[self._at : found.start() if found else None])
             if found:
                 self._at = found.end()
                 return True
@@ -106,7 +113,7 @@ class _Text:
         if waiting > MAX_JOB_CHARACTERS:
             raise InputError(
                 f"The job at line {self._line} of {self._file.name} is larger than the limit of "
-                f"{MAX_JOB_CHARACTERS >> 20} MiB. Dump it with sacct -P instead."
+                f"{MAX_JOB_CHARACTERS >> 20} MiB. Leave it out."
             )
         if not (more := self._stream.read(max(CHUNK_CHARACTERS, waiting))):
             return False
@@ -117,10 +124,3 @@ class _Text:
         size = self._file.path.stat().st_size
         self._intake.progress(f"Reading {self._file.name}", min(1.0, self._read / size))
         return True
-
-    def _note_errors(self, end: int) -> None:
-        for errors in _ERRORS_LIST.finditer(self._text, self._at, end):
-            said = "; ".join(dict.fromkeys(_ERROR_TEXT.findall(errors[0])))[:200]
-            self._intake.note(
-                self._file, f"Slurm reported an error ({said}), so jobs may be missing."
-            )

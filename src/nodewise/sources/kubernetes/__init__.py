@@ -1,0 +1,1 @@
+"""Kubernetes: its pods are attempts, and their owners are families."""
