@@ -5,6 +5,7 @@ from dataclasses import replace
 from nodewise.analyses import coverage
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.failures.rates import failure_rate
+from nodewise.analyses.waste.capacity import capacity
 from nodewise.analyses.waste.totals import leading_resource, waste_ledger
 from nodewise.analyses.waste.waste import at_gpu_price
 from nodewise.domain.progress import Progress
@@ -38,25 +39,31 @@ def overview(scope: Scope, progress: Progress, gpu_price: float | None = None) -
         if not (tables := _node_tables(fleet)):
             return alone
         return replace(fleet, title=TITLE, tables=tables, charts=(), notes=alone.summary)
-    ledger = waste_ledger(priced)
+    ledger = waste_ledger(
+        priced, prices_nodes=scope.engine.sees_all_jobs and not scope.is_about_people
+    )
     evidence = job_evidence(scope, progress)
     holders = _holders(ledger)
     lacking = coverage.missing(coverage.coverage(scope))
-    hours = leading_resource(dict(ledger.figures)).hours
+    lead = leading_resource(ledger.figures)
+    hours, owned = lead.hours, capacity(priced, lead, None)
     return Result(
         TITLE,
         summary=[
+            *owned.summary,
             " ".join([*ledger.summary, *_who_holds(holders)]),
             " ".join([_how_often(failures), *evidence.summary]),
             *fleet.summary[:1],
         ],
         figures={
             **ledger.figures,
+            **owned.figures,
             **failures,
             **{key: evidence.figures.get(key) for key in _EVIDENCE},
         },
         tables={
-            "ledger": _by_outcome(ledger, hours),
+            "ledger": replace(_by_outcome(ledger, hours), detail=bool(owned.summary)),
+            "headline": replace(owned.tables["headline"], detail=not owned.summary),
             "holders": replace(holders, detail=True),
             **_node_tables(fleet),
             "missing_data": Table.of(
@@ -66,16 +73,21 @@ def overview(scope: Scope, progress: Progress, gpu_price: float | None = None) -
                 detail=True,
             ),
         },
-        charts=[chart for chart in ledger.charts if chart.table == "ledger"],
+        charts=[it for it in (*ledger.charts, *owned.charts) if it.table in ("ledger", "headline")],
         notes=[*ledger.notes, *asked, *_what_more_would_add(lacking)],
-        labels={**fleet.labels, **ledger.labels, **{f"{u}_{hours}": u.capitalize() for u in USES}},
+        labels={
+            **fleet.labels,
+            **ledger.labels,
+            **owned.labels,
+            **{f"{use}_{hours}": use.capitalize() for use in USES},
+        },
         units={**fleet.units, **ledger.units},
     )
 
 
 def _holders(ledger: Result) -> Table:
     by_user = ledger.tables["breakdown"]
-    rows = [row for row in by_user.rows if row["user_name"] is not None and row["wasted_cost"]]
+    rows = [row for row in by_user.rows if row["user_name"] is not None and row["own_wasted_cost"]]
     return Table.of(
         "Who holds most of the waste", rows[:_HOLDERS], by_user.columns, shown=by_user.shown
     )
@@ -84,7 +96,7 @@ def _holders(ledger: Result) -> Table:
 def _who_holds(holders: Table) -> list[str]:
     if not (rows := holders.rows):
         return []
-    each = ", ".join(f"{row['user_name']} ({percent(row['all_waste_share'])})" for row in rows)
+    each = ", ".join(f"{row['user_name']} ({percent(row['own_waste_share'])})" for row in rows)
     return [f"The largest {'share is' if len(rows) == 1 else 'shares are'} held by {each}."]
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from nodewise import NodewiseError
 from nodewise.domain.settings.file import read_settings, starter_file
-from nodewise.domain.settings.general import Prices
+from nodewise.domain.settings.prices import Prices
 
 
 @pytest.mark.parametrize(

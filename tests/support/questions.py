@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 from nodewise import Selection
-from nodewise.domain.selection import BREAKDOWNS
 from nodewise.serving.served import ServedWorkspace
 from nodewise.simulator import simulate
 from support.records import job, load
@@ -84,6 +83,7 @@ def _served(workspace):
 
 _MAIN, _GAPS = Selection(cluster="simulated"), Selection(cluster="gaps")
 _PLAIN = ("waste", "vram", "hoarding", "efficiency", "queue", "failures", "advice", "jobs", "nodes")
+_SOME_BREAKDOWNS = ("partition,qos", "node", "gpu-model", "month", "account", "node")
 
 
 def _asking(method, *arguments, **options):
@@ -98,7 +98,7 @@ QUESTIONS = {
     **{f"waste by {by}": _asking("waste", by=by) for by in ("node", "gpu-model", "month")},
     **{
         f"{name} by {by}": _asking(name, by=by)
-        for name, by in zip(_PLAIN[1:7], [*BREAKDOWNS[2:6], "account", "node"], strict=True)
+        for name, by in zip(_PLAIN[1:7], _SOME_BREAKDOWNS, strict=True)
     },
     "waste in a window": lambda w: w.waste(
         Selection(since="9d", until="2d", node=_node(w), gpu_model=["a100", "h100", "v100", "l40s"])

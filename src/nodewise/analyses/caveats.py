@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from difflib import get_close_matches
 
 from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Result
@@ -16,6 +15,7 @@ _DUMP_COLUMNS = {
     "user": "User",
     "account": "Account",
     "partition": "Partition",
+    "qos": "QOS",
     "node": "NodeList",
 }
 
@@ -32,12 +32,12 @@ def assumed_gpus_notes(jobs: int) -> list[str]:
 
 def unnamed_group_notes(scope: Scope, by: str) -> list[str]:
     """Returns a note if no selected job has the column that a breakdown needs."""
-    if by not in _DUMP_COLUMNS:
-        return []
-    column = "nodes" if by == "node" else GROUP_COLUMNS[by]
-    if has_any(scope, scope.jobs, f"{column} IS NOT NULL"):
-        return []
-    return [f"These jobs name no {by}. For a breakdown, load a dump with {_DUMP_COLUMNS[by]}."]
+    columns = GROUP_COLUMNS | {"node": "nodes"}
+    return [
+        f"These jobs name no {key}. For a breakdown, load a dump with {_DUMP_COLUMNS[key]}."
+        for key in by.split(",")
+        if key in _DUMP_COLUMNS and not has_any(scope, scope.jobs, f"{columns[key]} IS NOT NULL")
+    ]
 
 
 def unrecorded_gpus_notes(scope: Scope, held: Mapping[str, int]) -> list[str]:
@@ -87,20 +87,6 @@ def no_jobs(scope: Scope, title: str) -> Result:
 def has_any(scope: Scope, rows: str, condition: str) -> bool:
     """Returns whether any row of a relation meets a condition."""
     return bool(scope.engine.rows(f"SELECT 1 AS found FROM {rows} j WHERE {condition} LIMIT 1"))
-
-
-def misspelt_names(scope: Scope) -> list[str]:
-    """Returns a question if the selection has a name that no job has, and a job has one like it."""
-    for field in ("cluster", "user", "account", "partition"):
-        if not (wanted := getattr(scope.selection, field)):
-            continue
-        column = GROUP_COLUMNS[field]
-        known = scope.engine.column(
-            f"SELECT DISTINCT {column} FROM jobs WHERE {column} IS NOT NULL ORDER BY 1"
-        )
-        if not set(wanted) & set(known) and (near := get_close_matches(wanted[0], known, n=1)):
-            return [f"Did you mean the {field} {near[0]!r}?"]
-    return []
 
 
 def _why_none(scope: Scope) -> str:

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from nodewise.domain.errors import require_choice
-from nodewise.domain.result import Result
+from nodewise.domain.errors import ArgumentError, require_choice
+from nodewise.domain.result import Result, Row
 from nodewise.domain.selection import BREAKDOWNS
+from nodewise.query.scope import group_columns
 
 
 def combined(first: Result, *others: Result) -> Result:
@@ -25,13 +26,40 @@ def combined(first: Result, *others: Result) -> Result:
 
 
 def checked_breakdown(by: str | None) -> str:
-    """Returns the breakdown that was asked for, which is by user unless another is named."""
-    return "user" if by is None else require_choice("breakdown", by, BREAKDOWNS)
+    """Returns the breakdown that was asked for: one key, two with a comma, or else by user."""
+    keys = dict.fromkeys(key.strip() for key in ("user" if by is None else by).split(","))
+    if len(keys) > 2:
+        raise ArgumentError(f"A breakdown takes one key or two, not {len(keys)}.")
+    return ",".join(require_choice("breakdown", key, BREAKDOWNS) for key in keys)
 
 
 def group_noun(by: str) -> str:
     """Returns a breakdown's name as it reads in a title."""
-    return by.replace("gpu-", "GPU ")
+    return by.replace("gpu-", "GPU ").replace("qos", "QOS").replace(",", " and ")
+
+
+def showing_both_keys(result: Result, by: str) -> Result:
+    """Returns a result whose tables show the second key of `by` beside its first.
+
+    A chart of such a table stacks by the second key or, if its values do not add up, is dropped.
+    """
+    first, *second = group_columns(by)
+    split = {
+        key: replace(table, shown=(first, *second, *table.shown[1:]) if table.shown else ())
+        for key, table in result.tables.items()
+        if second and table.columns[:2] == [first, *second]
+    }
+    charts = [
+        replace(chart, color=second[0], limit=None) if chart.table in split else chart
+        for chart in result.charts
+        if chart.table not in split or (chart.kind == "bar" and not chart.series)
+    ]
+    return replace(result, tables={**result.tables, **split}, charts=charts)
+
+
+def by_name(rows: list[Row], keys: list[str]) -> list[Row]:
+    """Returns rows in the order of some columns of text, with the unknown last."""
+    return sorted(rows, key=lambda row: [(row[key] is None, row[key] or "") for key in keys])
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

@@ -9,7 +9,7 @@ from nodewise.domain.result import Table
 from nodewise.domain.units import count, number
 from nodewise.marts.ledger import JOB_HOURS
 from nodewise.marts.ranked_jobs import JOB_COLUMNS, MOST_JOBS_LISTED, JobList, RankedModel
-from nodewise.query.scope import GROUP_COLUMNS, Scope
+from nodewise.query.scope import Scope, group_columns
 
 _LEFT_OUT = ("short", "exempt", "assumed")
 
@@ -26,15 +26,16 @@ class Ranking:
     def __init__(
         self, scope: Scope, by: str, model: RankedModel, held: Sequence[str] = ("jobs", "gpu_hours")
     ) -> None:
-        self.scope, self.by, self.group, self._model = scope, by, GROUP_COLUMNS[by], model
+        self.scope, self.by, self._keys, self._model = scope, by, group_columns(by), model
+        self.group = self._keys[0]
         self.besides = model.total(scope, model.measures)
         self.figures = JOB_HOURS.total(scope, held)
         self.figures |= {name: self.besides.pop(name) for name in model.shown}
         every = scope.engine.keep(f"""
-            SELECT g.{self.group}, {", ".join([*held, *model.shown])}
+            SELECT {", ".join([*(f"g.{key}" for key in self._keys), *held, *model.shown])}
             FROM ({model.query(scope, model.shown, by)}) g
             JOIN ({JOB_HOURS.query(scope, held, by)}) h
-                ON g.{self.group} IS NOT DISTINCT FROM h.{self.group}""")
+                ON {" AND ".join(f"g.{key} IS NOT DISTINCT FROM h.{key}" for key in self._keys)}""")
         enough = f"{model.counted} >= {least_jobs(scope) if by == 'user' else 1}"
         enough += f" OR {self.group} IS NULL"
         self.groups = f"(SELECT * FROM {every} g WHERE {enough})"
@@ -44,11 +45,11 @@ class Ranking:
         self, title: str, worst_first: str, *columns: str, where: str = "TRUE", **added: str
     ) -> Table:
         """Returns the groups with all or some measures: months by date, any others worst first."""
-        chosen = ", ".join([self.group, *columns]) if columns else "*"
+        chosen = ", ".join([*self._keys, *columns]) if columns else "*"
         chosen += "".join(f", {sql} AS {name}" for name, sql in added.items())
-        order = "" if self.by == "month" else f"{worst_first},"
+        order = "" if self.group == "month" else f"{worst_first},"
         query = f"""SELECT {chosen} FROM {self.groups} g WHERE {where}
-            ORDER BY {order} {self.group} NULLS LAST"""
+            ORDER BY {order} {", ".join(f"{key} NULLS LAST" for key in self._keys)}"""
         return Table(title, self.scope.engine.table(query))
 
     def chart_rows(self, most: int = 15) -> int | None:

@@ -38,7 +38,14 @@ def option_for(parameter: Parameter, **traits: Any) -> Callable[[Any], Any]:
     """Returns the decorator that gives a command this parameter, as an option or an argument."""
     name, option, default = parameter.name, parameter.option, parameter.default
     traits |= {"metavar": option.metavar, "required": default is REQUIRED}
-    if option.choices:
+    if option.choices and option.as_text:
+        traits |= {
+            "metavar": f"[{'|'.join(option.choices)}]",
+            "shell_complete": click.Choice(option.choices).shell_complete,
+            "multiple": True,
+            "callback": lambda _context, _option, given: ",".join(given).lower() if given else None,
+        }
+    elif option.choices:
         traits["type"] = click.Choice(option.choices, case_sensitive=False)
     elif parameter.kind is os.PathLike:
         traits["type"] = click.Path(dir_okay=False) if option.metavar == "FILE" else ANY_PATH

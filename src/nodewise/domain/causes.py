@@ -15,6 +15,8 @@ MEMORY_KILL = f"""({OUT_OF_MEMORY} OR (state = 'FAILED'
         OR (exit_code = 9 AND mem_peak_bytes >= 0.9 * mem_bytes))))"""
 # A node broke under the job.
 LOST_TO_A_NODE = "(state = 'NODE_FAIL' OR (state = 'FAILED' AND log_cause = 'node_fault'))"
+# The site's own fault: the job's hours are refunded, and held against nobody. Never null.
+SITE_FAULT = f"coalesce(state = 'BOOT_FAIL' OR {LOST_TO_A_NODE}, FALSE)"
 # Such a failure tells nothing of a node or of the system. A missing file or library may: the
 # node may have lost a mount.
 OWN_FAULT = f"""coalesce(state = 'FAILED'

@@ -48,6 +48,7 @@ _COLUMNS = (
     Column("cpus", NUMBER, "Cores allocated, in total"),
     Column("mem_bytes", INTEGER, "RAM allocated, in total"),
     Column("gpus", NUMBER, "GPUs allocated, in total; a fraction for a slice or a shard"),
+    Column("billing", NUMBER, "Slurm's billing units, in total"),
     Column("gpu_model", TEXT, "The model in the site's spelling; `a100+v100` for a mix"),
     Column("gpus_by_model", TEXT, "For a mix of models only: `a100=1,v100=2`"),
     Column("gpu_indices", TEXT, "The GPUs that it held: `gpu01:0,1;gpu02:3`"),

@@ -10,7 +10,7 @@ from nodewise.domain.times import month_bounds
 Names = str | Iterable[str] | None
 
 ENGINES = ("duckdb", "spark")
-BREAKDOWNS = ("user", "account", "partition", "node", "gpu-model", "month", "cluster")
+BREAKDOWNS = ("user", "account", "partition", "qos", "node", "gpu-model", "month", "cluster")
 FILTERS = ("cluster", "partition", "user", "account", "node", "gpu_model")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from nodewise.analyses.caveats import misspelt_names
+from nodewise.analyses.names import require_known
 from nodewise.domain.errors import ArgumentError, NotFoundError, suggest
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Result
@@ -168,10 +168,8 @@ def _report(store: Store, scope: Scope, plan: _Plan, *, preview: bool) -> Result
         for table in NOUNS
     }
     if not (plan.retired or any(going.values())):
-        hints = misspelt_names(scope)
-        raise NotFoundError(
-            " ".join(["No record lies wholly in that selection, so nothing was removed.", *hints])
-        )
+        require_known(scope, ["cluster"])
+        raise NotFoundError("No record lies wholly in that selection, so nothing was removed.")
     retires, removes = ("This retires", "This removes") if preview else ("Retired", "Removed")
     summary = []
     if plan.retired:

@@ -66,7 +66,7 @@ ENDINGS = Model("endings", _with_endings, ("state", "on_gpus", "kind", "cause"))
 COUNTS = ("ended_jobs", "completed_jobs", "failed_jobs", "timed_out_jobs", "cancelled_jobs")
 LOSSES = (
     "failed_gpu_hours", "failed_core_hours", "failed_cost", "timed_out_gpu_hours",
-    "timed_out_core_hours",
+    "timed_out_core_hours", "refunded_jobs", "refunded_gpu_hours", "refunded_core_hours",
 )  # fmt: skip
 ENDINGS.adopt(
     JOB_HOURS,

@@ -49,7 +49,7 @@ def _judged(scope: Scope, jobs: str) -> Relation:
 
 EFFICIENCY = RankedModel(
     "efficiency",
-    ("ranked_jobs", "The `jobs` that ran for `efficiency.min_minutes` and are not exempt"),
+    ("ranked_jobs", "The `jobs` that ran for `efficiency.min_minutes`, unless exempt or refunded"),
     lambda _: "TRUE",
     _judged,
     _KEPT,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from nodewise.domain.causes import SITE_FAULT
 from nodewise.domain.sql import literal, seconds
 from nodewise.domain.states import OUTCOMES
 from nodewise.marts.energy import with_own_energy
@@ -113,10 +114,7 @@ def _line(line: str, amount: str, summed: _Summed) -> str:
 
 def with_ledger(scope: Scope, jobs: str) -> str:
     """Returns `jobs` with `own_energy_j`, and each job's cost on each of `LINES` as `LINE_cost`."""
-    prices = {
-        "gpu_price": scope.gpu_price("gpu_key"),
-        "core_price": literal(scope.settings.prices.for_core()),
-    }
+    prices = scope.hourly_prices()
     lines = {f"{line}_cost": _line(line, "cost", lambda value: f"({value})") for line in LINES}
     return str(_with_shares(scope, jobs).adding("priced", **prices).adding("on_lines", **lines))
 
@@ -166,6 +164,21 @@ for _prefix, _cost in (
         f"sum(CASE WHEN on_gpus THEN 0 ELSE {_cost} END)",
         f"The part of `{_prefix}cost` that is for the cores of jobs without GPUs",
     )
+for _name, _noun in _NOUNS.items():
+    _refunded = _amount(_name, "", lambda it: _summed(f"{it} * CAST({SITE_FAULT} AS INTEGER)"))
+    _refunded = _define(
+        f"refunded_{_name}", f"sum({_refunded})", f"The {_noun} of jobs that a node's fault ended"
+    )
+    _define(
+        f"own_wasted_{_name}",
+        f"({JOB_HOURS.measures[f'wasted_{_name}'].sql}) - {_refunded}",
+        f"`wasted_{_name}` less `refunded_{_name}`. People are ranked by it",
+    )
+_define(
+    "charged_cost",
+    " - ".join(f"({JOB_HOURS.measures[name].sql})" for name in ("cost", "refunded_cost")),
+    "`cost` less `refunded_cost`",
+)
 JOB_HOURS.define_ratio("wasted_cost_share", "wasted_cost", "cost")
 
 _define("energy_kwh", JOB_HOURS.sum("energy_kwh"), "The jobs' share of their nodes' energy")
@@ -180,6 +193,13 @@ for _name in LINES:
         f"sum({_line(_name, 'energy_kwh', _summed)})",
         f"The energy of the hours in `{_name}_cost`",
     )
+for _prefix, _kwh in (
+    ("", _summed("energy_kwh")),
+    ("wasted_", _line("wasted", "energy_kwh", _summed)),
+):
+    _OF_ENERGY = f"of `{_prefix}energy_kwh`, times `energy.pue`"
+    _define(f"{_prefix}energy_cost", f"sum({_kwh} * kwh_price)", f"The price {_OF_ENERGY}")
+    _define(f"{_prefix}carbon_kg", f"sum({_kwh} * kwh_carbon_kg)", f"The emissions {_OF_ENERGY}")
 
 _define("ended_jobs", JOB_HOURS.count(among="ended"), "The attempts that ended in the selection")
 for _name in ("completed", "failed", "timed_out", "cancelled"):
@@ -188,6 +208,11 @@ for _name in ("completed", "failed", "timed_out", "cancelled"):
         JOB_HOURS.count(among=f"ended AND outcome = '{_name}'"),
         f"Those of `ended_jobs` whose outcome is `{_name}`",
     )
+_define(
+    "refunded_jobs",
+    JOB_HOURS.count(SITE_FAULT, "ended"),
+    "Those of `failed_jobs` that a node's fault ended",
+)
 JOB_HOURS.define_ratio("failure_rate", "failed_jobs", "ended_jobs")
 JOB_HOURS.define_ratio("timeout_rate", "timed_out_jobs", "ended_jobs")
 
@@ -200,6 +225,10 @@ for _name, _sql in {
     "gpu_measured_jobs": JOB_HOURS.count(_IS_MEASURED),
     "peak_only_jobs": JOB_HOURS.count(f"{_IS_MEASURED} AND gpu_util IS NULL"),
     "idle_gpu_cost": f"sum({_line('idle', GPUS.hours, _summed)} * gpu_price)",
+    **{
+        f"{use}_gpu_cost": f"sum({_amount(GPUS.hours, use, _summed)} * gpu_price)"
+        for use in ("busy", "unmeasured")
+    },
     "node_failures": JOB_HOURS.count(among="counted AND state = 'NODE_FAIL'"),
     "uncounted_jobs": JOB_HOURS.count(
         """CASE WHEN on_gpus THEN gpu_hours ELSE core_hours END IS NULL
@@ -220,6 +249,7 @@ for _name, _sql in {
     "last_end_s": f"max({JOB_HOURS.part('max(end_s)')})",
     "first_held_s": seconds(f"min({JOB_HOURS.part(f'min({_HELD_FROM})')})"),
     "last_start_s": seconds(f"max({JOB_HOURS.part('max(started_at)')})"),
+    "billed_jobs": JOB_HOURS.count("billing > 0"),
     "undated_jobs": JOB_HOURS.count("observed_at IS NULL"),
     "one_model_jobs": JOB_HOURS.count("gpu_model IS NOT NULL AND gpus_by_model IS NULL"),
     "mean_gpu_use": JOB_HOURS.mean("gpu_util", "gpu_hours"),

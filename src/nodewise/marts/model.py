@@ -11,8 +11,9 @@ from nodewise.marts.summary import Summary
 from nodewise.query.scope import GROUP_COLUMNS, Scope
 
 _PART = re.compile(r"\bpart_\d+\b")
-_SHARED_KEYS = ("cluster", "partition_name", "gpu_key")
-_PEOPLE = ("user_name", "account")
+_SHARED_KEYS = ("cluster", "partition_name", "gpu_key", "own_price")
+_PEOPLE = ("user_name", "account", "qos")
+_GROUPS = ("grp", "subgrp")
 _PERIODS = ("month", "week", "day")
 _SPLITS = (*_PERIODS, "node", "gpu-model")
 
@@ -40,7 +41,8 @@ class Model:
     - `counted`: the one group in which a job counts once, though its hours may be in several;
     - `outcome` and `ended`, if `state` is a key: the job ended in the window, and in this period.
 
-    A group also has `gpu_price` and `core_price`, so that no summary depends on the prices.
+    A group also has `gpu_price` and `core_price`, and the factors `kwh_price` and `kwh_carbon_kg`,
+    so that a summary depends on the prices only where a site has rates.
     """
 
     # What splits the groups that serve a total, or a breakdown by one of their keys.
@@ -122,25 +124,28 @@ class Model:
         Args:
             scope: The selection.
             measures: Their names.
-            by: Breakdowns, `week`, `day`, or SQL over the model's keys with `AS` and a name. At
-                most one may split jobs.
+            by: Breakdowns, `week`, `day`, or SQL over the model's keys with `AS` and a name.
+                Two breakdowns may come as one text with a comma.
             where: A condition on the groups.
         """
-        split = next((name for name in by if name in _SPLITS), None)
-        grain = split or self.usual_grain
-        if split == "gpu-model" and not scope.has_mixed_models:
-            grain = self.usual_grain
-        own = {split: "grp" if grain == split else "gpu_key"}
-        keys = [f"{own.get(name, GROUP_COLUMNS.get(name, name))}" for name in by]
+        by = tuple(key for it in by for key in (it.split(",") if " " not in it else [it]))
+        grain = self._grain(scope, by)
+        own = {"gpu-model": "gpu_key"} | dict(zip(grain.split(","), _GROUPS, strict=False))
         named = [
-            f"{key} AS {GROUP_COLUMNS.get(name, name)}" if name == split else key
-            for name, key in zip(by, keys, strict=True)
+            f"{own[name]} AS {column}" if name in own and name in _SPLITS else column
+            for name in by
+            for column in [GROUP_COLUMNS.get(name, name)]
         ]
         columns = ", ".join([*named, *(f"{self.measures[n].sql} AS {n}" for n in measures)])
+        energy = scope.settings.energy
+        factors = {"kwh_price": energy.kwh_price, "kwh_carbon_kg": energy.carbon_g_per_kwh}
         derived = {
-            "counted": "TRUE" if split in _PERIODS else "is_last",
-            "gpu_price": scope.gpu_price("grp" if grain == "gpu-model" else "gpu_key"),
-            "core_price": literal(scope.settings.prices.for_core()),
+            "counted": "TRUE" if set(by) & set(_PERIODS) else "is_last",
+            **scope.hourly_prices(own["gpu-model"]),
+            **{
+                name: f"CAST({literal(value)} AS DOUBLE) * {literal(energy.pue / scale)}"
+                for (name, value), scale in zip(factors.items(), (1, 1000), strict=True)
+            },
         }
         if "state" in self._keys:
             ended = f"ends_here AND {is_in('state', states.FINISHED)}"
@@ -154,7 +159,7 @@ class Model:
             WHERE {where} {f"GROUP BY {places}" if by else ""}"""
 
     def summary(self, grain: str = "") -> Summary:
-        """Returns the groups of jobs split by `grain`. None finer than months tell people apart."""
+        """Returns jobs grouped and split by `grain`. A fine one tells people apart if named."""
         grain = grain or self.usual_grain
         keys = self._keys_of(grain)
         parts: Mapping[str, str] = self._parts
@@ -166,9 +171,26 @@ class Model:
                       FROM {self._rows(scope, scope.slices(grain))} j) j
                 GROUP BY file_id, {", ".join(keys)}"""
 
-        filters = {key: key for key in keys} | ({"node": "grp"} if grain == "node" else {})
-        return Summary(f"{self._name}-by-{grain}", query, filters, self._salts)
+        groups = dict(zip(grain.split(","), _GROUPS, strict=False))
+        filters = {key: key for key in keys} | {it: groups[it] for it in groups.keys() & {"node"}}
+        return Summary(
+            f"{self._name}-by-{grain.replace(',', '-and-')}", query, filters, self._salts
+        )
+
+    def _grain(self, scope: Scope, by: Sequence[str]) -> str:
+        """Returns the coarsest division of jobs that tells these groups apart."""
+        splits = [
+            it for it in by if it in _SPLITS and (it != "gpu-model" or scope.has_mixed_models)
+        ]
+        personal = [name for name in by if GROUP_COLUMNS.get(name) in _PEOPLE]
+        if splits in ([], ["month"]):
+            return splits[0] if splits else self.usual_grain
+        return ",".join([*splits, *personal])
 
     def _keys_of(self, grain: str) -> tuple[str, ...]:
-        people = (*_PEOPLE, *self._personal_keys) if grain in ("month", self.usual_grain) else ()
-        return (*_SHARED_KEYS, *people, *self._keys, "grp", "is_last", "ends_here")
+        people = (*_PEOPLE, *self._personal_keys)
+        if grain not in ("month", self.usual_grain):
+            people = tuple(
+                it for name in grain.split(",") if (it := GROUP_COLUMNS.get(name)) in _PEOPLE
+            )
+        return (*_SHARED_KEYS, *people, *self._keys, *_GROUPS, "is_last", "ends_here")

@@ -59,8 +59,8 @@ def watched_nodes(scope: Scope) -> str:
             SELECT cluster, min({start}) AS events_from_s, max({end}) AS events_to_s
             FROM {events} GROUP BY cluster
         ), watched AS (
-            SELECT n.cluster, n.node, gpu_model, gpus, cpus, jobs_from_s IS NOT NULL AS has_jobs,
-                e.cluster IS NOT NULL AS has_events,
+            SELECT n.cluster, n.node, gpu_model, gpus, cpus, partitions,
+                jobs_from_s IS NOT NULL AS has_jobs, e.cluster IS NOT NULL AS has_events,
                 greatest({from_s}, {literal(since and since.timestamp())}) AS from_s,
                 least({to_s}, {left}, {literal(until and until.timestamp())}) AS to_s
             FROM {scope.nodes} n

@@ -101,7 +101,7 @@ def _sums(scope: Scope) -> str:
         part = parts.setdefault(value, f"part_{len(parts)}")
         return f"sum(CASE WHEN {among} THEN {part} END)"
 
-    keys, of_rules = "file_id, cluster, user_name, on_gpus, gpu_key", []
+    keys, of_rules = "file_id, cluster, user_name, on_gpus, gpu_key, own_price", []
     for key, rule in RULES.items():
         check, breaks = rule.check(scope.settings.efficiency), f"{key} = {BREAKS}"
         used = f"({check.use}) * ({check.weight})"
@@ -114,7 +114,7 @@ def _sums(scope: Scope) -> str:
         of_rules.append(f"""
             SELECT {keys}, {_seen_at(check)}, '{key}' AS rule,
                 {", ".join(f"{sql} AS {name}" for sql, name in zip(sums, _SUMS, strict=True))}
-            FROM by_verdict WHERE {key} IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6""")
+            FROM by_verdict WHERE {key} IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6, 7""")
     keys += f", running_at, {', '.join(RULES)}"
     return f"""
         WITH by_verdict AS (
@@ -153,9 +153,8 @@ def _is_current(scope: Scope) -> str:
 
 def _users(scope: Scope, rules: list[Rule]) -> str:
     """Returns a relation with each rule's figures for each user, and `is_offender`."""
-    groups = _RULE_SUMS.rows(scope, (*_WHO, "seen_at", "on_gpus", "gpu_key", *_SUMS))
-    core_price = literal(scope.settings.prices.for_core())
-    price = f"CASE WHEN on_gpus THEN {scope.gpu_price('gpu_key')} ELSE {core_price} END"
+    groups = _RULE_SUMS.rows(scope, (*_WHO, "seen_at", "on_gpus", "gpu_key", "own_price", *_SUMS))
+    price = "CASE WHEN on_gpus THEN {} ELSE {} END".format(*scope.hourly_prices().values())
     reaches = " OR ".join(_reaches(scope, rule) for rule in rules)
     return scope.engine.keep(f"""
         SELECT *, coalesce({reaches or "FALSE"}, FALSE) AS is_offender FROM (

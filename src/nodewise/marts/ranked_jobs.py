@@ -1,8 +1,9 @@
-"""Models of the jobs that rankings count, which are long enough and not exempt."""
+"""Models of the jobs that rankings count, which are long enough, not exempt or refunded."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from nodewise.domain.causes import SITE_FAULT
 from nodewise.domain.settings.efficiency import Exemptions
 from nodewise.domain.sql import is_in, literal
 from nodewise.marts.model import MEASURES, Measure, Model
@@ -13,6 +14,7 @@ from nodewise.query.summaries import shared
 
 MOST_JOBS_LISTED = 1000
 JOB_COLUMNS = ("job_id", "user_name", "account", "partition_name", "cluster", "submitted_at")
+_KEYS = ("file_id", "gpu_key", "qos", "own_price", "grp", "subgrp", "is_last")
 # A narrower selection cannot be told from such a summary, and is read from its jobs.
 BY_CLUSTER = {"cluster": "cluster"}
 
@@ -41,7 +43,7 @@ class RankedModel(Model):
         """Takes the jobs that meet `among`, and keeps `columns` of those that `measure` adds."""
         super().__init__(name, self._of_slices, keys, joins=joins)
         self._among, self._measure = among, measure
-        self._columns = (*JOB_COLUMNS, "file_id", "gpu_key", "grp", "is_last", *columns)
+        self._columns = (*JOB_COLUMNS, *_KEYS, *columns)
         self.counted = counted[0]
         self.left_out = Summary(f"{name}-left-out", self._left_out, BY_CLUSTER)
         self.define(self.counted, self.count(), counted[1])
@@ -64,7 +66,8 @@ class RankedModel(Model):
 
     def _of_slices(self, scope: Scope, slices: str) -> str:
         chosen = f"""(SELECT * FROM {slices} j
-            WHERE ({self._among(scope)}) AND hours > 0 AND {_is_ranked(scope)})"""
+            WHERE ({self._among(scope)}) AND hours > 0 AND {_is_ranked(scope)}
+                AND NOT {SITE_FAULT})"""
         query = f"SELECT {', '.join(self._columns)} FROM {self._measure(scope, chosen)} j"
         # No measure asks where a job ended, so the time is not kept.
         return f"""(SELECT *, CAST(NULL AS TIMESTAMPTZ) AS ended_at
@@ -124,7 +127,7 @@ class JobList:
 
     @property
     def _all_columns(self) -> tuple[str, ...]:
-        return (*JOB_COLUMNS, *self.columns, self.key)
+        return (*JOB_COLUMNS, *self.columns, self.key, "own_price")
 
     def _every(self, scope: Scope) -> str:
         return f"(SELECT * FROM {self.jobs(scope)} j WHERE {self.where})"

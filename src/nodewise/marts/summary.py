@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from nodewise.domain.selection import Selection
-from nodewise.domain.settings.general import Prices
+from nodewise.domain.settings.prices import Prices
 from nodewise.domain.sql import is_in
 from nodewise.query import facts
 from nodewise.query.scope import Scope
@@ -26,7 +26,7 @@ class Summary:
     Attributes:
         name: Lower-case words joined by hyphens.
         query: Its SQL, which passes `file_id` on. It must not ask what the selection holds, and
-            prices in it are not the site's.
+            no price in it but `own_price` is the site's.
         filters: Of `cluster`, `user_name`, `account`, `partition_name`, `gpu_key` and `node`, those
             that its rows can be filtered by, each with its column.
         salts: Gives a text for each file, which changes with what else the file's rows draw on.
@@ -92,7 +92,8 @@ class Summary:
         return sum(jobs for file, jobs in store.files.items() if file not in held)
 
     def _of_everyone(self, scope: Scope) -> Callable[[str], str]:
-        settings = scope.settings.model_copy(update={"prices": Prices()})
+        prices = scope.settings.prices
+        settings = scope.settings.model_copy(update={"prices": prices if prices.vary else Prices()})
         return lambda jobs: self.query(Scope(scope.engine, Selection(), settings, jobs))
 
     def _salted(self, scope: Scope, files: Collection[int]) -> dict[int, str]:

@@ -17,7 +17,7 @@ def in_periods(engine: Engine, timed: str, columns: str, period: Period, zone: Z
     """Returns a row for each period that an attempt touches, through an equality join.
 
     `timed` has `begin_s`, and `from_s` and `to_s` for each attempt's selected part. Beside
-    `columns`, the result has those two cut to the period, its name as `grp`, and `is_last`.
+    `columns`, the result has those two cut to the period, its name as `period`, and `is_last`.
     """
     width = _CELL_S[period]
     cells = engine.once_for_site((period, zone.key), lambda: _calendar(engine, period, zone))
@@ -34,7 +34,7 @@ def in_periods(engine: Engine, timed: str, columns: str, period: Period, zone: Z
         # Of the cells in one period, only the one where the attempt enters that period is kept.
         .then(
             "in_periods",
-            f"""SELECT {columns}, grp, {entered} AS from_s, least(to_s, period_hi_s) AS to_s,
+            f"""SELECT {columns}, period, {entered} AS from_s, least(to_s, period_hi_s) AS to_s,
                 coalesce(to_s <= period_hi_s, TRUE) AS is_last
             FROM in_cells LEFT JOIN {calendar} c
                 ON CASE WHEN begin_s IS NOT NULL THEN cell END = cell_of
@@ -48,7 +48,7 @@ def _calendar(engine: Engine, period: Period, zone: ZoneInfo) -> pa.Table:
     """Time is cut into equal cells, and each cell lists the calendar periods that it overlaps."""
     width = _CELL_S[period]
     return pa.Table.from_pylist([
-        {"cell_of": cell, "grp": name, "lo_s": max(start, cell * width),
+        {"cell_of": cell, "period": name, "lo_s": max(start, cell * width),
          "hi_s": min(end, (cell + 1) * width), "period_lo_s": start, "period_hi_s": end}
         for name, first, last in periods(*facts.span(engine), period, zone)
         for start, end in [(int(first.timestamp()), int(last.timestamp()))]

@@ -24,6 +24,7 @@ from nodewise.query.engine import Engine
 from nodewise.query.facts import BEGIN, END
 from nodewise.query.gpu_counters import with_gpu_counters
 from nodewise.query.in_periods import in_periods
+from nodewise.query.pricing import with_own_price
 from nodewise.query.relation import Relation
 
 # The column that holds each breakdown's groups in a result.
@@ -31,11 +32,13 @@ GROUP_COLUMNS = {
     "user": "user_name",
     "account": "account",
     "partition": "partition_name",
+    "qos": "qos",
     "node": "node",
     "gpu-model": "gpu_model",
     "month": "month",
     "cluster": "cluster",
 }
+PEOPLE_COLUMNS = ("user_name", "account")
 # A row for each of a job's nodes, or one with a null if it names none.
 EACH_NODE = "unnest(CASE WHEN len(nodes) > 0 THEN nodes ELSE [CAST(NULL AS VARCHAR)] END)"
 # A job that never ran has no hours, where another without an elapsed time has unknown ones.
@@ -162,7 +165,8 @@ class Scope:
         Beside the table's columns it has `outcome`; `label`, what the job model predicts;
         `gpu_key`, its GPU model or mix, from the inventory if need be; `begin_s` and `end_s`; and
         `hours`, `gpu_hours`, `core_hours` and `cost`, each cut to the selection and null if
-        unknown. `cost` prices the GPUs, or the cores of a job without GPUs.
+        unknown. `cost` prices the GPUs, or the cores of a job without GPUs. `own_price` and
+        `price_assumed` are those of `with_own_price`.
         """
         return self._costed(self._timed, "gpu_key", [*self._node_share, *self._model_share])
 
@@ -203,41 +207,54 @@ class Scope:
     def slices(self, by: str | Period) -> str:
         """Returns `jobs` with a column `grp`, and a job's hours split among its groups.
 
-        `by` is one of `BREAKDOWNS`, or `day` or `week`. An unknown group is null. `is_last` is
-        false in a period that the job's selected part outlasts. By node, `parts` says among how
-        many the job is split.
+        `by` is one of `BREAKDOWNS`, or `day` or `week`. After a comma may come a second, whose
+        groups are in `subgrp`. An unknown group is null. `is_last` is false in a period that the
+        job's selected part outlasts. By node, `parts` says among how many the job is split.
         """
-        require_choice("breakdown", by, (*BREAKDOWNS, "week", "day"))
-        timed, nodes, models = self._timed, self._node_share, self._model_share
-        whole = "TRUE AS is_last"
-        if by == "node":
-            chosen = is_in("grp", self.selection.node) if self.selection.node else "TRUE"
-            each = Relation.of("selected", timed).adding(
-                "on_each_node", parts="greatest(len(nodes), 1)", grp=EACH_NODE
+        names = [
+            require_choice("breakdown", it, (*BREAKDOWNS, "week", "day")) for it in by.split(",")
+        ]
+        rows, nodes, models = self._timed, self._node_share, self._model_share
+        priced_by, added, columns = "gpu_key", [], dict(GROUP_COLUMNS)
+        if "node" in names:
+            chosen = is_in("on_node", self.selection.node) if self.selection.node else "TRUE"
+            each = Relation.of("selected", rows).adding(
+                "on_each_node", parts="greatest(len(nodes), 1)", on_node=EACH_NODE
             )
-            split = str(each.where("on_selected_nodes", chosen))
-            return self._costed(split, "gpu_key", [*models, "1 / parts"], "grp", "parts", whole)
-        if by == "gpu-model":
+            rows, nodes = str(each.where("on_selected_nodes", chosen)), ["1 / parts"]
+            added, columns["node"] = ["on_node", "parts"], "on_node"
+        if "gpu-model" in names:
             parts = self.engine.constant(self._model_parts())
-            split = f"(SELECT * FROM {timed} j LEFT JOIN {parts} p ON j.gpu_key = p.part_of)"
-            return self._costed(split, "grp", [*nodes, "coalesce(part, 1)"], "grp", whole)
-        if by in ("month", "week", "day"):
-            split = in_periods(self.engine, timed, _PASSED_ON, cast("Period", by), self.zone)
-            return self._costed(split, "gpu_key", [*nodes, *models], "grp", "is_last", is_cut=True)
-        return f"(SELECT *, {GROUP_COLUMNS[by]} AS grp, {whole} FROM {self.jobs} j)"
+            rows = f"(SELECT * FROM {rows} j LEFT JOIN {parts} p ON j.gpu_key = p.part_of)"
+            priced_by, models = "of_model", ["coalesce(part, 1)"]
+            added, columns["gpu-model"] = [*added, "of_model", "part"], "of_model"
+        period = next((name for name in names if name in ("month", "week", "day")), None)
+        if period:
+            kept = ", ".join([_PASSED_ON, *added])
+            rows = in_periods(self.engine, rows, kept, cast("Period", period), self.zone)
+            columns[period] = "period"
+        groups = [*(columns[name] for name in names), "CAST(NULL AS VARCHAR)"]
+        extra = [f"{groups[0]} AS grp", f"{groups[1]} AS subgrp", *["parts"] * ("node" in names)]
+        extra.append("is_last" if period else "TRUE AS is_last")
+        return self._costed(rows, priced_by, [*nodes, *models], *extra, is_cut=bool(period))
 
     def gpu_price(self, key: str) -> str:
-        """Returns SQL for the price of an hour on the selected GPUs of a model or a `gpu_key`."""
+        """Returns SQL for the listed price of a GPU-hour on a selected model or `gpu_key`."""
         prices = self.settings.prices
-        price = {
-            key: sum(prices.for_gpu(model) * part for model, part in mix.items())
-            / sum(mix.values())
-            for key, mix in self._selected_parts.items()
-        }
-        price |= {m: prices.for_gpu(m) for mix in self._selected_parts.values() for m in mix}
+        price = {name: prices.for_gpus(mix) for name, mix in self._priced_mixes.items()}
         usual = prices.for_gpu(None)
         unusual = {name: value for name, value in price.items() if abs(value - usual) > 1e-12}
         return lookup(key, unusual, literal(usual))
+
+    def hourly_prices(self, key: str = "gpu_key") -> dict[str, str]:
+        """Returns SQL for the `gpu_price` and `core_price` of rows that have `own_price`."""
+        listed = {"gpu": self.gpu_price(key), "core": literal(self.settings.prices.for_core())}
+        return {f"{unit}_price": f"coalesce(own_price, {sql})" for unit, sql in listed.items()}
+
+    def priced(self, rows: str, key: str) -> str:
+        """Returns rows as `with_own_price` does, at the site's prices."""
+        prices = self.settings.prices
+        return with_own_price(self.engine, prices, self.zone, self._priced_mixes, rows, key)
 
     @cached_property
     def nodes(self) -> str:
@@ -285,6 +302,11 @@ class Scope:
         return {key: mix for key, mix in kept.items() if mix}
 
     @property
+    def _priced_mixes(self) -> dict[str, dict[str, float]]:
+        mixes = self._selected_parts
+        return mixes | {model: {model: 1} for mix in mixes.values() for model in mix}
+
+    @property
     def _model_share(self) -> list[str]:
         if not self.selection.gpu_model:
             return []
@@ -300,11 +322,11 @@ class Scope:
 
     def _model_parts(self) -> pa.Table:
         rows = [
-            {"part_of": key, "grp": model, "part": part}
+            {"part_of": key, "of_model": model, "part": part}
             for key, mix in self._selected_parts.items()
             for model, part in mix.items()
         ]
-        columns = [("part_of", pa.string()), ("grp", pa.string()), ("part", pa.float64())]
+        columns = [("part_of", pa.string()), ("of_model", pa.string()), ("part", pa.float64())]
         return pa.Table.from_pylist(rows, pa.schema(columns))
 
     @cached_property
@@ -368,18 +390,24 @@ class Scope:
             shares = ["coalesce((to_s - from_s) / nullif(end_s - begin_s, 0), 1)", *shares]
         elapsed = _ELAPSED if facts.any_job(self.engine, "untimed") else "elapsed_s"
         hours = " * ".join([f"{elapsed} / 3600", *shares])
-        on_cores = f"cpus * {literal(self.settings.prices.for_core())}"
-        on_gpus = f"gpus * {self.gpu_price(priced_by)}"
+        columns = ", ".join([_PASSED_ON, *extra, "own_price", "price_assumed"])
+        on_gpus, on_cores = self.hourly_prices(priced_by).values()
         return str(
-            Relation.of("split", timed)
-            .then("cut", f"SELECT {', '.join([_PASSED_ON, *extra])}, {hours} AS hours FROM split")
-            .adding(
+            Relation.of("split", self.priced(timed, priced_by))
+            .adding("cut", hours=hours)
+            .then(
                 "costed",
-                gpu_hours="gpus * hours",
-                core_hours="cpus * hours",
-                cost=f"hours * CASE WHEN gpus > 0 THEN {on_gpus} ELSE {on_cores} END",
+                f"""SELECT {columns}, hours, gpus * hours AS gpu_hours, cpus * hours AS core_hours,
+                    hours * CASE WHEN gpus > 0 THEN gpus * {on_gpus} ELSE cpus * {on_cores} END
+                        AS cost
+                FROM cut""",
             )
         )
+
+
+def group_columns(by: str) -> list[str]:
+    """Returns the columns of a result that hold a breakdown by one key, or by two."""
+    return [GROUP_COLUMNS[name] for name in by.split(",")]
 
 
 def _holds_any(column: str, names: tuple[str, ...]) -> str:

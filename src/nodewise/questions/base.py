@@ -1,6 +1,6 @@
 """What every group of `Workspace` methods builds on."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from nodewise.store.storage import Snapshot
 
 Keywords = Mapping[str, Any]
+# Among the keywords: the filters describe a job to come, whose user or partition may be new.
+OF_A_NEW_JOB = "of_a_new_job"
 _THRESHOLDS = ("watch_probability", "critical_probability", "false_discovery_rate")
 _SUMMARISED = ("overview", "waste", "failures", "queue", "vram", "hoarding", "advice", "efficiency")
 # A question sums up this many jobs in a few seconds, and stores that for the next.
@@ -29,6 +31,8 @@ class WorkspaceBase:
 
     # Slurm answers with this process's rights, so a server never asks it for a viewer.
     _may_ask_slurm = True
+    # The filters in which a name that no record has is refused, with the nearest.
+    _checked_names: tuple[str, ...] = ("cluster", "partition", "account", "user")
 
     def __init__(self, path: Path, progress: Progress = silent, engine: str | None = None) -> None:
         from nodewise.store.storage import Store
@@ -46,12 +50,15 @@ class WorkspaceBase:
         self, selection: Selection | None, given: Keywords | None = None
     ) -> Iterator[tuple["Scope", "Snapshot"]]:
         """Yields the selection, with the filters, price and thresholds among the keywords."""
+        from nodewise.analyses.names import require_known
         from nodewise.query.scope import Scope
 
         given = given or {}
         chosen, settings = selected(selection, given), _judging(self._store.settings, given)
         with self._store.reading() as snapshot:
             scope = Scope(snapshot.engine, chosen, settings)
+            if not given.get(OF_A_NEW_JOB):
+                require_known(scope, self._checked_names)
             if (price := given.get("gpu_price")) is not None:
                 from nodewise.analyses.waste.waste import at_gpu_price
 
@@ -68,10 +75,22 @@ class WorkspaceBase:
     ) -> "Result":
         """Returns what an analysis makes of the selection and its own arguments."""
         with self._reading(selection, given) as (scope, _):
-            found = analysis(scope, *args, **keywords)
-            if found.figures.get("jobs") == 0:
-                found = replace(found, summary=[*found.summary, *self._name_hints(scope)])
-            return scope.stamp(found)
+            return scope.stamp(analysis(scope, *args, **keywords))
+
+    def _answer_by(
+        self,
+        selection: Selection | None,
+        given: Keywords,
+        by: str | Sequence[str] | None,
+        analysis: Callable[["Scope", str | None], "Result"],
+    ) -> "Result":
+        """Is `_answer` for an analysis with a breakdown, which may be by two keys."""
+        from nodewise.analyses.compose import checked_breakdown, showing_both_keys
+
+        if by is None:
+            return self._answer(selection, given, analysis, None)
+        keys = checked_breakdown(by if isinstance(by, str) else ",".join(by))
+        return showing_both_keys(self._answer(selection, given, analysis, keys), keys)
 
     def _answer_of_today(
         self,
@@ -116,11 +135,6 @@ class WorkspaceBase:
                 self._progress("Summing up the jobs", place / len(_SUMMARISED))
                 getattr(self, name)()
         return result
-
-    def _name_hints(self, scope: "Scope") -> list[str]:
-        from nodewise.analyses.caveats import misspelt_names
-
-        return misspelt_names(scope)
 
 
 def selected(selection: Selection | None, given: Keywords) -> Selection:

@@ -47,6 +47,7 @@ class Option:
         flags: The command's flags, if they are not `--name`.
         choices: The values that it can take.
         as_text: A command or a request gives it as one text, though Python may give a list.
+            With `choices`, that text holds some of them, with commas between.
         command: Whether the command has it.
         served: Whether a request may give it. One that names a file is never served.
         server: What differs in a request: its `default`, which may be `REQUIRED`, and limits as
@@ -106,7 +107,7 @@ class Parameter:
         hint: Any
         limits = dict(self.option.server)
         default = limits.pop("default", self.default)
-        if self.option.choices:
+        if self.option.choices and not self.option.as_text:
             hint = Literal[*self.option.choices]
         elif self.many:
             names = list[Annotated[str, Field(**_TEXT_LIMITS)]]

@@ -18,7 +18,7 @@ from nodewise.domain.errors import (
 )
 from nodewise.domain.selection import Selection
 from nodewise.questions import rights
-from nodewise.questions.base import WorkspaceBase, noting_hidden_jobs
+from nodewise.questions.base import OF_A_NEW_JOB, WorkspaceBase, noting_hidden_jobs
 from nodewise.questions.declaration import Option, question
 from nodewise.questions.options import File, Filters, Predictions, TestFrom
 from nodewise.questions.outputs import require_folder, write_predictions
@@ -158,7 +158,7 @@ class JobRiskMethods(WorkspaceBase):
 
         if job_id is not None and (script is not None or script_text is not None or options):
             raise ArgumentError("Give a job's id, or a script and options, but not both.")
-        with self._reading(selection, filters) as (scope, snapshot):
+        with self._reading(selection, {**filters, OF_A_NEW_JOB: True}) as (scope, snapshot):
             chosen = scope.selection
             if job_id is not None:
                 result = predict(scope, self._job_model(), str(job_id))

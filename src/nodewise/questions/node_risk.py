@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Unpack
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.selection import Selection
 from nodewise.questions import rights
-from nodewise.questions.base import WorkspaceBase, noting_hidden_jobs, selected
+from nodewise.questions.base import OF_A_NEW_JOB, WorkspaceBase, noting_hidden_jobs, selected
 from nodewise.questions.declaration import Option, question
 from nodewise.questions.job_risk import SbatchOptions, Script, ScriptText, script_of
 from nodewise.questions.options import File, Filters, Judged, Predictions, TestFrom, WithReasons
@@ -118,7 +118,7 @@ class NodeRiskMethods(WorkspaceBase):
         if top < 1:
             raise ArgumentError(f"--top must be 1 or more, not {top}.")
         text = script_of(script, script_text)
-        with self._reading(selection, filters) as (scope, snapshot):
+        with self._reading(selection, {**filters, OF_A_NEW_JOB: True}) as (scope, snapshot):
             job = submission(
                 scheduler_for(scope, text), text, None if script is None else str(script), options,
                 scope.selection, nodes=nodes, gpus=gpus, vram=vram, cpus=cpus, mem=mem, time=time,

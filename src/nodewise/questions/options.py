@@ -1,6 +1,7 @@
 """The parameters that several questions share."""
 
 import os
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Annotated, Any, TypedDict
 
@@ -13,7 +14,11 @@ MOST_ROWS = 10**9
 WithReasons = Annotated[
     bool, Option("Quote the reasons recorded for outages.", command=False, served=False)
 ]
-By = Annotated[str | None, Option("Break the result down by this.", choices=BREAKDOWNS)]
+ByOne = Annotated[str | None, Option("Break the result down by this.", choices=BREAKDOWNS)]
+By = Annotated[
+    str | Sequence[str] | None,
+    Option("Break it down by one, or two: account,qos.", choices=BREAKDOWNS, as_text=True),
+]
 Price = Annotated[
     float | None,
     Option("Price every GPU-hour at this, in place of the settings.", "PRICE", ge=0, le=1e6),

@@ -1,5 +1,6 @@
 """Questions about where the hours went."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Unpack
 
 from nodewise.domain.selection import Selection
@@ -41,7 +42,7 @@ class UsageMethods(WorkspaceBase):
         """
         from nodewise.analyses.waste.waste import waste
 
-        return self._answer(selection, filters, waste, by, gpu_price)
+        return self._answer_by(selection, filters, by, partial(waste, gpu_price=gpu_price))
 
     @question(_SECTION, rights.OWN_TOTALS)
     def vram(
@@ -62,7 +63,9 @@ class UsageMethods(WorkspaceBase):
         """
         from nodewise.analyses.vram.vram import vram
 
-        return self._answer(selection, filters, lambda scope: vram(_listing(scope, all_jobs), by))
+        return self._answer_by(
+            selection, filters, by, lambda scope, keys: vram(_listing(scope, all_jobs), keys)
+        )
 
     @question(_SECTION, rights.OWN_TOTALS)
     def hoarding(
@@ -81,10 +84,11 @@ class UsageMethods(WorkspaceBase):
         from nodewise.analyses.hoarding import hoarding
 
         whole = not self._store.visible_jobs
-        return self._answer(
+        return self._answer_by(
             selection,
             filters,
-            lambda scope: hoarding(_listing(scope, all_jobs), by, has_all_jobs=whole),
+            by,
+            lambda scope, keys: hoarding(_listing(scope, all_jobs), keys, has_all_jobs=whole),
         )
 
     @question(_SECTION, rights.OWN_TOTALS)
@@ -103,7 +107,7 @@ class UsageMethods(WorkspaceBase):
         """
         from nodewise.analyses.efficiency import efficiency
 
-        return self._answer(selection, filters, efficiency, by, rule)
+        return self._answer_by(selection, filters, by, partial(efficiency, rule=rule))
 
 
 def _listing(scope: "Scope", all_jobs: bool) -> "Scope":

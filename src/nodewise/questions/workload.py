@@ -8,7 +8,7 @@ from nodewise.domain.selection import Names, Selection
 from nodewise.questions import rights
 from nodewise.questions.base import WorkspaceBase
 from nodewise.questions.declaration import Option, question
-from nodewise.questions.options import MOST_ROWS, By, Priced, TestFrom, WithReasons
+from nodewise.questions.options import MOST_ROWS, By, ByOne, Priced, TestFrom, WithReasons
 
 if TYPE_CHECKING:
     from nodewise.analyses.logs.of_job import LogAccess
@@ -122,7 +122,7 @@ class WorkloadMethods(WorkspaceBase):
         """
         from nodewise.analyses.queue.queue import queue
 
-        return self._answer(selection, filters, queue, by)
+        return self._answer_by(selection, filters, by, queue)
 
     @question("Jobs", rights.OWN_TOTALS)
     def failures(
@@ -135,7 +135,7 @@ class WorkloadMethods(WorkspaceBase):
         """
         from nodewise.analyses.failures.study import failures
 
-        return self._answer(selection, filters, failures, by)
+        return self._answer_by(selection, filters, by, failures)
 
     @question("Jobs", rights.OWN_TOTALS)
     def advice(
@@ -147,7 +147,7 @@ class WorkloadMethods(WorkspaceBase):
         """
         from nodewise.analyses.advice.advice import advice
 
-        return self._answer(selection, filters, advice, by)
+        return self._answer_by(selection, filters, by, advice)
 
     @question("Risk", rights.OWN_TOTALS)
     def backtest_advice(
@@ -155,7 +155,7 @@ class WorkloadMethods(WorkspaceBase):
         selection: Selection | None = None,
         *,
         test_from: TestFrom = None,
-        by: By = None,
+        by: ByOne = None,
         **filters: Unpack[Priced],
     ) -> "Result":
         """Replay the advice on later jobs: the hours saved, and the jobs killed.

@@ -162,7 +162,9 @@ class Gate:
             raise ForbiddenError("The language model is not open to the public. Drop `reword`.")
         revision, data_revision, lineage, workspace = self._fresh()
         audience = None
-        if not viewer.sees_all:
+        if viewer.sees_all:
+            workspace = workspace.naming_people()
+        else:
             own = workspace.limited_to(viewer.name, viewer.accounts)
             given = rights.narrow(given, viewer, own.job)
             if rights.users_get == "own" or rights.is_about_others(given, viewer):

@@ -53,6 +53,7 @@ class ServedWorkspace(Workspace, LookUps):
 
     _viewer = Viewer("public")
     _may_ask_slurm = False
+    _checked_names: tuple[str, ...] = ("cluster", "partition")
 
     @property
     def settings(self) -> Settings:
@@ -155,9 +156,11 @@ class ServedWorkspace(Workspace, LookUps):
                         health["error"] = _FOR_OPERATORS
             yield scope, snapshot
 
-    def _name_hints(self, scope: Scope) -> list[str]:
-        # Some answers for a user come from all the jobs, and a hint would name someone else.
-        return []
+    def naming_people(self) -> Self:
+        """Returns this workspace for a viewer who may be told which users and accounts exist."""
+        changed = self._copy()
+        changed._checked_names = Workspace._checked_names
+        return changed
 
     def _copy(self) -> Self:
         twin = copy.copy(self)

@@ -38,11 +38,10 @@ def test_headroom_is_unknown_where_no_use_is_measured(site):
 
 
 def test_an_empty_selection_keeps_the_keys_and_says_why_it_is_empty(site):
-    whole, misspelt = site.waste(), site.waste(Selection(account="visoin"))
-    assert misspelt.summary[-1] == "Did you mean the account 'vision'?"
-    assert misspelt.figures["wasted_cost"] is None
-    assert misspelt.table("breakdown").columns == whole.table("breakdown").columns
-    assert "The jobs run from" in site.waste(Selection(since=at(99 * DAY))).summary[0]
+    whole, empty = site.waste(), site.waste(Selection(since=at(99 * DAY)))
+    assert empty.figures["wasted_cost"] is None
+    assert empty.table("breakdown").columns == whole.table("breakdown").columns
+    assert "The jobs run from" in empty.summary[0]
 
 
 def test_jobs_that_never_ran_do_not_make_unknown_hours_zero(workspace):
@@ -62,12 +61,25 @@ def test_a_misspelt_price_is_pointed_out(workspace):
     }  # fmt: skip
 
 
-def test_neither_a_report_nor_the_dashboard_suggests_a_name(site):
-    misspelt = Selection(account="visoin")
-    assert "vision" not in repr(ServedWorkspace(site.path).waste(misspelt).summary)
-    report = site.report_bytes(misspelt)
-    assert b"No jobs match" in report
-    assert b"Did you mean the account" not in report
+@pytest.mark.parametrize("question", ["waste", "overview", "jobs", "failures", "report_bytes"])
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ({"account": "Visoin"}, "account 'Visoin'. Did you mean 'vision'"),
+        ({"user": ["ua", "uaa"]}, "user 'uaa'. Did you mean 'ua'"),
+        ({"partition": "gpu"}, "name no partition"),
+    ],
+)
+def test_a_misspelt_name_is_refused_with_the_nearest(site, question, names, message):
+    with pytest.raises(nodewise.NodewiseError, match=message):
+        getattr(site, question)(**names)
+
+
+def test_a_server_suggests_names_only_to_those_who_see_all(site):
+    served = ServedWorkspace(site.path)
+    assert "vision" not in repr(served.waste(account="visoin").summary)
+    with pytest.raises(nodewise.NodewiseError, match="'vision'"):
+        served.naming_people().waste(account="visoin")
 
 
 def _daily(days, per_day=1):

@@ -6,11 +6,11 @@ from nodewise.analyses.advice.current import Current, current
 from nodewise.analyses.advice.rules import LEVELS
 from nodewise.analyses.advice.savings import savings, savings_by_kind
 from nodewise.analyses.caveats import no_jobs
-from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
+from nodewise.analyses.compose import by_name, checked_breakdown, group_noun, ratio
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count, duration, number, percent
-from nodewise.query.scope import GROUP_COLUMNS, Scope
+from nodewise.query.scope import Scope, group_columns
 
 TITLE = "What to request"
 _SCRIPTS_PRINTED = 3
@@ -72,10 +72,9 @@ def advice(scope: Scope, by: str | None = None) -> Result:
         figures[f"{resource}_margin"] = None if level is None else LEVELS[level].margin
     printed = _OWN_SCRIPTS_PRINTED if scope.selection.user else _SCRIPTS_PRINTED
     columns = [*_COLUMNS, *_ADDED, "user_and_kind", "jobs", "replayed_jobs", *_SAVED]
-    group = GROUP_COLUMNS[by or "user"]
-    groups = savings(scope, fitted.values(), by or "user")
-    groups.sort(key=lambda row: (row[group] is None, row[group] or ""))
-    if by != "month":
+    keys = group_columns(by or "user")
+    group, groups = keys[0], by_name(savings(scope, fitted.values(), by or "user"), keys)
+    if group != "month":
         groups.sort(key=lambda row: -sum((row[key] or 0) / figures[key] for key in ranked_by))
     tables = {
         "advice": Table.of(
@@ -84,7 +83,7 @@ def advice(scope: Scope, by: str | None = None) -> Result:
         ),
         "breakdown": Table.of(
             f"Savings by {group_noun(by or 'user')}", groups,
-            [group, "jobs", "replayed_jobs", "advised_jobs", *_SAVED],
+            [*keys, "jobs", "replayed_jobs", "advised_jobs", *_SAVED],
             shown=(group, "jobs", "advised_jobs", *shown), detail=by is None,
         ),
         "unchanged": Table.of(

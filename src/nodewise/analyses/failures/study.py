@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from nodewise.analyses.caveats import no_jobs
-from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
+from nodewise.analyses.compose import by_name, checked_breakdown, group_noun, ratio
 from nodewise.analyses.failures.bursts import Burst, bursts
 from nodewise.analyses.failures.charts import DISTRIBUTIONS, charts
 from nodewise.analyses.failures.distributions import cumulative, end_states
@@ -25,7 +25,7 @@ from nodewise.domain.causes import MEANINGS
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count, number, percent
 from nodewise.marts.endings import COUNTS, ENDINGS, LOSSES
-from nodewise.query.scope import GROUP_COLUMNS, Scope
+from nodewise.query.scope import PEOPLE_COLUMNS, Scope, group_columns
 
 TITLE = "How jobs fail"
 TOO_FEW_FOR_BURSTS = "The selection names too few users to look for bursts."
@@ -107,7 +107,7 @@ def failures(scope: Scope, by: str | None = None) -> Result:
         summary=[_lead(figures), *sentences, *_findings(scope, figures, tables["causes"], hours)],
         figures=figures,
         tables=tables,
-        charts=charts(tables, hours, GROUP_COLUMNS[by or "user"], split=split),
+        charts=charts(tables, hours, group_columns(by or "user")[0], split=split),
         notes=[DENOMINATOR_NOTE, *_coverage(scope, figures, facts, kinds), *price_notes(scope)],
         labels=_LABELS,
     )
@@ -155,10 +155,17 @@ def _causes(scope: Scope, hours: str) -> Table:
 
 
 def _breakdown(scope: Scope, by: str | None, hours: str, shown: tuple[str, ...]) -> Table:
-    group, rows = GROUP_COLUMNS[by or "user"], _outcomes(scope, by or "user")
-    rows.sort(key=lambda row: (row[group] is None, row[group] or ""))
-    if by != "month":
-        rows.sort(key=lambda row: (-(row[f"failed_{hours}"] or 0), -row["failed_jobs"]))
+    keys = group_columns(by or "user")
+    group, rows = keys[0], by_name(_outcomes(scope, by or "user"), keys)
+    # What a node's fault cost is not held against people.
+    is_excused = group in PEOPLE_COLUMNS
+
+    def lost(row: Row, amount: str) -> float:
+        return float((row[f"failed_{amount}"] or 0) - is_excused * (row[f"refunded_{amount}"] or 0))
+
+    if group != "month":
+        rows.sort(key=lambda row: (-lost(row, hours), -lost(row, "jobs")))
+    shown += (f"refunded_{hours}",) * (is_excused and any(row["refunded_jobs"] for row in rows))
     title = f"Failures by {group_noun(by or 'user')}"
     return Table.of(title, rows, shown=(group, *shown), detail=by is None)
 

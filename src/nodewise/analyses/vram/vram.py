@@ -125,7 +125,7 @@ def _used_none(ranking: Ranking) -> Result:
         WITHOUT_VRAM,
         "no_vram_jobs",
         ("gpus", "gpu_hours", "vram_gib_hours", "cost"),
-        cost=f"gpu_hours * {ranking.scope.gpu_price('gpu_key')}",
+        cost=f"gpu_hours * {ranking.scope.hourly_prices()['gpu_price']}",
     )
     sized = not table.data["no_vram_gib_hours"].null_count
     amount = "no_vram_gib_hours" if sized else "no_vram_gpu_hours"

@@ -1,16 +1,17 @@
 """The hours that no job held: capacity that was down, and capacity left unallocated."""
 
+from dataclasses import replace
 from typing import Any
 
-from nodewise.analyses.compose import group_noun, ratio
+from nodewise.analyses.compose import combined, group_noun, ratio
 from nodewise.analyses.schedulers import how_to_get
+from nodewise.analyses.waste.headline import OF_JOBS, headline
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
-from nodewise.domain.sql import literal
 from nodewise.domain.units import count, number, percent
 from nodewise.marts.ledger import CORES, GPUS, JOB_HOURS, Resource
 from nodewise.marts.node_time import free_while, has_unseen_time, watched_nodes
-from nodewise.marts.whole_nodes import node_price, on_whole_nodes
+from nodewise.marts.whole_nodes import on_whole_nodes
 from nodewise.query.scope import GROUP_COLUMNS, Scope
 
 PARTS = ("capacity", "allocated", "down", "unallocated", "overallocated")
@@ -22,9 +23,9 @@ _AMOUNTS = [
 ]
 _SUMS = ", ".join(["count(*) AS nodes", *(f"sum({name}) AS {name}" for name in _AMOUNTS)])
 _OF_NODES = (
-    "gpu_hours", "core_hours", "first_gpu_key", "gpu_measured_jobs", "peak_only_jobs",
-    "measured_gpu_hours", "idle_gpu_hours", "idle_gpu_cost", "node_failures", "failure_rate",
-    "failed_jobs", "completed_jobs", "first_start_s", "last_seen_s",
+    *OF_JOBS, "first_gpu_key", "gpu_measured_jobs", "peak_only_jobs", "measured_gpu_hours",
+    "node_failures", "failure_rate", "failed_jobs", "completed_jobs", "first_start_s",
+    "last_seen_s",
 )  # fmt: skip
 # With more of the hours than this on unnamed nodes, no node can be called unallocated.
 _MOST_UNPLACED = 0.05
@@ -33,7 +34,7 @@ _SAMPLE_LIKE = 0.1
 
 
 def capacity(scope: Scope, lead: Resource | None, by: str | None) -> Result:
-    """Returns the selected nodes' capacity: allocated to any job, down, or unallocated.
+    """Returns the headline, and the selected nodes' capacity: allocated, down or unallocated.
 
     Args:
         scope: The selection. One of users or accounts has no capacity.
@@ -41,22 +42,29 @@ def capacity(scope: Scope, lead: Resource | None, by: str | None) -> Result:
         by: A breakdown. Any but `node` or `cluster` gives one by GPU model.
     """
     unknown: dict[str, Any] = dict.fromkeys([*_AMOUNTS, "allocated_share"])
-    if scope.is_about_people:
-        return Result("", figures=unknown if lead else {})
+    currency = scope.settings.prices.currency
+
+    def of_jobs_alone(*notes: str) -> Result:
+        if lead is None:
+            return Result("")
+        stages = headline(JOB_HOURS.total(scope, OF_JOBS), lead, currency)
+        return combined(Result("", figures=unknown, notes=notes), stages)
+
+    if scope.is_about_people or scope.visible_jobs:
+        return of_jobs_alone()
     if not scope.engine.value(f"SELECT count(*) FROM {scope.nodes} n WHERE gpus > 0 OR cpus > 0"):
-        note = (
-            f"Capacity down and unallocated need an inventory: load {how_to_get(scope, 'nodes')}."
+        return of_jobs_alone(
+            f"The hours owned need an inventory: load {how_to_get(scope, 'nodes')}."
         )
-        return Result("", figures=unknown, notes=[note]) if lead else Result("")
     placed = node_hours(scope)
     nodes = scope.engine.keep(_per_node(scope, placed))
     totals = scope.engine.row(f"SELECT {_SUMS} FROM {nodes} n")
-    lead = lead or (GPUS if totals["capacity_gpu_hours"] else CORES)
-    hours = lead.hours
+    shown = lead or (GPUS if totals["capacity_gpu_hours"] else CORES)
+    hours = shown.hours
     if not totals.pop("nodes") or not totals[f"capacity_{hours}"]:
-        return Result("", figures=unknown)
+        return combined(Result("", figures=unknown), of_jobs_alone())
     totals["allocated_share"] = ratio(totals[f"allocated_{hours}"], totals[f"capacity_{hours}"])
-    grouping = by if by in ("node", "cluster") else "gpu-model" if lead is GPUS else "cluster"
+    grouping = by if by in ("node", "cluster") else "gpu-model" if shown is GPUS else "cluster"
     group = GROUP_COLUMNS[grouping]
     named = (
         "CASE WHEN gpus = 0 THEN 'no GPUs' ELSE gpu_model END" if group == "gpu_model" else group
@@ -67,28 +75,49 @@ def capacity(scope: Scope, lead: Resource | None, by: str | None) -> Result:
         f"Capacity by {group_noun(grouping)}",
         scope.engine.table(f"SELECT {named} AS {group}, {_SUMS} FROM {nodes} n GROUP BY 1 {order}"),
         shown=(group, "nodes", f"capacity_{hours}", *parts, "unallocated_cost"),
-        detail=by is not None and by != grouping,
+        detail=by != grouping,
     )
     each = Table(
         "Capacity of each node",
-        scope.engine.table(f"SELECT * FROM {nodes} n {order}"),
+        scope.engine.table(
+            f"SELECT node, cluster, gpu_model, gpus, {', '.join(_AMOUNTS)} FROM {nodes} n {order}"
+        ),
         shown=("node", "gpu_model", f"capacity_{hours}", *parts),
         detail=True,
     )
-    return Result(
-        "",
-        figures=totals,
-        tables={"capacity": grouped, "node_capacity": each},
-        charts=[Chart(grouped.title, "bar", "capacity", hours, group, series=parts, limit=20)],
-        notes=_notes(scope, placed, nodes, totals, lead),
-        headline=[
-            f"{part}_{measure}"
-            for measure in (hours, "cost")
-            for part in ("down", "unallocated")
-            if totals[f"{part}_{hours}"] is not None
-            and (part == "down" or totals["allocated_share"] >= _SAMPLE_LIKE)
-        ],
+    amounts = _stages(scope, nodes, placed)
+    if totals[f"allocated_{hours}"] is None:
+        amounts |= JOB_HOURS.total(scope, OF_JOBS)
+    stages = headline(amounts, shown, currency)
+    if (totals["allocated_share"] or 1) < _SAMPLE_LIKE:
+        stages = replace(stages, summary=[])
+    return combined(
+        stages,
+        Result(
+            "",
+            figures=totals,
+            tables={"capacity": grouped, "node_capacity": each},
+            charts=[Chart(grouped.title, "bar", "capacity", hours, group, series=parts, limit=20)],
+            notes=_notes(scope, placed, nodes, totals, shown),
+        ),
     )
+
+
+def _stages(scope: Scope, nodes: str, placed: str) -> Row:
+    """What is owned is worth what its jobs cost, and the price of the hours that none held."""
+    sums = {name: f"sum(a.{name})" for name in OF_JOBS}
+    for hours in _UNITS:
+        sums |= {f"{it}_{hours}": f"sum({it}_{hours})" for it in ("down", "unallocated")}
+        sums[f"owned_{hours}"] = f"sum(capacity_{hours})"
+    for cost, share in (("cost", "1"), ("gpu_cost", "CASE WHEN gpus > 0 THEN 1 ELSE 0 END")):
+        sums |= {f"{it}_{cost}": f"sum({it}_cost * {share})" for it in ("down", "unallocated")}
+        free = "coalesce(down_cost, 0) + unallocated_cost - overallocated_cost"
+        sums[f"owned_{cost}"] = (
+            f"sum(coalesce(({free}) * {share} + coalesce(a.{cost}, 0), capacity_cost * {share}))"
+        )
+    return scope.engine.row(f"""
+        SELECT {", ".join(f"{sql} AS {name}" for name, sql in sums.items())}
+        FROM {nodes} n LEFT JOIN {placed} a ON a.cluster = n.cluster AND a.node = n.node""")
 
 
 def node_hours(scope: Scope) -> str:
@@ -116,25 +145,29 @@ def _per_node(scope: Scope, placed: str) -> str:
             f"{_at_least_0(spare)} AS unallocated_{hours}",
             f"{_at_least_0(f'-({spare})')} AS overallocated_{hours}",
         ]
+    on_gpus, on_cores = scope.hourly_prices("gpu_model").values()
     costs = ", ".join(
-        f"CASE WHEN gpus > 0 THEN {part}_gpu_hours * {node_price(scope)} ELSE {part}_core_hours "
-        f"* {literal(scope.settings.prices.for_core())} END AS {part}_cost"
-        for part in ("down", "unallocated")
+        f"""CASE WHEN gpus > 0 THEN {part}_gpu_hours * {on_gpus}
+            ELSE {part}_core_hours * {on_cores} END AS {part}_cost"""
+        for part in PARTS
     )
     named = " AND ".join(
         f"coalesce(sum(CASE WHEN node IS NULL THEN {hours} END) "
         f"<= {_MOST_UNPLACED} * sum({hours}), TRUE)"
         for hours in _UNITS
     )
-    return f"""
-        SELECT *, {costs} FROM (
-            SELECT w.node, w.cluster, gpu_model, w.gpus, {", ".join(columns)}
+    # A node gets a partition's rate only if it is in no other.
+    rows = f"""(
+            SELECT w.node, w.cluster, gpu_model, w.gpus, cpus, from_s, to_s, {", ".join(columns)},
+                CASE WHEN len(partitions) = 1 THEN partitions[1] END AS partition_name,
+                CAST(NULL AS VARCHAR) AS qos, CAST(NULL AS DOUBLE) AS billing
             FROM {watched} w
             LEFT JOIN {placed} a ON a.cluster = w.cluster AND a.node = w.node
             JOIN {down} d ON d.cluster = w.cluster AND d.node = w.node
             {f"JOIN {unseen} x ON x.cluster = w.cluster AND x.node = w.node" if unseen else ""}
             LEFT JOIN (SELECT cluster, {named} AS named FROM {placed} j GROUP BY cluster) u
-                ON u.cluster = w.cluster) n"""
+                ON u.cluster = w.cluster)"""
+    return f"SELECT *, {costs} FROM {scope.priced(rows, 'gpu_model')} n"
 
 
 def _at_least_0(amount: str) -> str:

@@ -16,15 +16,16 @@ from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.states import OUTCOMES
 from nodewise.marts.ledger import CORES, GPUS, JOB_HOURS, LINES, USES, Resource
-from nodewise.query.scope import GROUP_COLUMNS, Scope
+from nodewise.query.scope import PEOPLE_COLUMNS, Scope, group_columns
 
 TITLE = "Where the hours went"
 AMOUNTS = [
     *(
         f"{part}{measure}"
         for measure in ("gpu_hours", "core_hours", "cost")
-        for part in ("", *(f"{name}_" for name in (*USES, *LINES)))
+        for part in ("", *(f"{name}_" for name in (*USES, *LINES, "refunded", "own_wasted")))
     ),
+    "charged_cost",
     "gpu_cost",
     "core_cost",
     "wasted_gpu_cost",
@@ -32,6 +33,7 @@ AMOUNTS = [
     "energy_kwh",
     "gpu_energy_kwh",
     *(f"{line}_energy_kwh" for line in LINES),
+    *(f"{part}{amount}" for part in ("", "wasted_") for amount in ("energy_cost", "carbon_kg")),
 ]
 _BY_OUTCOME = [f"{outcome}_{it.hours}" for it in (GPUS, CORES) for outcome in OUTCOMES]
 _FIGURES = ("jobs", "run_hours", *AMOUNTS, *_BY_OUTCOME, "wasted_cost_share")
@@ -60,7 +62,7 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
         figures |= dict.fromkeys((*AMOUNTS, *_BY_OUTCOME))
         cells = [row | dict.fromkeys(AMOUNTS) for row in cells]
     lead = leading_resource(figures)
-    hours, group = lead.hours, GROUP_COLUMNS[grouping]
+    hours, group = lead.hours, group_columns(grouping)[0]
     figures["energy_coverage"] = ratio(gaps[f"metered_{hours}"] or 0, figures[hours])
     for row in cells:
         row["hours_share"] = ratio(row[hours], figures[hours])
@@ -74,10 +76,12 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
         title, shown = "Run time by outcome", ("jobs", "run_hours")
     ledger = Table.of(title, cells, shown=("outcome", *shown))
     groups = scope.engine.table(_breakdown(scope, grouping))
+    own = "own_" if group in PEOPLE_COLUMNS and figures["refunded_cost"] else ""
+    share = "own_waste_share" if own else "all_waste_share"
     breakdown = Table(
         f"Waste by {group_noun(grouping)}",
         groups,
-        shown=(group, *held, f"wasted_{hours}", "wasted_cost", "all_waste_share"),
+        shown=(group, *held, f"{own}wasted_{hours}", f"{own}wasted_cost", share),
         detail=by is None and groups[group].null_count == len(groups),
     )
     tables = {"breakdown": breakdown, "ledger": ledger}
@@ -89,7 +93,7 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
         tables=tables if by else dict(reversed(tables.items())),
         charts=[
             Chart(ledger.title, "bar", "ledger", hours, "outcome", series=uses),
-            Chart(breakdown.title, "bar", "breakdown", "wasted_cost", group,
+            Chart(breakdown.title, "bar", "breakdown", f"{own}wasted_cost", group,
                   limit=None if by == "month" else 15),
         ] if figures[hours] is not None else [
             Chart(ledger.title, "bar", "ledger", "run_hours", "outcome")
@@ -98,7 +102,8 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
                *(unnamed_group_notes(scope, by) if by else []),
                *price_notes(scope, nodes=prices_nodes)],
         headline=[*(f"{line}_{hours}" for line in LINES), *(f"{line}_cost" for line in LINES)],
-        labels={"hours_share": "Share", "all_waste_share": "Share of waste"},
+        labels={"hours_share": "Share", "all_waste_share": "Share of waste",
+                "own_waste_share": "Share"},
     )  # fmt: skip
 
 
@@ -118,14 +123,17 @@ def _is_measured(figures: Row, amount: str) -> bool:
 def _of_no_jobs(scope: Scope, by: str) -> Result:
     """Keeps the usual keys and columns, for a script that loops over users or weeks."""
     figures = dict.fromkeys((*_FIGURES, "energy_coverage", "window_covered_share")) | {"jobs": 0}
-    columns = [GROUP_COLUMNS[by], "jobs", *AMOUNTS, "all_waste_share"]
+    columns = [*group_columns(by), "jobs", *AMOUNTS, "all_waste_share", "own_waste_share"]
     breakdown = Table.of(f"Waste by {group_noun(by)}", [], columns, detail=True)
     return replace(no_jobs(scope, TITLE), figures=figures, tables={"breakdown": breakdown})
 
 
 def _breakdown(scope: Scope, by: str) -> str:
-    worst = "" if by == "month" else "wasted_cost DESC NULLS LAST, cost DESC NULLS LAST,"
+    keys = group_columns(by)
+    wasted = "own_wasted_cost" if keys[0] in PEOPLE_COLUMNS else "wasted_cost"
+    worst = [] if keys[0] == "month" else [f"{wasted} DESC", "cost DESC"]
     return f"""
-        SELECT *, wasted_cost / nullif(sum(wasted_cost) OVER (), 0) AS all_waste_share
+        SELECT *, wasted_cost / nullif(sum(wasted_cost) OVER (), 0) AS all_waste_share,
+            own_wasted_cost / nullif(sum(own_wasted_cost) OVER (), 0) AS own_waste_share
         FROM ({JOB_HOURS.query(scope, ("jobs", *AMOUNTS), by)}) g
-        ORDER BY {worst} {GROUP_COLUMNS[by]} NULLS LAST"""
+        ORDER BY {", ".join(f"{key} NULLS LAST" for key in (*worst, *keys))}"""

@@ -1,7 +1,9 @@
 """The whole answer: the ledger, energy, the trend, capacity and underused nodes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from nodewise.analyses.compose import combined
 from nodewise.analyses.prices import price_notes, price_table
@@ -10,7 +12,7 @@ from nodewise.analyses.waste.totals import leading_resource, waste_ledger
 from nodewise.analyses.waste.trend import change, trend
 from nodewise.analyses.waste.underused import underused_nodes
 from nodewise.domain.errors import ArgumentError
-from nodewise.domain.result import Result
+from nodewise.domain.result import Result, Table
 from nodewise.domain.units import money, percent
 from nodewise.marts.ledger import Resource
 from nodewise.query.scope import Scope
@@ -40,11 +42,11 @@ def waste(scope: Scope, by: str | None = None, gpu_price: float | None = None) -
     lead = leading_resource(ledger.figures)
     parts = (
         ledger,
+        capacity(scope, lead, by),
         trend(scope, lead),
         change(scope, lead),
-        capacity(scope, lead, by),
         underused_nodes(scope, ledger.figures),
-        _energy(ledger, lead),
+        _energy(ledger.figures, lead),
         priced,
         Result("", tables={"prices": price_table(scope)}, labels={"hour_cost": "Price"}),
     )
@@ -56,7 +58,7 @@ def waste(scope: Scope, by: str | None = None, gpu_price: float | None = None) -
 
 
 def at_gpu_price(scope: Scope, price: float) -> Scope:
-    """Returns the same selection with one price for an hour on every GPU model.
+    """Returns the same selection with one price for an hour on every GPU, and no rates.
 
     Raises:
         ArgumentError: The price is not a number from 0 to a billion.
@@ -64,20 +66,31 @@ def at_gpu_price(scope: Scope, price: float) -> Scope:
     is_number = isinstance(price, int | float) and not isinstance(price, bool)
     if not is_number or math.isnan(price) or not 0 <= price <= 1e9:
         raise ArgumentError(f"{price!r} is not a price for a GPU-hour. Give a number such as 2.5.")
-    prices = scope.settings.prices.model_copy(update={"gpu_hour": float(price), "gpu_models": {}})
+    flat = {"gpu_hour": float(price), "gpu_models": {}, "rates": [], "billing_hour": None}
+    prices = scope.settings.prices.model_copy(update=flat)
     settings = scope.settings.model_copy(update={"prices": prices})
     return replace(scope, settings=settings)
 
 
-def _energy(ledger: Result, lead: Resource) -> Result:
-    if ledger.figures["energy_kwh"] is None:
+def _energy(figures: Mapping[str, Any], lead: Resource) -> Result:
+    if figures["energy_kwh"] is None:
         return Result("")
+    amounts = ["energy_kwh", "energy_cost", "carbon_kg"]
+    known = [name for name in amounts if figures[name] is not None]
+    rows = [
+        {"part": part, **{name: figures[f"{prefix}{name}"] for name in amounts}}
+        for part, prefix in (("all", ""), ("wasted", "wasted_"))
+    ]
+    unset = " Set [energy] in nodewise.toml for its cost and carbon." * (len(known) == 1)
+    covered = f"{percent(figures['energy_coverage'] or 0)} of the {lead.noun}"
+    labels = {"energy_kwh": "energy (kWh)", "carbon_kg": "carbon (kg CO2e)"}
     return Result(
         "",
-        headline=["energy_kwh", "wasted_energy_kwh"],
-        notes=[
-            f"Energy is measured for {percent(ledger.figures['energy_coverage'] or 0)} of the "
-            f"{lead.noun}, and is divided as the hours are."
-        ],
-        labels={"energy_kwh": "Energy (kWh)", "wasted_energy_kwh": "Wasted energy (kWh)"},
+        tables={"energy": Table.of("Energy", rows, shown=("part", *known), detail=True)},
+        headline=[f"{prefix}{name}" for prefix in ("", "wasted_") for name in known],
+        notes=[f"Energy is measured for {covered}, and is divided as the hours are.{unset}"],
+        labels={
+            **{name: label[0].upper() + label[1:] for name, label in labels.items()},
+            **{f"wasted_{name}": f"Wasted {label}" for name, label in labels.items()},
+        },
     )

@@ -40,6 +40,10 @@ def summary(scope: Scope, figures: Row, lead: Resource) -> list[str]:
             f"Of that, {money(on_gpus, currency)} is for GPU-hours, and "
             f"{money(on_cores, currency)} for the core-hours of jobs with no recorded GPU."
         )
+    if (refunded := figures["refunded_cost"] or 0) >= _A_CENT:
+        sentences.append(
+            f"Node faults caused {money(refunded, currency)} of it, held against nobody."
+        )
     return sentences
 
 

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -46,8 +47,8 @@ timezone = "{timezone}"
 
 
 def _explain(details: ErrorDetails) -> str:
-    place = [str(part) for part in details["loc"]]
-    key = ".".join(place)
+    place = [part for part in details["loc"] if isinstance(part, str)]
+    key = "".join(f"[{it + 1}]" if isinstance(it, int) else f".{it}" for it in details["loc"])[1:]
     if details["type"] == "extra_forbidden":
         known = list(_keys(Settings))
         if homes := [path for path in known if path[-1] == place[-1]]:
@@ -66,5 +67,6 @@ def _explain(details: ErrorDetails) -> str:
 def _keys(model: type[BaseModel], above: Sequence[str] = ()) -> Iterator[list[str]]:
     for name, field in model.model_fields.items():
         yield [*above, name]
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from _keys(field.annotation, [*above, name])
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                yield from _keys(inner, [*above, name])

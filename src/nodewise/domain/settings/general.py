@@ -1,15 +1,11 @@
-"""Settings for the site, its prices, the engine, and how much is kept and listed."""
+"""Settings for the site, the engine, and how much is kept and listed."""
 
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from nodewise.domain.gpus import identify, is_model
-from nodewise.domain.settings.section import Amount, Count, Section
+from nodewise.domain.settings.section import Count, Section
 from nodewise.domain.times import time_zone
-
-DEFAULT_GPU_HOUR = 2.50
-DEFAULT_CORE_HOUR = 0.03
 
 
 def machine_time_zone() -> str:
@@ -31,37 +27,6 @@ class Site(Section):
     """The zone of times without an offset, and of days and months in results."""
     share_with_group: str | None = None
     """A Unix group that may read the workspace, and so everyone's jobs."""
-
-
-class Prices(Section):
-    """What an hour costs. A price left unset is an assumption, and is labelled as one."""
-
-    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] = "USD"
-    """The ISO code of the currency, such as EUR."""
-    gpu_hour: Amount | None = None
-    """The price of a GPU-hour on any model that `gpu_models` lacks. Assumed: 2.50."""
-    core_hour: Amount | None = None
-    """The price of a core-hour in a job without GPUs. Assumed: 0.03."""
-    gpu_models: dict[str, Amount] = Field(default_factory=dict)
-    """The price of a GPU-hour by model, such as `{ a100 = 1.8, "a100-80g" = 2.2 }`."""
-
-    def stated_for(self, model: str | None) -> float | None:
-        """Returns the price that the site gave for a model, or None."""
-        matches = [name for name in self.gpu_models if model and is_model(model, name)]
-        if not matches:
-            return self.gpu_hour
-        # The most specific entry wins: the very spelling, then the one with the fewest sizes.
-        best = min(matches, key=lambda name: (name != model, len(identify(name).sizes_gib)))
-        return self.gpu_models[best]
-
-    def for_gpu(self, model: str | None) -> float:
-        """Returns the price of a GPU-hour on a model."""
-        stated = self.stated_for(model)
-        return DEFAULT_GPU_HOUR if stated is None else stated
-
-    def for_core(self) -> float:
-        """Returns the price of a core-hour."""
-        return DEFAULT_CORE_HOUR if self.core_hour is None else self.core_hour
 
 
 class EngineSettings(Section):

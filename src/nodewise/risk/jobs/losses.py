@@ -1,6 +1,7 @@
 """What a job is expected to lose: its probability, times its hourly cost, times its run."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -43,24 +44,31 @@ def failed_run_s(facts: Facts) -> Array:
 
 def hourly_cost(scope: Scope, job: Mapping[str, Any]) -> float | None:
     """Returns the price of an hour of a request: of its GPUs, or without any, of its cores."""
+    on_gpus, on_cores = _prices(scope, job)
     if job["gpus"]:
-        return float(job["gpus"] * _gpu_price(scope, job))
-    return job["cpus"] and float(job["cpus"] * scope.settings.prices.for_core())
+        return float(job["gpus"] * on_gpus)
+    return job["cpus"] and float(job["cpus"] * on_cores)
 
 
 def hourly_costs(scope: Scope, jobs: pa.Table) -> Array:
     """Returns the `hourly_cost` of many requests, with NaN for unknown."""
     group = grouped(*(coded(jobs[name])[0] for name in PRICED_BY))
     firsts = jobs.select(PRICED_BY).take(np.unique(group, return_index=True)[1])
-    prices = np.array([_gpu_price(scope, job) for job in firsts.to_pylist()])
+    prices = np.array([_prices(scope, job) for job in firsts.to_pylist()]).reshape(-1, 2)
     gpus, cpus = as_facts(jobs.select(["gpus", "cpus"])).values()
-    return np.where(gpus > 0, gpus * prices[group], cpus * scope.settings.prices.for_core())
+    return np.where(gpus > 0, gpus * prices[group, 0], cpus * prices[group, 1])
 
 
-def _gpu_price(scope: Scope, job: Mapping[str, Any]) -> float:
+def _prices(scope: Scope, job: Mapping[str, Any]) -> tuple[float, float]:
     """The model that a job will get is known only if it names one, or its partition has one."""
     sole = {
         (r["cluster"], r["name"]): r["model"] for r in rows_of_site(scope.engine, _PARTITION_MODELS)
     }
     model = job["gpu_model"] or sole.get((job["cluster"], job["partition_name"]))
-    return scope.settings.prices.for_gpu(model)
+    tariff, factor = scope.settings.prices.in_force(
+        (scope.now or datetime.now(UTC)).astimezone(scope.zone).date(),
+        cluster=job["cluster"],
+        partition=job["partition_name"],
+        qos=job.get("qos"),
+    )
+    return factor * tariff.for_gpu(model), factor * tariff.for_core()

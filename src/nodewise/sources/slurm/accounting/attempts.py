@@ -17,7 +17,7 @@ _OF_EVERY_NODE = (
 )  # fmt: skip
 _AS_PARSED = """cluster, job_id, job_id_raw, job_name, user_name, account, partition_name, qos,
     state, exit_code, exit_signal, submitted_at, eligible_at, started_at, ended_at, elapsed_s,
-    time_limit_s, constraints, cancelled_by_root, _line"""
+    time_limit_s, constraints, cancelled_by_root, billing, _line"""
 
 
 @dataclass(frozen=True)

@@ -179,6 +179,7 @@ def _gpus(
         )
         asked = asked | {n: pc.if_else(only_there, gres[n], asked[n]) for n in ("gpus", "model")}
     return {
+        "billing": held["billing"],
         "held_mem": held["mem"],
         "held_gpus": gpus["gpus"],
         "is_shared": pc.and_(gpus["devices"].is_valid(), gpus["gpus"].is_null()),

@@ -15,6 +15,7 @@ from nodewise.sources.slurm.accounting.texts import Texts
 RESOURCES = pa.struct(
     [
         *((name, pa.float64()) for name in ("cpus", "mem", "nodes", "gpus", "devices", "shards")),
+        ("billing", pa.float64()),
         *((name, pa.string()) for name in ("model", "mix")),
         *((name, pa.bool_()) for name in ("is_sliced", "is_unreadable")),
     ]
@@ -23,7 +24,7 @@ _AMOUNT = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([KMGTPE]?)", re.IGNORECASE)
 _GPU = re.compile(r"(?:gres/)?(gpu|shard)(?::(.+))?", re.IGNORECASE)
 # Slurm may give its number for the name `gpu` instead.
 _GRES = re.compile(r"(?:^|,)(?:gres[:/])?(?:gpu|7696487)(:[^,:(]+)?:([0-9]+)(?=[,(]|$)")
-_PLAIN = {"cpu": ("cpus", 1), "node": ("nodes", 1), "mem": ("mem", MIB)}
+_PLAIN = {"cpu": ("cpus", 1), "node": ("nodes", 1), "mem": ("mem", MIB), "billing": ("billing", 1)}
 
 
 def resources(lists: Texts) -> pa.Array:
@@ -74,6 +75,8 @@ def _read_list(text: str) -> dict[str, Any]:
             counts[gpu[1].lower()][gpu[2] or ""] = float(amount[1]) * unit
         else:
             found[key] = float(round(float(amount[1]) * unit)) or None
+    # Slurm leaves out an amount of zero, as in a partition that is free of charge.
+    found["billing"] = found.get("billing") or (0 if found.get("cpus") else None)
     found |= _gpus(counts["gpu"])
     if not found["devices"]:
         shards = _gpus(counts["shard"])
