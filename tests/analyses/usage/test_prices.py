@@ -39,7 +39,7 @@ COSTS = [
     (job(2, gpu_model="h100"), 4),
     (job(3, 22, 5), 2 * 2 + 3 * 3),
     (job(4, 30, partition_name="debug", gpu_model="h100"), 0),
-    (job(5, 30, qos="low", gpu_model="h100"), 3),
+    (job(5, 30, qos="low", nodes=["c"]), 3),
     (job(6, 30, gpus=0.0, qos="scavenge"), 4 * 0.25),
     (job(7, 30, nodes=["a", "b"], account="x", **MIX), 3 * 3 + 6),
     (job(8, 29 * 24 - 1, 2, state="NODE_FAIL", nodes=["a"], user_name="ub"), 3 + 5),
@@ -49,7 +49,7 @@ COSTS = [
 @pytest.fixture(scope="module")
 def priced(new_workspace):
     made = new_workspace(RATES)
-    node = {"node": "a", "gpus": 4.0, "cpus": 8.0, "gpu_model": "h100"}
+    node = {"node": "c", "gpus": 4.0, "cpus": 8.0, "gpu_model": "h100"}
     load(made, jobs=[row for row, _ in COSTS], nodes=[node])
     return made
 
@@ -75,7 +75,7 @@ def test_any_two_keys_sum_to_the_total(priced, monkeypatch, summarised):
 
 def test_two_keys_divide_a_job_by_both(priced):
     rows = priced.waste(by=["node", "month"]).table("breakdown").rows
-    found = {(row["node"], row["month"]): row["cost"] for row in rows if row["node"]}
+    found = {(row["node"], row["month"]): row["cost"] for row in rows if row["node"] in ("a", "b")}
     assert found == pytest.approx(
         {("a", "2025-03"): 10.5, ("b", "2025-03"): 7.5, ("a", "2025-04"): 5}
     )
