@@ -55,6 +55,7 @@ nav:
       - Savings: savings.md
       - Explanations: explanations.md
       - Reports: reports.md
+      - Statements and budgets: charging.md
   - Other ways in:
       - Dashboard: dashboard.md
       - HTTP API: api.md

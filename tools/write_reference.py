@@ -208,6 +208,8 @@ def _http() -> Iterator[str]:
 def _route(question: Question) -> str | None:
     if question.rights and question.rights.changes:
         return f"POST /api/warnings/{question.name}"
+    if question.name == "statement_bytes":
+        return "GET /api/bill"
     if question.name == "report_bytes":
         return "GET /api/report"
     return f"GET /api/{question.path}" if question.tabular else None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.progress import Progress, silent
 from nodewise.questions.capacity import CapacityMethods
+from nodewise.questions.charging import ChargingMethods
 from nodewise.questions.general import GeneralMethods
 from nodewise.questions.loading import LoadingMethods
 from nodewise.questions.node_risk import NodeRiskMethods
@@ -31,6 +32,7 @@ class Workspace(
     CapacityMethods,
     NodeRiskMethods,
     ReportMethods,
+    ChargingMethods,
     RunMethods,
     SavingsMethods,
 ):

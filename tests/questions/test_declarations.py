@@ -19,7 +19,7 @@ from support.site import SETTINGS, load_site
 
 SUBJECTS = {"job": ["2001"], "explain": ["2001"], "node": ["gpu01"]}
 # They write, take a selection in their own way, or need a training run, which the site lacks.
-APART = ("remove", "report", "report_bytes", "train", "predict", "run")
+APART = ("remove", "report", "report_bytes", "statement_bytes", "train", "predict", "run")
 SELECTING = [name for name, each in QUESTIONS.items() if each.selects and name not in APART]
 
 

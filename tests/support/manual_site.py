@@ -15,6 +15,7 @@ _TEXTS = {
     "slurm-4711.out": "ModuleNotFoundError: No module named 'torch'\n",
     "old.txt": "7|ada|FAILED|2025-03-01T10:00:00|2025-03-01T11:00:00|cpu=4,gres/gpu=1\n",
     "runs.csv": "Ticket,Took,state\n1,30,kaputt\n",
+    "budgets.csv": "cluster,account,budget,period\nsimulated,outreach,900,yearly\n",
     "nodes.csv": "cluster,node,gpu_model,gpus\nsimulated,gpu07,a100,4\n",
     "kernel.log": "2025-03-01T10:00:00+0000 gpu07 kernel: NVRM: Xid (PCI:0000:3b:00): 79, pid=1, "
     "GPU has fallen off the bus.\n",

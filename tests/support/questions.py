@@ -44,6 +44,9 @@ def load_every_kind(workspace, folder):
     ]  # fmt: skip
     machines = [{"node": "a1", "gpu_model": "a100", "gpus": 4.0}, {"node": "v1"}]
     load(workspace, "gaps", jobs=gaps, nodes=machines)
+    tree = [{"account": ODD, "parent": "top", "grp_tres_mins": "cpu=60000,gres/gpu:a100=6000"}]
+    budget = {"account": "top", "measure": "cost", "amount": 1e5, "renews": "year"}
+    load(workspace, "gaps", accounts=tree, budgets=[budget])
     return workspace
 
 
@@ -130,6 +133,8 @@ QUESTIONS = {
     "warnings": _asking("warnings", record=False),
     "explain a job": lambda w: w.explain(_failed(w), _MAIN, kind="job"),
     "explain a node": lambda w: w.explain(_node(w), _MAIN, kind="node"),
+    "statement": _asking("statement", since="20d"),
+    "budgets": _asking("budgets"),
     "report_bytes": lambda w: w.report_bytes(Selection(user=_user(w))),
     "search": lambda w: _served(w).search(q="r0"),
     "choices": lambda w: _served(w).choices(),

@@ -116,7 +116,7 @@ def keys_now(workspace):
     """The keys of each command's JSON, on a site with every kind of record."""
     found = {}
     for name, ask in QUESTIONS.items():
-        if name.isidentifier() and name != "report_bytes":
+        if name.isidentifier() and not name.endswith("_bytes"):
             document = (result := ask(workspace)).to_dict()
             found[f"{name} figures"] = set(document["figures"])
             found |= {f"{name} table {key}": set(t.columns) for key, t in result.tables.items()}

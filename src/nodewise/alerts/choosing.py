@@ -28,6 +28,7 @@ def selected_ids(scope: Scope, findings: Iterable[Finding]) -> set[str]:
         f.id
         for f in found
         if (f.cluster, f.node) in nodes
+        or (f.account == f.subject and not f.jobs and f.account in chosen.account)
         or any((f.cluster, f.user_name, job.job_id) in jobs for job in f.jobs)
     }
 

@@ -10,7 +10,7 @@ from nodewise.analyses.schedulers import among_several
 from nodewise.domain.units import count, money, number
 from nodewise.sources.scheduler import shell
 
-About = Literal["node", "job", "user", "cluster", "model", "source"]
+About = Literal["node", "job", "user", "account", "cluster", "model", "source"]
 
 
 @dataclass(frozen=True)

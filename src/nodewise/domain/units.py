@@ -5,6 +5,7 @@ A key ends in its unit, and that decides how its value is written and labelled.
 
 import re
 from datetime import datetime, tzinfo
+from decimal import Decimal
 from typing import Any, Literal
 
 MINUTE_S = 60
@@ -72,11 +73,14 @@ def count(amount: float, noun: str) -> str:
     return f"{number(amount)} {noun}{'' if amount == 1 else 's'}"
 
 
-def money(value: float, currency: str) -> str:
-    """Returns an amount of money in the currency with that ISO code."""
-    if 0 < value < 0.005:
+def money(value: float | Decimal, currency: str) -> str:
+    """Returns an amount in the currency with that ISO code. A `Decimal` keeps all its digits."""
+    if isinstance(value, Decimal):
+        digits = f"{abs(value):,f}"
+    elif 0 < value < 0.005:
         return f"<{money(0.01, currency)}"
-    digits = f"{abs(value):,.0f}" if abs(value) >= 100 or value == 0 else f"{abs(value):.2f}"
+    else:
+        digits = f"{abs(value):,.0f}" if abs(value) >= 100 or value == 0 else f"{abs(value):.2f}"
     sign = "-" if value < 0 else ""
     symbol = _SYMBOLS.get(currency)
     return f"{sign}{symbol}{digits}" if symbol else f"{sign}{digits} {currency}"
@@ -115,10 +119,10 @@ def display(value: Any, unit: Unit, currency: str, zone: tzinfo) -> str:
         return f"{value.astimezone(zone):%Y-%m-%d %H:%M}"
     if isinstance(value, list | tuple):
         return ", ".join(display(item, unit, currency, zone) for item in value)
+    if unit == "money" and isinstance(value, int | float | Decimal):
+        return money(value, currency)
     if not isinstance(value, int | float):
         return str(value)
-    if unit == "money":
-        return money(value, currency)
     if unit == "score":
         return f"{value:,.3f}"
     if unit == "hours" and value and abs(value) < 0.05:

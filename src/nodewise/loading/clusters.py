@@ -146,6 +146,9 @@ def _is_simulated(staging: Staging, change: Transaction) -> bool:
     engine, unnamed = staging.engine, _where(staging.incoming, "cluster IS NULL")
     if _has_jobs(engine, unnamed, "state <> 'UNKNOWN'"):
         return False
+    if unnamed.keys() <= {"accounts", "budgets"}:
+        known = f"account IN (SELECT account FROM {change.rows('jobs')})"
+        return any(engine.value(f"SELECT bool_or({known}) FROM {it}") for it in unnamed.values())
     return any(
         node_overlap(engine, unnamed, known).share >= _NEARLY_ALL
         for known in (_where(staging.incoming, "cluster IS NOT NULL"), _stored(change))

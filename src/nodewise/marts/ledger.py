@@ -257,3 +257,15 @@ for _name, _sql in {
     "last_seen_s": seconds(f"max({JOB_HOURS.part('max(coalesce(observed_at, ended_at))')})"),
 }.items():
     _define(_name, _sql)
+
+# For comparing people, against whom the site's faults are not held.
+JOB_HOURS.define_ratio("own_wasted_cost_share", "own_wasted_cost", "charged_cost")
+_FAILED, _ENDED, _REFUNDED = (
+    JOB_HOURS.measures[f"{it}_jobs"].sql for it in ("failed", "ended", "refunded")
+)
+_define("own_failure_rate", f"({_FAILED} - {_REFUNDED}) / nullif({_ENDED} - {_REFUNDED}, 0)")
+_define(
+    "billing_hours",
+    f"""CASE WHEN {JOB_HOURS.count("billing IS NULL AND hours > 0", "TRUE")} = 0
+        THEN coalesce({JOB_HOURS.sum("billing * hours")}, 0) END""",
+)

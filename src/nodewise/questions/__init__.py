@@ -6,6 +6,7 @@
 from nodewise.questions import (  # noqa: F401
     alerts,
     capacity,
+    charging,
     general,
     job_risk,
     loading,

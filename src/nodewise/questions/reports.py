@@ -17,16 +17,14 @@ if TYPE_CHECKING:
     from nodewise.query.scope import Scope
 
 
-_FORMATS = ("html", "pdf")
+FORMATS = ("html", "pdf")
 _To = Annotated[File, Option("A .html or .pdf file, or a folder.", "PATH")]
 _Each = Annotated[
     str | None, Option("Write one for each, into the folder.", choices=("user", "account"))
 ]
 _Worst = Annotated[int | None, Option("Only the N users (or accounts) that wasted the most.", "N")]
-_FileFormat = Annotated[
-    str | None, Option("Default: the file's ending, or html.", choices=_FORMATS)
-]
-_Format = Annotated[str, Option("The format. HTML is in UTF-8.", choices=_FORMATS)]
+_FileFormat = Annotated[str | None, Option("Default: the file's ending, or html.", choices=FORMATS)]
+_Format = Annotated[str, Option("The format. HTML is in UTF-8.", choices=FORMATS)]
 _Short = Annotated[bool, Option("Only the summary, the cost and the worst nodes.")]
 
 

@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from numbers import Number
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import SIMULATED_NOTE, Result, Table, plain
+from nodewise.domain.result import SIMULATED_NOTE, Result, Row, Table, plain
 from nodewise.domain.text import printable
 from nodewise.domain.units import UNKNOWN
 from nodewise.render.chart_table import chart_table
@@ -57,14 +58,27 @@ def table_html(result: Result, table: Table, *, rows: int, columns: Sequence[str
     names = list(columns or table.shown or table.columns)
     names = [name for name in names if table.data[name].null_count < len(table)] or names
     head = [_Cell(result.label(name), is_number(table.data[name].type)) for name in names]
-    body = [
+    return _table(
+        table, head, _body(result, Table("", table.data.slice(0, rows)).rows, names, head)
+    )
+
+
+def bill_html(result: Result, title: str, rows: Sequence[Row], names: Sequence[str]) -> Markup:
+    """Returns rows as a table, where a column of numbers may have text for a blank."""
+    head = [_Cell(result.label(name), isinstance(rows[0][name], Number)) for name in names]
+    return _table(Table.of(title, []), head, _body(result, rows, names, head))
+
+
+def _body(
+    result: Result, rows: Sequence[Row], names: Sequence[str], head: list[_Cell]
+) -> list[list[_Cell]]:
+    return [
         [
             _Cell(value_text(result, name, row[name]), heading.numeric, row[name] is None)
             for name, heading in zip(names, head, strict=True)
         ]
-        for row in Table("", table.data.slice(0, rows)).rows
+        for row in rows
     ]
-    return _table(table, head, body)
 
 
 def chart_table_html(result: Result, chart: Chart) -> Markup:

@@ -41,7 +41,7 @@ def compose(subject: Subject, *, short: bool) -> Report:
         genre=f"{subject.kind.capitalize()} report",
         name=_name(subject),
         period=_period(subject.scope),
-        facts=_facts(subject),
+        facts=facts_of(subject.scope, subject.kind),
         tiles=figures,
         summary=opening,
         sections=sections,
@@ -73,13 +73,14 @@ def _period(scope: Scope) -> str:
     return " to ".join(dict.fromkeys([day_text(since, scope.zone), day_text(until, scope.zone)]))
 
 
-def _facts(subject: Subject) -> list[str]:
-    scope, facts = subject.scope, []
+def facts_of(scope: Scope, kind: str) -> list[str]:
+    """Returns the filters in force, but for the one that names the subject, and the data's end."""
+    facts = []
     for field in FILTERS:
         names = getattr(scope.selection, field)
         if field == "cluster" and not names:
             names = [] if scope.clusters == [UNNAMED_CLUSTER] else scope.clusters
-        if names and field != subject.kind:
+        if names and field != kind:
             facts.append(f"{field.capitalize().replace('Gpu_', 'GPU ')}: {', '.join(names)}")
     if end := scope.data_end:
         clock = f"{end.astimezone(scope.zone):%H:%M}"

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import Result, Table
+from nodewise.domain.result import Result, Row, Table
 from nodewise.render.chart_table import drawn_columns
 from nodewise.render.text import without_terminal_hints
 
@@ -27,6 +27,16 @@ class Rows(NamedTuple):
     table: Table
     most: int
     kind: str = "rows"
+
+
+class Bill(NamedTuple):
+    """Lines of a statement, of which the last is their total."""
+
+    result: Result
+    title: str
+    rows: Sequence[Row]
+    columns: Sequence[str]
+    kind: str = "bill"
 
 
 class Charts(NamedTuple):
@@ -73,7 +83,7 @@ class Section:
     """A titled part of a report. Adding a table or a chart that has no data adds nothing."""
 
     title: str
-    blocks: list[Text | Rows | Charts | Script | Action] = field(default_factory=list)
+    blocks: list[Text | Rows | Bill | Charts | Script | Action] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def heading(self, text: str) -> None:
@@ -131,7 +141,10 @@ class Section:
 
 @dataclass(frozen=True)
 class Report:
-    """A whole report. Its `genre` is such as "User report", and `facts` go under its period."""
+    """A whole report. Its `genre` is such as "User report", and `facts` go under its period.
+
+    `warnings` come before any figure. One with a `look` has no list of contents.
+    """
 
     genre: str
     name: str
@@ -142,6 +155,8 @@ class Report:
     sections: Sequence[Section]
     simulated: bool
     assumes_prices: bool
+    warnings: Sequence[str] = ()
+    look: Literal["", "statement", "brief"] = ""
 
 
 def _worth_drawing(table: Table, chart: Chart) -> bool:

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from nodewise.domain.errors import require_choice
 from nodewise.domain.result import SIMULATED_NOTE
 from nodewise.render import native
-from nodewise.render.html import chart_table_html, inline_chart, table_html, templates
+from nodewise.render.html import bill_html, chart_table_html, inline_chart, table_html, templates
 from nodewise.render.renderer import Renderer, RendererError
 from nodewise.render.svg import ChartDrawer
 from nodewise.reports.document import Report
@@ -31,7 +31,7 @@ class Encoder:
     def encode(self, report: Report) -> bytes:
         """Returns the file's content."""
         drawer = ChartDrawer()
-        html = _html(report, drawer)
+        html = _html(report, drawer, for_screens=not self._is_pdf)
         self.notes = self.notes or drawer.notes
         if not self._is_pdf:
             return html.encode()
@@ -41,7 +41,7 @@ class Encoder:
             raise RendererError(f"{error} An HTML report does not need it.") from None
 
 
-def _html(report: Report, drawer: ChartDrawer) -> str:
+def _html(report: Report, drawer: ChartDrawer, *, for_screens: bool) -> str:
     style = (files(__package__) / "templates" / "report.css").read_text(encoding="utf-8")
     page = templates(__package__).get_template("report.html")
     return page.render(
@@ -49,6 +49,8 @@ def _html(report: Report, drawer: ChartDrawer) -> str:
         style=Markup(style),
         simulated_note=SIMULATED_NOTE,
         table_html=table_html,
+        bill_html=bill_html,
+        for_screens=for_screens,
         chart_table_html=chart_table_html,
         inline_chart=inline_chart,
         drawer=drawer,

@@ -123,7 +123,7 @@ def of_warning(scope: Scope, entry: Entry) -> Facts:
         alike = similar.of_anyone(history, *finding.period)
     private: dict[str | None, str] = {row["job_id"]: "job" for row in alike.table.rows}
     private[record.acted_by] = "user"
-    private[finding.job_name] = "script"
+    private[finding.job_name], private[finding.account] = "script", "account"
     private |= {finding.subject: "job"} if about == "job" else {}
     # A source's error can hold an address or a path.
     for lead in ("The last try failed: ", "The recorded reason: "):

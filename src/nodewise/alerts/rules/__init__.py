@@ -2,6 +2,7 @@
 
 from nodewise.alerts.rule import Rule
 from nodewise.alerts.rules import (
+    budget,
     efficiency,
     failure_burst,
     gpu_idle_now,
@@ -34,6 +35,7 @@ RULES: dict[str, Rule] = {
         retry_loop.RULE,
         run_breaker.RULE,
         failure_burst.RULE,
+        budget.RULE,
         *efficiency.RULES,
     )
 }

@@ -114,6 +114,13 @@ class FailureBurst(WarningRule, Exemptions):
     """The period before that which gives each user's usual failure rate."""
 
 
+class Budget(WarningRule):
+    """An account's budget is running out."""
+
+    days_ahead: _Days = 60
+    """Warn this long before the day on which it will, at its recent pace."""
+
+
 class Warnings(Exemptions):
     """How warnings open, clear and are listed."""
 
@@ -147,3 +154,4 @@ class Warnings(Exemptions):
     retry_loop: RetryLoop = Field(default_factory=RetryLoop)
     run_breaker: RunBreaker = Field(default_factory=RunBreaker)
     failure_burst: FailureBurst = Field(default_factory=FailureBurst)
+    budget: Budget = Field(default_factory=Budget)

@@ -32,6 +32,7 @@ _JSON: Responses = {200: {"model": Document, "headers": {"X-Total-Count": _COUNT
 _CSV: Responses = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
 _FILE: Responses = {200: {"content": {kind: {} for kind in _FILE_TYPES.values()}}}
 _Report: Any = QUESTIONS["report_bytes"].model
+_Statement: Any = QUESTIONS["statement_bytes"].model
 
 
 @router.get(
@@ -39,8 +40,20 @@ _Report: Any = QUESTIONS["report_bytes"].model
 )
 def report(caller: CurrentCaller, asked: Annotated[_Report, Query()]) -> Response:
     """Gives the report on a user or an account, or else on the cluster or, for a user, on them."""
+    return _file(caller, "report_bytes", asked)
+
+
+@router.get(
+    "/bill", operation_id="bill", tags=["exports"], response_class=Response, responses=_FILE
+)
+def bill(caller: CurrentCaller, asked: Annotated[_Statement, Query()]) -> Response:
+    """Gives one account's statement as a document."""
+    return _file(caller, "statement_bytes", asked)
+
+
+def _file(caller: CurrentCaller, question: str, asked: Any) -> Response:
     caller.refuse_repeats(asked)
-    (file,) = caller.ask("report_bytes", asked).table().rows
+    (file,) = caller.ask(question, asked).table().rows
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", file["subject"])[:60]
     headers = {
         "Content-Disposition": f'attachment; filename="nodewise-{name}.{asked.format}"',

@@ -1,0 +1,1 @@
+"""What each account is charged, and how its budgets stand."""
