@@ -199,7 +199,7 @@ def test_a_short_report_on_a_past_month_names_the_accounts_and_todays_nodes(simu
     assert f"{accounts[0]['account']} (${accounts[0]['wasted_cost']:,.0f})" in cover
     worst = simulated.nodes().table().rows[0]
     assert worst["node"] in cover
-    (first,) = (rows[1] for rows in page.tables.values() if rows[0][:2] == ["Node", "Band"])
+    (first,) = (rows[1] for rows in page.tables.values() if rows[0][:2] == ["Node", "Health"])
     assert {worst["node"], percent(worst["fault_probability"])} <= set(first)
     assert "Whatever the report's period" in page.text
 

@@ -13,6 +13,7 @@ from nodewise.sources.scheduler import Need
 
 # A kind of data that covers less than this is worth adding.
 _ENOUGH = 0.5
+_HANDFUL = 10
 _COLUMNS = ("data", "coverage", "gives", "source")
 _NO_RECORDS: Row = {
     "cluster": None, "jobs": 0, "users": None, "nodes": 0, "gpus": None, "node_events": 0,
@@ -23,6 +24,7 @@ _NO_RECORDS: Row = {
 def coverage(scope: Scope) -> list[Row]:
     """Returns each kind of data with the share of jobs or nodes that have it, in order of worth."""
     held = _held(scope).values()
+    jobs = sum(row["jobs"] for row in held)
     rows = [
         (
             kind.name,
@@ -32,6 +34,8 @@ def coverage(scope: Scope) -> list[Row]:
         )
         for kind in KINDS
         if (could := sum(row[f"{kind.key}_could"] for row in held))
+        # A stray GPU job does not make GPU telemetry worth adding.
+        and (could >= min(_HANDFUL, jobs / 100) or not kind.applies.startswith("gpus > 0"))
     ]
     for name, relation, gives, source in (
         ("Node inventory", scope.nodes, "capacity and hoarding", how_to_get(scope, "nodes")),
@@ -97,7 +101,8 @@ def status(
     if not clusters and (others := scope.refine(cluster=None).clusters):
         summary = [f"No such cluster is loaded. {suggest(scope.selection.cluster[0], others)}"]
     elif clusters:
-        held = ", ".join(count(n, key[:-1].replace("_", " ")) for key, n in totals.items())
+        counts = [count(n, key[:-1].replace("_", " ")) for key, n in totals.items() if n]
+        held = ", ".join(counts) or "No jobs"
         end = display(scope.data_end, "plain", "", scope.zone)
         summary = [f"{held}." + (f" The data ends at {end} {scope.zone.key}." if scope.now else "")]
     summary += live_troubles(live)
@@ -106,7 +111,12 @@ def status(
         summary=summary,
         figures={**totals, "clusters": len(clusters), "data_end_at": scope.data_end},
         tables={
-            "clusters": Table.of("Clusters", clusters, list(_NO_RECORDS)),
+            "clusters": Table.of(
+                "Clusters",
+                clusters,
+                list(_NO_RECORDS),
+                shown=tuple(key for key in _NO_RECORDS if totals.get(key) != 0),
+            ),
             "coverage": Table.of("Coverage", kinds, _COLUMNS, shown=_COLUMNS[:3]),
             "sources": Table.of(
                 "Sources",
@@ -116,6 +126,7 @@ def status(
             ),
         },
         notes=[_how_to_add(row) for row in missing(kinds)],
+        brief_tables=("clusters", "sources"),
         labels={"first_at": "From", "last_at": "To", "lag_s": "Behind by"},
     )
 

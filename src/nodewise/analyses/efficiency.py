@@ -9,9 +9,10 @@ from nodewise.analyses.prices import price_notes
 from nodewise.analyses.rankings import Ranking
 from nodewise.analyses.rule_findings import rule_tables
 from nodewise.analyses.schedulers import how_to_get
+from nodewise.analyses.window import span_text
 from nodewise.domain.chart import Chart
 from nodewise.domain.errors import require_choice
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.units import count, percent
 from nodewise.marts.efficiency_rules import RULES
 from nodewise.marts.job_efficiency import DECILES, EFFICIENCY, RESOURCES, USE_BY_DECILE
@@ -43,17 +44,20 @@ def efficiency(scope: Scope, by: str | None = None, rule: str | None = None) -> 
             *(_coverage_notes(scope, figures) if rule is None and jobs else []),
             *ranking.notes(),
         ],
+        span=span_text(scope),
+        brief_tables=["breakdown"],
     )
     if not jobs:
         missing = ranking.missing(needs_gpus=False)
         return replace(head, summary=[missing]) if missing else head
     found = rule_tables(check_rules(scope, keys), in_full=rule is not None)
     groups = _breakdown(ranking, detail=rule is not None)
+    shows_money = figures["low_use_cost"] is not None or rule
     return combined(
-        head,
+        replace(head, next_step=found.next_step),
         *((groups, found) if rule is None else (found, groups)),
         _distribution(scope),
-        Result("", notes=price_notes(scope)),
+        Result("", notes=[note if shows_money else Detail(note) for note in price_notes(scope)]),
     )
 
 
@@ -66,7 +70,7 @@ def _breakdown(ranking: Ranking, *, detail: bool) -> Result:
         ranking.table(
             f"Efficiency by {noun}", f"low_use_cost DESC NULLS LAST, ranked_{hours} DESC NULLS LAST"
         ),
-        shown=(group, "ranked_jobs", f"ranked_{hours}", *known, *idle),
+        shown=(group, *idle[::-1], *known, "ranked_jobs", f"ranked_{hours}"),
         detail=detail,
     )
     low = percent(ranking.scope.settings.waste.low_use_share)
@@ -84,7 +88,9 @@ def _breakdown(ranking: Ranking, *, detail: bool) -> Result:
         labels={
             "low_use_gpu_hours": f"Idle GPU-hours under {low}",
             "low_use_core_hours": f"Idle core-hours under {low}",
-            "low_use_cost": "Idle cost",
+            "low_use_cost": "Cost of idle hours",
+            **{f"{name}_efficiency": f"{name.upper()} used" for name in ("gpu", "cpu", "ram")},
+            "time_efficiency": "Time limit used",
         },
     )  # fmt: skip
 

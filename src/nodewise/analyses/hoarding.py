@@ -7,6 +7,7 @@ from nodewise.analyses.compose import checked_breakdown, combined, group_noun, r
 from nodewise.analyses.prices import price_notes
 from nodewise.analyses.rankings import Ranking
 from nodewise.analyses.schedulers import how_to_get
+from nodewise.analyses.window import span_text
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count, money, percent
@@ -19,8 +20,9 @@ from nodewise.query.scope import Scope
 TITLE = "RAM and core hoarding"
 _LABELS = {
     "ranked_gpu_node_jobs": "Ranked jobs",
-    "ram_stranded_gpu_hours": "Stranded by RAM",
-    "core_stranded_gpu_hours": "Stranded by cores",
+    "ram_stranded_gpu_hours": "GPU-hours stranded by RAM",
+    "core_stranded_gpu_hours": "GPU-hours stranded by cores",
+    "stranded_cost": "Cost of stranded GPUs",
     "hoarded_ram_efficiency": "Hoarded RAM used",
     "hoarded_cpu_efficiency": "Hoarded cores used",
     "unallocated_stranded_gpu_hours": "Of those, left unallocated",
@@ -51,9 +53,10 @@ def hoarding(scope: Scope, by: str | None = None, *, has_all_jobs: bool = True) 
     figures |= on_nodes.figures
     judged = percent(figures["judged_jobs"] / figures["ranked_gpu_node_jobs"])
     notes = [
-        f"Hoarding is a job's share of its nodes' RAM or cores less its share of their GPUs. It is "
-        f"known for {judged} of the jobs, and needs their nodes in the inventory.",
-        "Stranded hours are another view of capacity: do not add them to the ledger.",
+        "Hoarding is a job's share of its nodes' RAM or cores less its share of their GPUs.",
+        *[f"It is known for {judged} of the jobs, and needs their nodes in the inventory."]
+        * (judged != "100%"),
+        "Stranded hours overlap wasted and unallocated ones: do not add them.",
     ]
     head = Result(
         TITLE,
@@ -61,6 +64,8 @@ def hoarding(scope: Scope, by: str | None = None, *, has_all_jobs: bool = True) 
         figures=figures,
         notes=[*notes, *ranking.notes(), *price_notes(scope, cores=False, nodes=True)],
         labels=_LABELS,
+        span=span_text(scope),
+        next_step="`nodewise advice` says what to request." * bool(figures["hoarding_jobs"]),
         units={f"{name}_hoarding": "percent" for name in HOARDED},
     )
     return combined(head, _rankings(ranking), on_nodes)
@@ -81,8 +86,8 @@ def _rankings(ranking: Ranking) -> Result:
     tables = {
         "breakdown": replace(
             ranking.table(f"Hoarding by {noun}", "stranded_gpu_hours DESC NULLS LAST"),
-            shown=(group, "ranked_gpu_node_jobs", "hoarding_jobs", "ram_hoarding", "core_hoarding",
-                   *by_resource, "stranded_cost"),
+            shown=(group, "hoarding_jobs", *by_resource, "stranded_cost", "ranked_gpu_node_jobs",
+                   "ram_hoarding", "core_hoarding"),
         )
     }  # fmt: skip
     for name, (words, efficiency) in HOARDED.items():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodewise.analyses.caveats import assumed_gpus_notes, unnamed_group_notes
 from nodewise.analyses.schedulers import how_to_get
-from nodewise.domain.result import Table
+from nodewise.domain.result import Detail, Table
 from nodewise.domain.units import count, number
 from nodewise.marts.ledger import JOB_HOURS
 from nodewise.marts.ranked_jobs import JOB_COLUMNS, MOST_JOBS_LISTED, JobList, RankedModel
@@ -91,7 +91,7 @@ class Ranking:
             )
             if amount
         ]
-        notes = [f"Rankings skip {', '.join(skipped)}; see [efficiency] in nodewise.toml."]
+        notes = [Detail(f"Rankings skip {', '.join(skipped)}; see [efficiency] in nodewise.toml.")]
         return [
             *(notes if skipped else []),
             *unnamed_group_notes(self.scope, self.by),

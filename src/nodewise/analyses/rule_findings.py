@@ -51,6 +51,7 @@ def rule_tables(findings: list[Findings], *, in_full: bool) -> Result:
     users = len({(row["cluster"], row["user_name"]) for row in offenders})
     broken = sum(bool(found.offenders) for found in findings)
     checked = any(found.checked_jobs for found in findings)
+    commonest = max(findings, key=lambda found: len(found.offenders))
     figures = {"offending_users": users, "broken_rules": broken}
     if in_full:
         (only,) = findings
@@ -58,10 +59,7 @@ def rule_tables(findings: list[Findings], *, in_full: bool) -> Result:
         chart = Chart(only.rule.title, "bar", "offenders", "counted_hours", "user_name", limit=15)
     else:
         label = "Hours"
-        summary = [
-            f"{count(users, 'user')} reached the threshold of {count(broken, 'rule')}; "
-            "see who with --rule NAME."
-        ]
+        summary = [f"{count(users, 'user')} reached the threshold of {count(broken, 'rule')}."]
         chart = Chart("Users over each rule's threshold", "bar", "rules", "users", "finding")
     return Result(
         "",
@@ -70,6 +68,8 @@ def rule_tables(findings: list[Findings], *, in_full: bool) -> Result:
         tables=tables,
         charts=[chart] if offenders else [],
         notes=[] if in_full else _unchecked_notes(applicable),
+        next_step=f"`nodewise efficiency --rule {commonest.rule.key}` shows the commonest."
+        if offenders and not in_full else "",
         labels={"counted_hours": label, "hours_unit": "Counted as", "job_ids": "Worst jobs",
                 "coverage": "Jobs checked"},
     )  # fmt: skip

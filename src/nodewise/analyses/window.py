@@ -10,6 +10,14 @@ _DAY = timedelta(days=1)
 _GAPS_NAMED = 3
 
 
+def span_text(scope: Scope) -> str:
+    """Returns the days that the data spans, for a title over sums that no window bounds."""
+    if any(scope.window) or not (found := records(scope)):
+        return ""
+    first, last = min(it.began for it in found), scope.data_end or max(it.until for it in found)
+    return f"all data, {day_text(first, scope.zone)} to {day_text(last, scope.zone)}"
+
+
 def covered(scope: Scope) -> tuple[float | None, list[str]]:
     """Returns the share of a window that the data covers, and a sentence if a day is missing.
 

@@ -14,7 +14,8 @@ import click
 import nodewise
 from nodewise.cli.options import ENGINE, WORKSPACE
 from nodewise.domain.progress import Progress
-from nodewise.domain.text import printable
+from nodewise.domain.text import printable, with_options
+from nodewise.questions.declaration import SELECTION
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -65,6 +66,8 @@ def show(result: "Result", view: View) -> None:
             )
         table = arrange(held, zone, where=view.where, sort=view.sort, limit=limit)
         result = replace(result, tables={**result.tables, key: table}, notes=notes)
+        if view.where or view.sort:
+            result = replace(result, brief_tables=[key])
     if view.output == "json":
         data.write_json(result.to_dict(), sys.stdout)
     elif view.output == "csv":
@@ -76,13 +79,26 @@ def show(result: "Result", view: View) -> None:
         from nodewise.render.terminal import print_result
 
         print_result(
-            result,
+            replace(result, next_step=with_options(result.next_step, _filters_given())),
             stdout_console(),
             only=view.table,
             limit=view.limit,
             full=view.full,
             workspace=click.get_current_context().meta.get(WORKSPACE),
         )
+
+
+def _filters_given() -> list[str]:
+    """Returns the command's filters as words, so that the next step is about the same jobs."""
+    given = click.get_current_context().params
+    words = ["--me"] if given.get("me") else []
+    for name in filter(given.get, SELECTION):
+        value = given[name]
+        words += [
+            f"--{name.replace('_', '-')}",
+            value if isinstance(value, str) else ",".join(value),
+        ]
+    return words
 
 
 def stdout_console() -> "Console":

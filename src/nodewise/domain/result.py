@@ -191,6 +191,10 @@ class Result:
     units: Mapping[str, Unit] = field(default_factory=dict)
     # The sentence that ends a terminal's view, with the command to run next.
     next_step: str = ""
+    # The tables that a brief view prefers, if not the first two.
+    brief_tables: Sequence[str] = ()
+    # The days that the data spans, to say what sums cover when the selection has no window.
+    span: str = ""
 
     def __post_init__(self) -> None:
         plain = {key: finite(value) for key, value in self.figures.items()}
@@ -206,7 +210,7 @@ class Result:
     @property
     def heading(self) -> str:
         """The title, with the period."""
-        return f"{self.title}: {self.period}" if self.period else self.title
+        return ": ".join(filter(None, [self.title, self.period or self.span]))
 
     def table(self, key: str | None = None) -> Table:
         """Returns the table with that key, or the main one.

@@ -15,11 +15,16 @@ def printable(text: str) -> str:
 
 def with_workspace(text: str, workspace: str | None) -> str:
     """Returns text in which each quoted command names the workspace, so that it can be pasted."""
+    return with_options(text, ["--workspace", workspace]) if workspace else text
+
+
+def with_options(text: str, words: list[str]) -> str:
+    """Returns text with words added to each quoted command that reads a workspace."""
 
     def completed(found: re.Match[str]) -> str:
-        if not workspace or re.search("--workspace|--help|^`nodewise demo", found[0]):
+        if not words or re.search("--workspace|--help|^`nodewise (demo|simulate)", found[0]):
             return found[0]
-        return f"{found[0][:-1]} --workspace {shlex.quote(workspace)}`"
+        return f"{found[0][:-1]} {shlex.join(words)}`"
 
     return QUOTED_COMMAND.sub(completed, text)
 

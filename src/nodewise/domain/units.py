@@ -39,6 +39,7 @@ _SPELLINGS = {
     "gpu hours": "GPU-hours", "core hours": "core-hours", "roc auc": "ROC-AUC",
     "pr auc": "PR-AUC", "gpus": "GPUs", "cpus": "cores", "util": "use", "gib": "GiB",
     "mem": "RAM", "gpu mem": "VRAM", "user name": "user", "partition name": "partition",
+    "headroom": "other idle", "at stake": "at risk", "log odds": "risk", "shap": "effect",
     "kwh": "kWh", "xids": "XIDs",
     **{word: word.upper() for word in ("gpu", "cpu", "ram", "vram", "qos", "ml", "xid", "mttf")},
 }  # fmt: skip

@@ -15,13 +15,20 @@ MEANS = {
     **{name: name for name in (*AMOUNTS, "allocated_vram_efficiency", "requested_vram_efficiency")},
     **{f"{it}_efficiency": f"gpu_job_{it}_efficiency" for it in ("ram", "cpu", "time")},
 }
-_PER_JOB = ("gpus", "gpu_hours", "vram_gib_hours", *MEANS, *SCORES, "allocated_vram_inferred")
+UNUSED = "unused_vram_gib_hours"
+_PER_JOB = (
+    "gpus", "gpu_hours", "vram_gib_hours", UNUSED, *MEANS, *SCORES, "allocated_vram_inferred",
+)  # fmt: skip
 _USED_NONE = "used_vram_gib = 0"
 
 
 def _measured(scope: Scope, jobs: str) -> Relation:
     measured = with_metrics(scope, jobs, among=scope.jobs)
-    return Relation.of("measured", measured).adding("fitted", fit=smallest_fit(scope))
+    unused = """vram_gib_hours
+        * CASE WHEN allocated_vram_efficiency > 1 THEN 0 ELSE 1 - allocated_vram_efficiency END"""
+    return Relation.of("measured", measured).adding(
+        "fitted", fit=smallest_fit(scope), unused_vram_gib_hours=unused
+    )
 
 
 VRAM = RankedModel(
@@ -39,6 +46,12 @@ _UNUSED = VRAM.part(f"sum({if_known(_USED_NONE, 'gpu_hours')})")
 _define("measured_jobs", VRAM.count("used_vram_gib IS NOT NULL"), f"The {_OWN} with a known peak")
 _define("vram_gib_hours", VRAM.sum("vram_gib_hours"), f"The VRAM that {_OWN} held, by the hour")
 _define(
+    "measured_vram_gib_hours",
+    VRAM.sum(f"CASE WHEN {UNUSED} IS NOT NULL THEN vram_gib_hours END"),
+    "The part of `vram_gib_hours` held by jobs with a known peak",
+)
+_define(UNUSED, VRAM.sum(UNUSED), "The part of `measured_vram_gib_hours` above each job's peak")
+_define(
     "vram_coverage",
     f"coalesce({_KNOWN}, 0) / nullif({VRAM.sum('gpu_hours')}, 0)",
     "The share of `ranked_gpu_hours` whose VRAM efficiency is known",
@@ -47,14 +60,14 @@ for _column, _name in (MEANS | {score: f"mean_{score}" for score in SCORES}).ite
     _meaning = f"The mean `{_column}` of {_OWN}, weighted by VRAM-hours"
     _define(_name, VRAM.mean(_column, "vram_gib_hours"), _meaning)
 for _name in SCORES:
-    _define(_name, VRAM.sum(_name), f"The sum of the scores of {_OWN}; lower is worse")
+    _define(_name, VRAM.sum(_name), f"The sum of ln(efficiency) times VRAM-hours over {_OWN}")
 _define("no_vram_jobs", VRAM.where(_USED_NONE, "1"), f"The {_NONE}")
 _define("no_vram_gpu_hours", f"sum({_UNUSED})", f"The GPU-hours of {_NONE}")
 _define("no_vram_gib_hours", VRAM.where(_USED_NONE, "vram_gib_hours"), f"The VRAM-hours of {_NONE}")
 _define("no_vram_cost", f"sum({_UNUSED} * gpu_price)", f"The cost of {_NONE}")
 _define("fitting_jobs", VRAM.where(FITS_SMALLER, "1"), f"The {_FITS}")
 _define("fitting_gpu_hours", VRAM.where(FITS_SMALLER, "gpu_hours"), f"The GPU-hours of {_FITS}")
-_define("scored_jobs", VRAM.count("allocated_vram_score IS NOT NULL"))
+_define("rated_jobs", VRAM.count(f"{UNUSED} IS NOT NULL"))
 _define("inferred_jobs", VRAM.where("allocated_vram_inferred", "1"))
 _define("unsized_jobs", VRAM.count("allocated_vram_gib IS NULL"))
 _define("unknown_request_jobs", VRAM.count("requested_vram_gib IS NULL"))
@@ -81,13 +94,8 @@ def _by_step(scope: Scope) -> str:
 
 # The jobs by band, step of efficiency, size of GPU and smaller GPU.
 BY_STEP = Summary("vram-by-step", _by_step, BY_CLUSTER)
-WORST_SCORES = JobList(
-    "worst-vram-scores",
-    VRAM.jobs,
-    "allocated_vram_score IS NOT NULL",
-    "-allocated_vram_score",
-    _PER_JOB,
-    "fit",
+MOST_UNUSED = JobList(
+    "most-unused-vram", VRAM.jobs, f"{UNUSED} IS NOT NULL", UNUSED, _PER_JOB, "fit"
 )
 WITHOUT_VRAM = JobList(
     "jobs-without-vram",
@@ -110,5 +118,5 @@ VRAM_SUMMARIES = (
     VRAM.summary(),
     VRAM.left_out,
     BY_STEP,
-    *(listed.summary for listed in (WORST_SCORES, WITHOUT_VRAM, FITTING)),
+    *(listed.summary for listed in (MOST_UNUSED, WITHOUT_VRAM, FITTING)),
 )

@@ -49,8 +49,8 @@ def print_result(
     """Prints the answer, then figures, tables, lines to copy, notes and the next step.
 
     Unless `full`, each `Detail` is left out, and rows and figures give way until the rest fits in
-    `MOST_LINES` and `MOST_WORDS`. Sentences, notes and lines to copy never give way. With `only`
-    or a `limit` (0 for all), the rows that were asked for are printed whatever their length.
+    `MOST_LINES` and `MOST_WORDS`. Sentences, notes and lines to copy never give way. The rows of a
+    `limit` (0 for all) never do either, and `only` prints that one table in full.
     """
     keys = [key for key, table in result.tables.items() if len(table) and not table.detail]
     rows = _FULL_ROWS if limit is None else limit or None
@@ -58,8 +58,9 @@ def print_result(
         dict.fromkeys(keys if full else keys[:1], rows), full=full, workspace=workspace
     )
     if only:
-        layout = replace(layout, rows={only: rows}, figures=False, every_column=True)
+        layout = replace(layout, rows={only: rows}, figures=False, full=True, every_column=True)
     elif not full and limit is None:
+        keys = [key for key in result.brief_tables if key in keys] or keys
         for counts, figures in (
             *((counts, True) for counts in _BRIEF_ROWS),
             *(((count, 0), False) for count in (5, 3, 2, 1)),
@@ -101,18 +102,19 @@ def _print(result: Result, console: Console, layout: _Layout) -> None:
         for line in result.commands[purpose].split("\n"):
             console.print(_text(line, "cyan"), soft_wrap=True)
     words = [*result.summary, *result.commands, *result.notes]
-    has_more = not (layout.full or layout.every_column) and (
+    has_more = not layout.full and (
         shown(words) != words
         or (result.headline and not layout.figures)
         or sum(is_whole) < sum(len(t) > 0 and not t.detail for t in result.tables.values())
     )
     notes = [note for note in dict.fromkeys(shown(result.notes)) if note not in result.summary]
-    ending = f"{result.next_step} {'Add --full for more.' if has_more else ''}".strip()
-    if notes or ending:
+    if notes or result.next_step or has_more:
         console.print()
     for note in notes:
         say(note, "dim", bullet="- ")
-    say(ending)
+    say(result.next_step)
+    if has_more:
+        say("Add --full for more.", "dim")
 
 
 def print_rows(table: Table, console: Console) -> None:
@@ -182,11 +184,13 @@ def _print_table(result: Result, key: str, console: Console, layout: _Layout) ->
     else:
         names = [name for name in names if table.data[name].null_count < len(table)] or names
     cells = {name: [value_text(result, name, row[name]) for row in rows] for name in names}
-    has_hints = layout.full or layout.every_column
     # A brief view drops a column sooner than it folds prose into a narrow one.
-    prose = _NARROWEST_PROSE if has_hints else max(console.width * 2 // 5, _NARROWEST_PROSE)
+    prose = _NARROWEST_PROSE if layout.full else max(console.width * 2 // 5, _NARROWEST_PROSE)
     least = {name: _least_width(result.label(name), cells[name], prose) for name in names}
     kept = _fitting(least, console.width)
+    unfolded = {n: max(map(cell_len, [result.label(n), *cells[n]])) for n in kept}
+    if _fitting(unfolded, console.width) == unfolded:
+        kept = unfolded
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in kept:
         right = is_number(table.data.schema.field(name).type)
@@ -202,12 +206,12 @@ def _print_table(result: Result, key: str, console: Console, layout: _Layout) ->
     total = table.total_rows or len(table)
     part = f"{len(rows):,} of {total:,}" if total > len(rows) else ""
     console.print()
-    console.print(_text(table.title + (f" ({part})" if part and not has_hints else ""), "bold"))
+    console.print(_text(table.title + (f" ({part})" if part and not layout.full else ""), "bold"))
     console.print(grid)
-    if has_hints and part:
+    if layout.full and part:
         hint = "" if key == next(iter(result.tables)) else f"--table {key} "
         console.print(_text(f"{part} rows. See more with {hint}--limit N.", "dim"))
-    if has_hints and len(kept) < len(names):
+    if layout.full and len(kept) < len(names):
         console.print(_text(f"More columns: --table {key} --output csv", "dim"))
     return not part and len(kept) == len(names)
 

@@ -128,12 +128,11 @@ def memory(subject: Subject) -> Section:
     if vram.figures.get("vram_coverage"):
         section.charts(vram, "bands", "sizes", across=2)
         if subject.is_one_user:
-            own = ("user_name", "allocated_vram_score")
             title = "GPU memory by job, worst first"
-            section.table(vram, "jobs", without=own, title=title, most=_FEW_ROWS)
+            section.table(vram, "jobs", without=("user_name",), title=title, most=_FEW_ROWS)
         else:
             title = "GPU memory by user, worst first"
-            section.table(vram, "breakdown", without=("allocated_vram_score",), title=title)
+            section.table(vram, "breakdown", title=title)
     if subject.is_one_user:
         section.table(vram, "no_vram_jobs", without=("user_name",), most=_FEW_ROWS)
     else:

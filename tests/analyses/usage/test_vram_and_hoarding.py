@@ -56,7 +56,7 @@ def vram(memory):
 
 def test_means_are_weighted_by_vram_hours_over_measured_jobs(vram):
     users = by_name(vram.table())
-    assert list(users) == ["ua", "uc", "ub", "ud"]
+    assert list(users) == ["ua", "ub", "uc", "ud"]
     assert (users["ua"]["jobs"], users["ua"]["ranked_gpu_jobs"]) == (7, 3)
     assert users["ua"]["allocated_vram_efficiency"] == pytest.approx((0.1 * 3 + 0.5) / 4)
     assert users["ua"]["used_vram_gib"] == pytest.approx(16)
@@ -65,6 +65,18 @@ def test_means_are_weighted_by_vram_hours_over_measured_jobs(vram):
     )
     assert users["ua"]["vram_coverage"] == pytest.approx(4 / 9)
     assert users["ua"]["vram_band"] == "low"
+
+
+def test_the_ranking_is_by_unused_vram_and_agrees_with_the_figures_beside_it(vram):
+    users = [row for row in vram.table().rows if row["measured_jobs"]]
+    assert by_name(vram.table())["ua"]["unused_vram_gib_hours"] == pytest.approx(240 * 0.9 + 40)
+    for row in users:
+        unused = row["measured_vram_gib_hours"] * (1 - row["allocated_vram_efficiency"])
+        assert row["unused_vram_gib_hours"] == pytest.approx(unused)
+    for rows in (users, vram.table("jobs").rows):
+        amounts = [row["unused_vram_gib_hours"] for row in rows]
+        assert amounts == sorted(amounts, reverse=True)
+    assert sum(amounts) == pytest.approx(vram.figures["unused_vram_gib_hours"])
 
 
 def test_a_job_counts_for_its_own_account(memory):
@@ -94,7 +106,8 @@ def test_jobs_that_used_none_are_ranked_by_vram_hours(vram):
     listed = [(row["job_id"], row["vram_gib_hours"]) for row in vram.table("no_vram_jobs").rows]
     assert listed == [("4", 160), ("10", 64)]
     assert vram.figures["no_vram_gpu_hours"] == pytest.approx(6)
-    assert {"3", "4", "10"}.isdisjoint(row["job_id"] for row in vram.table("jobs").rows)
+    unused = {row["job_id"]: row["unused_vram_gib_hours"] for row in vram.table("jobs").rows}
+    assert (unused["4"], unused["10"], "3" in unused) == (160, 64, False)
 
 
 def test_bands_and_the_share_of_hours_below_each_efficiency(vram):

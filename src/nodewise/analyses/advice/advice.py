@@ -8,7 +8,7 @@ from nodewise.analyses.advice.savings import savings, savings_by_kind
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import by_name, checked_breakdown, group_noun, ratio
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.units import count, duration, number, percent
 from nodewise.query.scope import Scope, group_columns
 
@@ -102,11 +102,14 @@ def advice(scope: Scope, by: str | None = None) -> Result:
             for key in shown
         ],
         commands={
-            f"{place}. {kind['user_and_kind']}: {kind['reason']}": kind["sbatch"]
+            (str if place == 1 or scope.selection.user else Detail)(
+                f"{place}. {kind['user_and_kind']}: {kind['reason']}"): kind["sbatch"]
             for place, kind in enumerate(advised[:printed], 1)
         },
         notes=[*_obstacles(scope, kinds), *_notes(scope, found, figures, advised, printed)],
         labels=_LABELS,
+        next_step="`nodewise advice --user NAME` gives all of a user's lines."
+        if len(advised) > 1 and not scope.selection.user else "",
     )  # fmt: skip
 
 
@@ -173,8 +176,10 @@ def _notes(
     notes = effects.coverage_notes(scope, figures)
     if share := ratio(figures["recurring_jobs"], figures["replayed_jobs"]):
         notes.append(
-            f"Recurring kinds hold {percent(share)} of the jobs that ran. `--table unchanged` says "
-            "why the other kinds have no advice."
+            Detail(
+                f"Recurring kinds hold {percent(share)} of the jobs that ran. `--table unchanged` "
+                "says why the other kinds have no advice."
+            )
         )
     if withheld := [_LIMITS[name] for name, level in found.levels.items() if level is None]:
         notes.append(
@@ -188,9 +193,10 @@ def _notes(
     if any(kind["advised_gpu_model"] for kind in advised):
         notes.append("A smaller GPU is assumed to take up to twice as long over its busy time.")
     if len(advised) > printed:
-        notes.append("`--output csv` gives every kind's lines, in the column sbatch.")
+        notes.append(Detail("`--output csv` gives every kind's lines, in the column sbatch."))
     return [
         *notes,
         *lines_notes(scope, (line for kind in advised for line in kind["sbatch"].splitlines())),
-        effects.SAVINGS_NOTE + " They are hindsight: `nodewise backtest advice` tests the advice.",
+        effects.SAVINGS_NOTE,
+        Detail("They are hindsight: `nodewise backtest advice` tests the advice."),
     ]

@@ -12,7 +12,7 @@ from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
 from nodewise.analyses.failures.rates import rate
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal, seconds
 from nodewise.domain.units import DAY_S, count, display, percent
@@ -84,8 +84,9 @@ def backtest(
         notes=[
             "Each job gets fresh advice, from the jobs that had ended before its submission. Lines "
             "that stay in a script while its work changes will kill more.",
-            "A job counts as killed if it needed more than advised, even if it later failed or was "
-            "cancelled, and saves nothing. Kills come in runs, so the intervals are too narrow.",
+            Detail("A job counts as killed if it needed more than advised, even if it later failed "
+                   "or was cancelled, and saves nothing."),
+            "Kills come in runs, so the intervals are too narrow.",
             effects.SAVINGS_NOTE,
             *effects.coverage_notes(scope, figures),
         ],
@@ -195,8 +196,10 @@ def _summary(scope: Scope, figures: Row) -> list[str]:
     ]
     if figures["baseline_kill_rate"] is not None:
         sentences.append(
-            "A limit of the longest run and a quarter would have cut time limits by "
-            f"{percent(figures['baseline_saved_reserved_share'] or 0)}, and killed "
-            f"{percent(figures['baseline_kill_rate'])} of the jobs that it cut."
+            Detail(
+                "A limit of the longest run and a quarter would have cut time limits by "
+                f"{percent(figures['baseline_saved_reserved_share'] or 0)}, and killed "
+                f"{percent(figures['baseline_kill_rate'])} of the jobs that it cut."
+            )
         )
     return sentences

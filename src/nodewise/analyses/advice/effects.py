@@ -32,7 +32,7 @@ _NOUNS = {
     "saved_core_hours": "allocated core-hours",
     "freed_gpu_hours": "hours on larger GPUs",
 }
-SAVINGS_NOTE = "These savings overlap the ledger's hours; do not add them to it."
+SAVINGS_NOTE = "These savings overlap the wasted hours: do not add the two."
 # The part of the job that falls in the selection, or in the group.
 PART = "coalesce(hours * 3600 / nullif(elapsed_s, 0), 0)"
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nodewise.analyses.compose import ratio
-from nodewise.domain.result import Row
+from nodewise.domain.result import Detail, Row
 from nodewise.marts.endings import COUNTS
 from nodewise.marts.ledger import JOB_HOURS
 from nodewise.query.scope import Scope
 
 Z_95 = 1.959963984540054
-DENOMINATOR_NOTE = (
+DENOMINATOR_NOTE = Detail(
     "A failure rate is failed jobs over all jobs that ended, cancelled ones included. Timeouts "
     "are counted apart. Intervals are 95% and take jobs as independent, which arrays and retries "
     "are not."

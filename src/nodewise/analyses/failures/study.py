@@ -21,8 +21,9 @@ from nodewise.analyses.failures.retries import RetryLoop, retry_loops
 from nodewise.analyses.failures.timing import timing_tables
 from nodewise.analyses.prices import price_notes
 from nodewise.analyses.waste.totals import leading_resource
+from nodewise.analyses.window import span_text
 from nodewise.domain.causes import MEANINGS
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.units import count, number, percent
 from nodewise.marts.endings import COUNTS, ENDINGS, LOSSES
 from nodewise.query.scope import PEOPLE_COLUMNS, Scope, group_columns
@@ -50,7 +51,7 @@ _LABELS = {
     "run_time_share": "Share of run time", "early_failure_share": "Failed early",
     "elapsed_s": "Run time", "median_elapsed_s": "Median run", "mean_elapsed_s": "Mean run",
     "cpu_time_s": "Allocated CPU time", "job_name": "Name", "first_submitted_at": "From",
-    "hour": "Hour of day",
+    "hour": "Hour of day", "cost": "Cost of those hours",
     **{f"{p}cumulative_share": "Share of jobs at or below" for p in ("", *KINDS.values())},
     **{f"{p}autocorrelation": "Autocorrelation" for p in KINDS.values()},
 }  # fmt: skip
@@ -79,7 +80,8 @@ def failures(scope: Scope, by: str | None = None) -> Result:
     users = facts["ended_users"]
     figures["retry_loops"] = len(loops) if facts["submit_known_jobs"] and users else None
     figures["bursts"] = len(found) if users >= scope.settings.failures.burst_users else None
-    shown = (*_RATES, "timeout_rate", "early_failure_share", f"failed_{hours}")
+    timeouts = ["timeout_rate"] * bool(figures["timeout_rate"])
+    shown = (*_RATES[:3], f"failed_{hours}", *timeouts, "early_failure_share", *_RATES[3:])
     tables = {
         "kinds": Table.of("Outcomes by kind of job", list(kinds.values()), shown=("kind", *shown)),
         "causes": _causes(scope, hours),
@@ -104,12 +106,20 @@ def failures(scope: Scope, by: str | None = None) -> Result:
     split = comparable(kinds) and "unknown" not in kinds
     return Result(
         TITLE,
-        summary=[_lead(figures), *sentences, *_findings(scope, figures, tables["causes"], hours)],
+        summary=[
+            _lead(figures),
+            *map(Detail, sentences),
+            *_findings(scope, figures, tables["causes"], hours),
+        ],
         figures=figures,
         tables=tables,
         charts=charts(tables, hours, group_columns(by or "user")[0], split=split),
         notes=[DENOMINATOR_NOTE, *_coverage(scope, figures, facts, kinds), *price_notes(scope)],
         labels=_LABELS,
+        span=span_text(scope),
+        brief_tables=["breakdown" if by else "causes"],
+        next_step="`nodewise jobs --where outcome=failed` lists them."
+        * bool(figures["failed_jobs"]),
     )
 
 
@@ -149,7 +159,7 @@ def _causes(scope: Scope, hours: str) -> Table:
             row[f"{prefix}jobs"] = own.get("ended_jobs", 0)
             row[f"{prefix}core_hours"] = own.get("core_hours")
         row["meaning"] = MEANINGS[row["cause"]]
-    shown = ("cause", "jobs", "jobs_share", "users", hours, "hours_share", "cost")
+    shown = ("cause", "jobs", hours, "hours_share", "cost", "users", "jobs_share")
     columns = list(rows[0]) if rows else list(dict.fromkeys([*shown, *amounts]))
     return Table.of("Causes of failures and timeouts, by hours lost", rows, columns, shown=shown)
 
@@ -209,9 +219,10 @@ def _findings(scope: Scope, figures: Row, ranked: Table, hours: str) -> list[str
 
 
 def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> list[str]:
-    notes = ["An ML job held a GPU or ran on a node that the inventory lists with GPUs."]
+    meaning = "An ML job held a GPU or ran on a node that the inventory lists with GPUs."
     if not comparable(kinds):
-        notes[0] += f" Without {FEWEST_TO_COMPARE} jobs of each kind, no comparison is made."
+        meaning += f" Without {FEWEST_TO_COMPARE} jobs of each kind, no comparison is made."
+    notes: list[str] = [Detail(meaning)]
     untimed = figures["failed_jobs"] - figures["elapsed_known_failed_jobs"]
     unfinished = figures["jobs"] - figures["ended_jobs"]
     unknown = kinds.get("unknown", {}).get("ended_jobs", 0)
@@ -239,7 +250,10 @@ def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> 
     }
     notes += [note for note, applies in gaps.items() if applies]
     notes.append(
-        f"Hours and days are in {scope.zone.key}. More with --table: hour_of_day, weekday, "
-        "submissions, run_times, cores, cpu_times, and per_ or autocorrelation_ hour, day or week."
+        Detail(
+            f"Hours and days are in {scope.zone.key}. More with --table: hour_of_day, weekday, "
+            "submissions, run_times, cores, cpu_times, and per_ or autocorrelation_ hour, day or "
+            "week."
+        )
     )
     return notes

@@ -50,7 +50,7 @@ _BY_ID = "length(job_id), job_id, place DESC"
 _HEADLINE = (
     "cluster", "account", "partition_name", "submitted_at", "wait_s", "time_limit_s", "gpus",
     "gpu_model", "cpus", "mem_bytes", "mem_peak_bytes", "gpu_mem_peak_bytes", *_EFFICIENCIES,
-    "wasted_cost",
+    "wasted_cost", "possibly_lost_cost",
 )  # fmt: skip
 _LABELS = {
     **_EFFICIENCIES, "job_id": "Job", "mem_peak_bytes": "Peak RAM", "exit_code": "Exit",
@@ -135,7 +135,6 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
         rest.append(story.of_its_run(chain))
     held = story.held(figures, scope.settings.prices.currency)
     rest.insert(0, story.idle_gpus(scope, rows, is_array=is_array))
-    lost = ["possibly_lost_cost"] if figures["possibly_lost_cost"] else []
     result = Result(
         f"Job {figures['job_id']}" + (f" ({latest['job_name']})" if latest["job_name"] else ""),
         summary=[f"{first} {held}", *filter(None, [*rest, *log.sentences, request.obstacle])],
@@ -147,7 +146,9 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
         notes=[*log.notes, *story.notes(scope, found, figures), *filter(None, [request.basis]),
                *lines_notes(scope, request.lines),
                *(price_notes(scope, jobs=found.attempts) if figures["cost"] else [])],
-        headline=[*(key for key in _HEADLINE if figures[key] is not None), *lost],
+        headline=[key for key in _HEADLINE if figures[key] is not None
+                  and (figures[key] or key in _EFFICIENCIES)],
+        brief_tables=["states", "attempts"] if is_array else (),
         labels=_LABELS,
     )  # fmt: skip
     return with_wait(scope, found.attempts, result)

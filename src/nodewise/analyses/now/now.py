@@ -225,7 +225,8 @@ def _capacity_sentence(scope: Scope, figures: Row, unit: str, noun: str, when: s
 def _queue_sentences(figures: Row, stuck: list[Row]) -> list[str]:
     waiting, never = figures["pending_jobs"], figures["never_starting_jobs"]
     if not waiting:
-        return ["No job is waiting."]
+        is_seen = figures["out_of_service_nodes"] is not None
+        return ["No job is waiting." if is_seen else "No waiting job is on record."]
     said = f"{count(waiting, 'job')} {'is' if waiting == 1 else 'are'} waiting."
     if never:
         named = ", ".join(job["job_id"] for job in stuck[:_NAMED])

@@ -8,7 +8,7 @@ from nodewise.analyses.queue.shape import SPREADS, shape_figures, spread_tables
 from nodewise.analyses.queue.waits import waits
 from nodewise.analyses.timeline import daily_mean, submissions
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.units import count, duration, percent
 from nodewise.query.scope import Scope
 
@@ -46,7 +46,10 @@ def queue(scope: Scope, by: str | None = None) -> Result:
         tables=tables,
         charts=_charts(tables),
         notes=_notes(figures),
-        headline=[key for key in _HEADLINE if figures[key] is not None],
+        # A source that does not record arrays, for one, would show none.
+        headline=[key for key in _HEADLINE if figures[key]],
+        brief_tables=["breakdown" if by else "partition_waits"],
+        next_step="`nodewise now` says why jobs wait today." * bool(figures["pending_jobs"]),
         labels=_LABELS,
     )
 
@@ -94,20 +97,22 @@ def _charts(tables: dict[str, Table]) -> list[Chart]:
 
 
 def _notes(figures: Row) -> list[str]:
-    notes = []
+    notes: list[str] = []
     if known := figures["waits_known_jobs"]:
-        notes.append(
-            "A wait runs to the start from when the job became eligible or, if that is unknown, "
-            f"from its submission. It is known for {percent(known / figures['jobs'])} of the jobs; "
-            "those still pending, or cancelled in the queue, have none."
-        )
+        notes += [
+            f"The wait is known for {percent(known / figures['jobs'])} of the jobs; those still "
+            "pending, or cancelled in the queue, have none.",
+            Detail("A wait starts when the job became eligible, or else at its submission."),
+        ]
     if 0 < figures["interactive_coverage"] < 1:
         notes.append(
             f"The interactive share is of the {percent(figures['interactive_coverage'])} of jobs "
             "whose records tell."
         )
     if figures["tasks"] > figures["jobs"]:
-        notes.append("Pending jobs, `tasks` and the shares count each pending task of an array.")
+        notes.append(
+            Detail("Pending jobs, `tasks` and the shares count each pending task of an array.")
+        )
     lacking = {
         "Timelimit": "median_time_limit_s",
         "AllocTRES": "gpu_jobs_share",
@@ -115,5 +120,5 @@ def _notes(figures: Row) -> list[str]:
         "SubmitLine": "interactive_share",
     }
     if columns := [column for column, key in lacking.items() if figures[key] is None]:
-        notes.append(f"A dump with {', '.join(columns)} would add to the workload's shape.")
-    return [*notes, f"More with --table: {', '.join(SPREADS)}, submissions."]
+        notes.append(Detail(f"A dump with {', '.join(columns)} would add to the workload's shape."))
+    return [*notes, Detail(f"More with --table: {', '.join(SPREADS)}, submissions.")]

@@ -46,6 +46,7 @@ _LABELS = {
     "queued_s": "Waiting to restart", "unsubmitted_s": "Not yet resubmitted", "attempt": "#",
     "why": "How it ended", "on_suspect": "On the suspect",
     "elapsed_s": "Ran", "time_share": "Share of running time", "last_job_id": "Last job",
+    "cost": "Cost of all attempts",
 }  # fmt: skip
 
 
@@ -85,7 +86,8 @@ def runs(scope: Scope) -> Result:
         figures=figures,
         tables={"runs": Table.of("Runs", listed, (*_COLUMNS, "suspect"), shown=_SHOWN)},
         commands=_commands(scope, found),
-        notes=[_assumption(scope), "`nodewise run ID` shows a run's attempts."] if rows else [],
+        notes=[_assumption(scope)] if rows else [],
+        next_step="`nodewise run ID` shows a run's attempts." if rows else "",
         labels=_LABELS,
     )
 

@@ -34,7 +34,7 @@ class Spread:
         rows = [{"vram_band": name, **found.get(name, empty)} for name in (*names, _UNKNOWN_BAND)]
         for row in rows:
             row["gpu_hours_share"] = ratio(row["gpu_hours"], total)
-        title = "GPU-hours by band of VRAM use"
+        title = "GPU-hours by how much VRAM was used"
         return Result(
             "",
             tables={"bands": Table.of(title, rows, detail=not names)},

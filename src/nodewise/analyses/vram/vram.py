@@ -9,8 +9,9 @@ from nodewise.analyses.rankings import Ranking
 from nodewise.analyses.schedulers import how_to_get
 from nodewise.analyses.vram.distribution import Spread
 from nodewise.analyses.vram.peers import peers
+from nodewise.analyses.window import span_text
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import Result, Row
+from nodewise.domain.result import Detail, Result, Row
 from nodewise.domain.units import count, number, percent
 from nodewise.marts.job_metrics import band
 from nodewise.marts.smaller_gpus import smaller_gpu
@@ -18,11 +19,12 @@ from nodewise.marts.summary import update_together
 from nodewise.marts.vram_use import (
     AMOUNTS,
     FITTING,
+    MOST_UNUSED,
     SCORES,
+    UNUSED,
     VRAM,
     VRAM_SUMMARIES,
     WITHOUT_VRAM,
-    WORST_SCORES,
 )
 from nodewise.query.scope import Scope
 
@@ -38,17 +40,18 @@ _LABELS = {
     "requested_vram_gib": "Requested GiB",
     "allocated_vram_gib": "Allocated GiB",
     "used_vram_gib": "Used GiB",
-    "allocated_vram_efficiency": "Used of allocated",
+    "allocated_vram_efficiency": "Used at peak",
     "requested_vram_efficiency": "Used of requested",
-    "allocated_vram_score": "Score",
-    "vram_band": "Band",
+    "measured_vram_gib_hours": "GiB-hours held",
+    UNUSED: "GiB-hours never used",
+    "vram_band": "Use",
     "no_vram_jobs": "Jobs using none",
     "no_vram_gpu_hours": "GPU-hours using none",
-    "no_vram_gib_hours": "VRAM GiB-hours using none",
-    "no_vram_cost": "Their cost",
+    "no_vram_gib_hours": "GiB-hours using none",
+    "no_vram_cost": "Cost of their GPU-hours",
     "fitting_jobs": "Jobs that fit a smaller GPU",
     "fitting_gpu_hours": "GPU-hours freed",
-    "saving_cost": "Saving",
+    "saving_cost": "Saving on GPU prices",
 }
 
 
@@ -69,6 +72,9 @@ def vram(scope: Scope, by: str | None = None, *, with_peers: bool = True) -> Res
         figures=figures,
         notes=[*_coverage_notes(scope, figures), *ranking.notes()],
         labels=_LABELS,
+        span=span_text(scope),
+        brief_tables=("breakdown", "peers"),
+        next_step="`nodewise advice` says what to request." * bool(figures["fitting_jobs"]),
         units={f"{mean}{score}": "plain" for score in SCORES for mean in ("", "mean_")},
     )
     if not figures["ranked_gpu_jobs"]:
@@ -93,23 +99,24 @@ def vram(scope: Scope, by: str | None = None, *, with_peers: bool = True) -> Res
 def _breakdown(ranking: Ranking) -> Result:
     group, noun = ranking.group, group_noun(ranking.by)
     table = ranking.table(
-        f"VRAM by {noun}" + ("" if ranking.by == "month" else ", worst score first"),
-        "allocated_vram_score NULLS LAST, no_vram_gib_hours DESC NULLS LAST, ranked_gpu_hours DESC",
+        f"VRAM by {noun}" + ("" if ranking.by == "month" else ", most unused first"),
+        f"{UNUSED} DESC NULLS LAST, ranked_gpu_hours DESC",
         vram_band=band("allocated_vram_efficiency"),
     )
-    shown = (group, "ranked_gpu_jobs", "ranked_gpu_hours", *AMOUNTS, "allocated_vram_efficiency",
-             "vram_band", "allocated_vram_score")  # fmt: skip
+    shown = (group, "ranked_gpu_jobs", "ranked_gpu_hours", "measured_vram_gib_hours",
+             "allocated_vram_efficiency", UNUSED)  # fmt: skip
     jobs = ranking.jobs(
-        "Jobs by score, worst first",
-        WORST_SCORES,
-        "scored_jobs",
-        ("gpu_hours", "allocated_vram_gib", "used_vram_gib", "vram_band", "allocated_vram_score"),
+        "Jobs by unused VRAM",
+        MOST_UNUSED,
+        "rated_jobs",
+        ("gpu_hours", "allocated_vram_gib", "used_vram_gib", "allocated_vram_efficiency", UNUSED),
         vram_band=band("allocated_vram_efficiency"),
         smaller_gpu=smaller_gpu(ranking.scope),
     )
     chart = Chart(f"Mean VRAM of a job, by {noun}", "bar", "breakdown", "vram_gib", group,
                   series=AMOUNTS, side_by_side=True, limit=ranking.chart_rows(10))  # fmt: skip
-    tables = {"breakdown": replace(table, shown=shown), "jobs": jobs}
+    is_blank = not ranking.figures["measured_jobs"]
+    tables = {"breakdown": replace(table, shown=shown, detail=is_blank), "jobs": jobs}
     return Result("", tables=tables, charts=[chart])
 
 
@@ -190,8 +197,7 @@ def _coverage_notes(scope: Scope, figures: Row) -> list[str]:
     notes = []
     if figures["measured_jobs"]:
         notes.append(
-            f"VRAM efficiency is known for {percent(figures['vram_coverage'] or 0)} of the "
-            "GPU-hours. Means are weighted by VRAM-hours; a lower score is worse."
+            f"VRAM use is known for {percent(figures['vram_coverage'] or 0)} of the GPU-hours."
         )
     inventory = f"Load {how_to_get(scope, 'nodes')}, or an inventory with gpu_mem_bytes."
     if figures["unsized_jobs"]:
@@ -205,7 +211,9 @@ def _coverage_notes(scope: Scope, figures: Row) -> list[str]:
         )
     if figures["unknown_request_jobs"] and figures["measured_jobs"]:
         notes.append(
-            f"Requested VRAM is unknown for {count(figures['unknown_request_jobs'], 'job')}, "
-            "whose partition and constraints name no size."
+            Detail(
+                f"Requested VRAM is unknown for {count(figures['unknown_request_jobs'], 'job')}, "
+                "whose partition and constraints name no size."
+            )
         )
     return notes

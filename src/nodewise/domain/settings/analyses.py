@@ -1,4 +1,4 @@
-"""Settings for the ledger, the failure study and advice."""
+"""Settings for waste, the failure study and advice."""
 
 from typing import Annotated
 

@@ -55,7 +55,7 @@ class GpuLowUse(Rule):
 
 
 class GpuTooPowerful(Rule):
-    """One-GPU jobs would have done as well on a lesser model."""
+    """One-GPU jobs would have done as well on a smaller model."""
 
     min_hours: Amount = 24
     """List a user with this many GPU-hours in such jobs."""
@@ -152,7 +152,7 @@ class CpuTimeLimit(Rule):
 
 
 class Efficiency(Exemptions):
-    """Thresholds of the efficiency, VRAM and hoarding analyses. The ledger ignores them."""
+    """Thresholds of the efficiency, VRAM and hoarding analyses. `waste` ignores them."""
 
     min_minutes: Amount = 10
     """Rankings skip jobs that ran for less than this."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from nodewise.analyses.caveats import no_jobs
 from nodewise.domain.progress import Progress
-from nodewise.domain.result import Result, Row
+from nodewise.domain.result import Detail, Result, Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import HOUR_S, count
 from nodewise.query.scope import Scope
@@ -268,11 +268,15 @@ def _workings(replay: Replay) -> dict[str, list[dict[str, object]]]:
 def _notes(scope: Scope, jobs: str, evidence: Evidence) -> list[str]:
     figures = evidence.figures
     notes = [
-        "Each prediction used only the request and the jobs that had ended before its submission. "
-        f"The test period had {count(figures['refits'], 'refit')}. A timeout counts as a failure; "
-        "cancelled, preempted and unfinished jobs are not judged.",
-        "Intervals resample a family, or one user's submissions of an hour, as a whole. Precision "
-        f"and recall are at a probability of {figures['threshold_probability']:g}.",
+        Detail(
+            "Each prediction used only the request and the jobs that had ended before its "
+            f"submission. The test period had {count(figures['refits'], 'refit')}. A timeout "
+            "counts as a failure; cancelled, preempted and unfinished jobs are not judged."
+        ),
+        Detail(
+            "Intervals resample a family, or one user's submissions of an hour, as a whole. "
+            f"Precision and recall are at a probability of {figures['threshold_probability']:g}."
+        ),
     ]
     if 0 < figures["test_failures"] < _FEW_FAILURES:
         few = count(figures["test_failures"], "failure")

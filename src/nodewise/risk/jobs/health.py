@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nodewise.domain.progress import Progress, silent
-from nodewise.domain.result import Result
+from nodewise.domain.result import Detail, Result
 from nodewise.domain.units import count, duration
 from nodewise.query.scope import Scope
 from nodewise.risk import evidence
@@ -53,12 +53,14 @@ def model_health(scope: Scope, model: SavedModel | None, progress: Progress = si
             f"{figures['recent_roc_auc']:.3f}, and that baseline "
             f"{figures['recent_baseline_roc_auc']:.3f}."
         )
-    notes = [f"Drift is measured once {drift.FEWEST_JOBS} jobs have been submitted since training."]
-    if moved:
-        summary.append(
-            f"The largest drift is in {moved[0]['input']}: PSI {since['psi_score']:.2f}."
+    notes: list[str] = [
+        Detail(
+            f"Drift is measured once {drift.FEWEST_JOBS} jobs have been submitted since training."
         )
-        notes = ["By the usual rule, a PSI under 0.1 is stable and one over 0.25 is a large shift."]
+    ]
+    if moved:
+        summary.append(f"The largest drift is in {moved[0]['input']}: {since['psi_score']:.2f}.")
+        notes = ["A drift under 0.1 is stable, and one over 0.25 is a large shift."]
     saved = model.evidence.tables
     found = Evidence(figures, saved | {"drift": moved, "backtest_drift": saved["drift"]})
     return present(TITLE, found, summary, notes)

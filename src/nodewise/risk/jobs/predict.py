@@ -103,7 +103,7 @@ def predict(
         tables=forecast.tables,
         charts=forecast.charts,
         notes=[note for note in forecast.notes if note != lead],
-        labels={"shap_score": "Log-odds", "failures_share": "Of failures"},
+        labels={"shap_score": "Effect on the risk", "failures_share": "Of failures"},
     )
 
 
@@ -244,7 +244,7 @@ def _cost_in_words(figures: Row, currency: str) -> Iterator[str]:
         usual, lost, most = (money(cost, currency) for cost in costs)
         if hours := figures["at_stake_gpu_hours"]:
             most += f" ({count(hours, 'GPU-hour')})"
-        yield f"Expect it to cost {usual}, with {lost} lost to failure. It puts {most} at stake."
+        yield f"Expect it to cost {usual}, with {lost} lost to failure. A full run costs {most}."
 
 
 def _notes(scope: Scope, model: SavedModel | None, job: Candidate, figures: Row) -> Iterator[str]:
@@ -287,5 +287,5 @@ def _notes(scope: Scope, model: SavedModel | None, job: Candidate, figures: Row)
     if not scope.engine.sees_all_jobs:
         yield "The user's record holds only the jobs that you may see."
     if values["gpus"] and job.limit_s is None:
-        yield "With no time limit, the hours at stake are those of similar jobs."
+        yield "With no time limit, a full run is as long as those of similar jobs."
     yield from price_notes(scope, cores=not values["gpus"])

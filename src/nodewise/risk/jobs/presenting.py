@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import Result, Table
+from nodewise.domain.result import Detail, Result, Table
 from nodewise.domain.units import Unit, count, percent
 from nodewise.risk.jobs.scoring import Evidence
 
@@ -19,13 +19,13 @@ _TABLES = {
     "scores": ("The model beside its baselines", False),
     "losses": ("Lost hours in the top tenth of jobs, by each order", False),
     "folds": ("Through the test period", False),
-    "importance": ("What moves the score", False),
+    "importance": ("What moves the risk", False),
     "drift": ("Drift of the inputs", True),
     "backtest_drift": ("Drift of the inputs in the backtest", True),
     "confusion": ("Confusion matrix", True),
     "calibration": ("Calibration", True),
     "roc": ("ROC curve", True),
-    "features": ("Mean SHAP size of each feature", True),
+    "features": ("Mean effect of each input", True),
     "blend": ("Weights in the latest blend", True),
     "parameters": ("Hyperparameters", True),
     "random_folds": ("Random folds", True),
@@ -44,7 +44,7 @@ _CHARTS = (
           low="roc_auc_low", high="roc_auc_high"),
     Chart("ROC-AUC through the test period", "line", "folds", "from_at", "roc_auc",
           series=("roc_auc", "baseline_roc_auc")),
-    Chart("What moves the score", "bar", "importance", "shap_score", "topic"),
+    Chart("What moves the risk", "bar", "importance", "shap_score", "topic"),
     Chart("Confusion matrix", "heatmap", "confusion", "predicted", "outcome", color="jobs"),
     Chart("Drift of the inputs", "bar", "drift", "psi_score", "input", reference=0.25),
     Chart("Drift of the inputs in the backtest", "bar", "backtest_drift", "psi_score", "input",
@@ -62,8 +62,8 @@ LABELS = {
     "f1": "F1",
     "riskiest_tenth_share": "Lost GPU-hours in riskiest 10%",
     "costliest_tenth_share": "Lost hours",
-    "shap_score": "Mean |SHAP|",
-    "psi_score": "PSI",
+    "shap_score": "Mean effect",
+    "psi_score": "Drift",
     "topic": "Topic",
 }
 UNITS: Mapping[str, Unit] = {
@@ -100,6 +100,7 @@ def present(
         headline=headline,
         labels=LABELS,
         units=UNITS,
+        brief_tables=("protocols", "scores"),
     )
 
 
@@ -153,21 +154,25 @@ def verdict(figures: Mapping[str, Any]) -> list[str]:
 def _on_short_requests(figures: Mapping[str, Any]) -> Iterator[str]:
     if (rate := figures.get("short_request_kill_rate")) is not None:
         yield (
-            "Asking for less time or RAM than a job's earlier runs all took would have killed "
-            f"{percent(rate)} or more of the runs that completed."
+            Detail(
+                "Asking for less time or RAM than a job's earlier runs all took would have killed "
+                f"{percent(rate)} or more of the runs that completed."
+            )
         )
     if jobs := figures.get("short_request_jobs"):
         failed = percent(figures["short_request_failure_rate"])
-        yield f"Of {count(jobs, 'job')} that asked for so little, {failed} failed."
+        yield Detail(f"Of {count(jobs, 'job')} that asked for so little, {failed} failed.")
 
 
 def _on_waits(figures: Mapping[str, Any]) -> list[str]:
     if not (jobs := figures.get("wait_jobs")):
         return []
     return [
-        f"The expected wait was close (within 10 minutes, or a factor of two) for "
-        f"{percent(figures['wait_close_share'])} of {count(jobs, 'job')}; the partition's usual "
-        f"wait, for {percent(figures['baseline_wait_close_share'])}."
+        Detail(
+            "The expected wait was close (within 10 minutes, or a factor of two) for "
+            f"{percent(figures['wait_close_share'])} of {count(jobs, 'job')}; the partition's "
+            f"usual wait, for {percent(figures['baseline_wait_close_share'])}."
+        )
     ]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from nodewise.domain.errors import WorkspaceError
 from nodewise.domain.progress import Progress
-from nodewise.domain.result import Result
+from nodewise.domain.result import Detail, Result
 from nodewise.domain.units import count
 from nodewise.query import facts
 from nodewise.query.scope import Scope
@@ -112,7 +112,7 @@ def train(scope: Scope, threads: int, progress: Progress) -> tuple[Result, Saved
     if len(set(examples.labels)) == 1:
         which = "All" if examples.labels[0] else "None"
         summary[0] += f" {which} of them failed, so it cannot tell a risky job from a safe one."
-    sampled = (
+    sampled = Detail(
         f"It learns from the latest outcomes, up to {scope.settings.job_risk.training_jobs:,} "
         f"(job_risk.training_jobs), and from only some of a burst of over {WHOLE_BURST} jobs."
     )

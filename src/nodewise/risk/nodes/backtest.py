@@ -11,7 +11,7 @@ from scipy.special import betaincinv
 
 from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.units import WEEK_S, count, percent
 from nodewise.query.scope import Scope
 from nodewise.risk.evidence import Ranking, bootstrap, brier, captured_share
@@ -130,8 +130,10 @@ def _judge(data: pa.Table, fleets: Sequence[Fleet]) -> Result:
         "test_from_at": weeks[0]["as_of_at"],
     }
     notes = [
-        "Each forecast uses only what was known at the start of its week. Intervals (95%) come "
-        "from resampling nodes. The decaying count weights a fault by exp(-age / 30 days)."
+        Detail(
+            "Each forecast uses only what was known at the start of its week. Intervals (95%) come "
+            "from resampling nodes. The decaying count weights a fault by exp(-age / 30 days)."
+        )
     ]
     if any(not fleet.listed.any() and fleet.first_job_s == np.inf for fleet in fleets):
         source = fleets[0].scheduler.how_to_get("nodes")

@@ -8,7 +8,7 @@ import numpy as np
 from nodewise.domain.chart import Chart
 from nodewise.domain.errors import NotFoundError
 from nodewise.domain.progress import Progress, silent
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import percent
 from nodewise.query.scope import Scope
@@ -35,9 +35,8 @@ _USER_COLUMNS = (
     "cluster", "node", "user_name", "observed_failures", "expected_failures", "excess_failures",
 )  # fmt: skip
 _HEADLINE = (
-    "rank", "trend", "fault_probability", "fault_score", "faults", "down_hours", "jobs",
-    "failure_rate", "failure_ratio", "failure_ratio_low", "failure_ratio_high", "q_value",
-    "gpu_model", "gpus", "gpu_hours", "gpu_util", "gpu_temp_peak_c", "xids",
+    "rank", "trend", "down_hours", "jobs", "failure_rate", "failure_ratio", "failure_ratio_low",
+    "failure_ratio_high", "gpu_model", "gpus", "gpu_hours", "gpu_util", "gpu_temp_peak_c", "xids",
 )  # fmt: skip
 _USE = {"gpu_hours": "gpu_hours", "core_hours": "core_hours", "gpu_util": "mean_gpu_use"}
 _METRICS = ("node", "rank", "gpu_model", "gpus", "gpu_hours", "gpu_util", "down_hours", "xids")
@@ -75,7 +74,7 @@ def node(scope: Scope, names: Sequence[str], progress: Progress = silent) -> Res
     notes = [*method_notes(scope, chosen), *coverage_notes(healths)]
     if len(tables["contributions"]):
         notes.insert(
-            0, "Contributions sum to the score, which is the log-odds of a fault in 7 days."
+            0, Detail("The parts add up to the risk score. The higher it is, the likelier a fault.")
         )
     window = {"window_start_at": moment(min(h.from_s for h in healths)), "as_of_at": scope.now}
     return Result(
@@ -89,7 +88,13 @@ def node(scope: Scope, names: Sequence[str], progress: Progress = silent) -> Res
         charts=_charts(tables, alone=alone),
         commands=drain_lines(chosen),
         notes=notes,
-        headline=[key for key in _HEADLINE if figures.get(key) is not None],
+        headline=[
+            key
+            for key in _HEADLINE
+            if figures.get(key) is not None
+            and (key not in ("gpus", "gpu_hours") or figures["gpus"] or figures["gpu_hours"])
+        ],
+        brief_tables=("users", "events") if alone else ("nodes",),
         labels=LABELS | _LABELS,
         units=UNITS,
     )
@@ -127,7 +132,7 @@ def _tables(scope: Scope, chosen: Sequence[Judged], rows: Sequence[Row]) -> dict
         "nodes": Table.of("Health", rows, shown=shown_columns(chosen), detail=alone),
         "metrics": Table.of("Use", rows, _METRICS, detail=alone),
         "contributions": Table.of(
-            "What makes up the score",
+            "What makes up the risk",
             parts,
             EXPLANATION_COLUMNS,
             shown=(*who, "signal", "contribution_score"),
@@ -182,7 +187,7 @@ def _charts(tables: dict[str, Table], *, alone: bool) -> list[Chart]:
                 y="fault_probability", color=by_node,
             ),
             Chart(
-                "What makes up the score", "bar", "contributions", x="contribution_score",
+                "What makes up the risk", "bar", "contributions", x="contribution_score",
                 y="signal", color=by_node, side_by_side=not alone,
             ),
         ]  # fmt: skip

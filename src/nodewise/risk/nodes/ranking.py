@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nodewise.domain.chart import Chart
 from nodewise.domain.progress import Progress, silent
-from nodewise.domain.result import Result, Table
+from nodewise.domain.result import Detail, Result, Table
 from nodewise.domain.units import count, duration, percent
 from nodewise.query.scope import Scope
 from nodewise.risk.nodes import mttf
@@ -71,12 +71,14 @@ def nodes(scope: Scope, progress: Progress = silent, *, with_reasons: bool = Tru
     notes = [*_crowding(scope, ranked), *method_notes(scope, ranked), *coverage_notes(healths)]
     if sizes:
         notes.append(
-            f"MTTF rests on {count(round(faults), 'fault')} in {node_days:,.0f} node-days, and "
-            f"assumes {duration(settings.checkpoint_write_s)} to write a checkpoint "
-            "(node_risk.checkpoint_write_s)."
+            Detail(
+                f"MTTF rests on {count(round(faults), 'fault')} in {node_days:,.0f} node-days, and "
+                f"assumes {duration(settings.checkpoint_write_s)} to write a checkpoint "
+                "(node_risk.checkpoint_write_s)."
+            )
         )
     elif faults:
-        notes.append(f"MTTF is left out until there are {mttf.FEWEST_NODE_DAYS} node-days.")
+        notes.append(Detail(f"MTTF is left out until there are {mttf.FEWEST_NODE_DAYS} node-days."))
     return Result(
         _TITLE,
         summary=[" ".join([*_summary(ranked), *as_of(scope, healths)])],
@@ -87,6 +89,8 @@ def nodes(scope: Scope, progress: Progress = silent, *, with_reasons: bool = Tru
         notes=notes,
         labels=LABELS | mttf.LABELS,
         units=UNITS,
+        brief_tables=["nodes"],
+        next_step="`nodewise node NAME` gives the reasons.",
     )
 
 
@@ -109,19 +113,26 @@ def method_notes(scope: Scope, ranked: Sequence[Judged]) -> list[str]:
     forecast = any(node.health.can_forecast for node in ranked)
     likely = f", or a fault within 7 days is {percent(settings.critical_probability)} likely"
     notes = [
-        "A flagged node is worse than chance explains, at a false discovery rate of "
-        f"{percent(settings.false_discovery_rate)}. A node is critical if it is flagged and still "
-        f"misbehaves{likely * forecast}."
+        Detail(
+            "A flagged node is worse than chance explains, at a false discovery rate of "
+            f"{percent(settings.false_discovery_rate)}. A node is critical if it is flagged and "
+            f"still misbehaves{likely * forecast}."
+        )
     ]
     if any(node.row["compared_jobs"] for node in ranked):
         notes.append(
-            "The failure ratio compares a node's failures with those expected of the same jobs on "
-            "other nodes. They are weighted: an array counts once, and a multi-node job is shared."
+            Detail(
+                "Failures over expected compares a node's failures with those expected of the "
+                "same jobs on other nodes. They are weighted: an array counts once, and a "
+                "multi-node job is shared."
+            )
         )
     if forecast:
         notes.append(
-            "A fault is an unplanned outage, a hardware XID or a NODE_FAIL. `nodewise backtest "
-            "nodes` shows how well faults were forecast here."
+            Detail(
+                "A fault is an unplanned outage, a hardware XID or a NODE_FAIL. `nodewise backtest "
+                "nodes` shows how well faults were forecast here."
+            )
         )
     return notes
 

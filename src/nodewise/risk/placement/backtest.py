@@ -10,7 +10,7 @@ from scipy.special import betaincinv
 
 from nodewise.domain.chart import Chart
 from nodewise.domain.progress import Progress, silent
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.sql import literal
 from nodewise.domain.units import count, percent
 from nodewise.query.scope import Scope
@@ -257,9 +257,11 @@ def _notes(excluded_share: float) -> list[str]:
         "Users keep to their nodes, so a raw rate predicts itself without saying where a given job "
         "is safer. The adjusted figures and the ratios compare failures with those expected of "
         "the same jobs elsewhere.",
-        f"Kept nodes are those left after excluding the worst {percent(excluded_share)}. "
-        f"Intervals (95%) come from resampling the nodes that ran {_FEWEST_JOBS} jobs or more on "
-        "each side of the split.",
+        Detail(
+            f"Kept nodes are those left after excluding the worst {percent(excluded_share)}. "
+            f"Intervals (95%) come from resampling the nodes that ran {_FEWEST_JOBS} jobs or more "
+            "on each side of the split."
+        ),
         "Jobs are counted where they really ran: this observes, and does not move any job.",
     ]
 
