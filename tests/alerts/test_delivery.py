@@ -1,18 +1,34 @@
 """Messages, against a real SMTP server and a webhook on loopback."""
 
+import email
+import email.policy
 import json
 import ssl
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 import trustme
 from aiosmtpd.smtp import AuthResult
 
+from nodewise import Workspace
 from nodewise.domain.errors import SettingsError
-from support.alerts import QUICK, Mailbox, configured, found, idler, json_server, log_of
-from support.records import job, load
+from support.alerts import (
+    DAY,
+    QUICK,
+    Mailbox,
+    configured,
+    found,
+    idler,
+    json_server,
+    log_of,
+    running,
+    tick,
+)
+from support.records import at, job, load
 
 OPS, ADA, BOB = "ops@example.edu", "ada@example.edu", "robert@example.org"
 
@@ -45,6 +61,21 @@ def site(new_workspace):
         return workspace
 
     return make
+
+
+@pytest.fixture
+def on_day(monkeypatch):
+    """Sets the clock, and loads jobs up to then."""
+    surroundings = Workspace._surroundings
+
+    def move(workspace, day, *jobs):
+        load(workspace, jobs=[tick(day * DAY), *jobs])
+        monkeypatch.setattr(
+            Workspace, "_surroundings", lambda *of: replace(surroundings(*of), clock=at(day * DAY))
+        )
+        return workspace
+
+    return move
 
 
 def statuses(result):
@@ -276,3 +307,149 @@ def test_a_message_that_breaks_keeps_back_no_other(site, mailbox, monkeypatch):
     result = workspace.warnings(send=True)
     assert statuses(result) == {OPS: "sent", ADA: "failed", BOB: "sent"}
     assert "s3cret" not in repr([result.table("messages").rows, log_of(workspace)])
+
+
+def loop(user, start=0):
+    return [job(f"{start}0{n}", start + n, 0.1, user_name=user, job_name="fit", state="FAILED")
+            for n in range(9)]  # fmt: skip
+
+
+def test_a_user_gets_one_digest_and_only_a_running_job_brings_the_next_sooner(
+    site, mailbox, on_day
+):
+    workspace = site(settings(mailbox), [idler("ada"), *loop("ada", 20)])
+    (workspace.path / "templates").mkdir()
+    (workspace.path / "templates" / "retry_loop.txt").write_text("Subject: x\n\nOur own words")
+    on_day(workspace, 2).warnings(send=True)
+    (digest,) = (mail.get_content() for mail in mailbox.to(ADA))
+    assert "used 0% of its GPUs" in digest
+    assert "Our own words" in digest
+    serial = job(70, 2 * DAY, 20, user_name="ada", gpus=0.0, cpus=32.0, cpu_used_s=72000.0)
+    assert ADA not in statuses(on_day(workspace, 3, serial).warnings(send=True))
+    idle = running(71, 3 * DAY, 4 * DAY, user_name="ada", gpu_util=0.0)
+    on_day(workspace, 4, idle).warnings(send=True)
+    assert "Job 70" in mailbox.to(ADA)[1].get_content()
+    assert "Job 71" in mailbox.to(ADA)[1].get_content()
+
+
+@pytest.mark.slow
+def test_what_is_ignored_goes_once_to_the_lead_with_only_their_accounts_jobs(site, mailbox, on_day):
+    leads = '\n[web]\nleads = { a = ["pi"], b = ["ada"], c = ["other"] }'
+    workspace = site(
+        settings(mailbox) + leads, [idler(u, account="a") for u in ("ada", "bob", "cy")]
+    )
+    on_day(workspace, 2).warnings(send=True)
+    workspace.acknowledge(found(workspace.warnings())["cy"]["id"])
+
+    def more(day):
+        secret = idler("ada", day * DAY + 1, 40, account="b")
+        return [secret, *(idler(user, day * DAY, account="a") for user in ("ada", "cy"))]
+
+    on_day(workspace, 15, *more(13)).warnings(send=True)
+    assert not mailbox.to("pi@example.edu")
+    for day in (22, 29):
+        on_day(workspace, day, *more(day - 2)).warnings(send=True)
+    (mail,) = mailbox.to("pi@example.edu")
+    secret, led, _ = more(20)
+    assert mail["Subject"].endswith(": ada")
+    assert f"Job {led['job_id']}:" in mail.get_content()
+    assert secret["job_id"] not in mail.get_content()
+    assert "GPU-hours" not in mail.get_content()
+    assert not mailbox.to("other@example.edu")
+    assert not any("your accounts" in mail["Subject"] for mail in mailbox.to(ADA))
+
+
+def reports(mailbox, *plans):
+    tables = "".join(f'\n[[delivery.reports]]\nevery = "week"\nshort = true\n{p}' for p in plans)
+    return settings(mailbox, "user_rules = []") + tables
+
+
+def attached(mailbox, address):
+    return [file.get_filename() for mail in mailbox.to(address) for file in mail.iter_attachments()]
+
+
+def test_each_period_is_reported_once_though_the_server_was_down(site, on_day, monkeypatch):
+    monkeypatch.setattr(Workspace, "report_bytes", lambda _, about, **__: str(about.since).encode())
+    mailbox, head = Mailbox(), "head@example.edu"
+    workspace = site(reports(mailbox, f'to = ["{head}"]'), [tick(1)])
+    assert statuses(on_day(workspace, 8).warnings(send=True)) == {head: "failed"}
+    with mailbox.serving():
+        assert not statuses(on_day(workspace, 22).warnings(send=True, user="clock"))
+        assert [workspace.warnings(send=True).figures["sent_messages"] for _ in "12"] == [3, 0]
+        changed = configured(workspace, reports(mailbox, f'to = ["{head}"]\nformat = "pdf"'))
+        assert not statuses(changed.warnings(send=True))
+        on_day(changed, 28).warnings(send=True)
+    weeks = ["03.html", "10.html", "17.html", "24.pdf"]
+    assert attached(mailbox, head) == [f"report-2025-03-{week}" for week in weeks]
+
+
+def test_a_report_waits_for_the_data_of_its_period(site, mailbox):
+    workspace = site(reports(mailbox, 'each = "user"'), [job(1, 0), job(2, 5 * DAY)])
+    assert not statuses(workspace.warnings(send=True))
+    load(workspace, jobs=[job(3, 7 * DAY)])
+    assert statuses(workspace.warnings()) == {"ua@example.edu": "preview"}
+
+
+@pytest.mark.slow
+def test_a_preview_changes_nothing_and_is_what_is_then_sent(site, mailbox, on_day, tmp_path):
+    odd = "a\r\nBcc: spy@example.org"
+    toml = reports(mailbox, 'each = "account"', 'each = "user"\nuser = "bob"')
+    toml = toml.replace("user_rules = []", "max_user_mails = 3")
+    jobs = [idler("ada", 3 * DAY, account=odd), job(1, user_name="bob", account="b")]
+    leads = f'\n[web]\nleads = {{ {json.dumps(odd)} = ["pi"] }}'
+    workspace = on_day(site(toml + leads, jobs), 8)
+    previewed = workspace.warnings(preview_to=tmp_path / "mail").table("messages").rows
+    assert not list(workspace.path.glob("documents/warnings*"))
+    assert mailbox.recipients == []
+
+    def parts(mail):
+        headers = [
+            (k, v) for k, v in mail.items() if k not in ("Date", "Message-ID", "Content-Type")
+        ]
+        return headers, [part.get_payload(decode=True) for part in mail.walk()]
+
+    workspace.warnings(send=True)
+    assert mailbox.recipients == [ADA, OPS, "pi@example.edu", BOB]
+    for row in previewed:
+        saved = email.message_from_bytes(
+            Path(row["file"]).read_bytes(), policy=email.policy.default
+        )
+        assert parts(saved) == parts(*mailbox.to(row["recipient"]))
+        assert "Bcc" not in saved
+    (report,) = mailbox.to("pi@example.edu")[0].iter_attachments()
+    assert (
+        b">ada<" in report.get_payload(decode=True),
+        b">bob<" in report.get_payload(decode=True),
+    ) == (True, False)
+    told = json.loads((workspace.path / "documents" / "warnings.json").read_text())["told"]
+    assert {user: [it["about"] for it in own] for user, own in told.items()} == {
+        "ada": ["gpu_zero_use"], "bob": ["report"],
+    }  # fmt: skip
+
+
+def test_a_preview_holds_back_what_a_run_would(site, mailbox):
+    workspace = site(settings(mailbox, "max_user_mails = 1"))
+    previewed, sent = (statuses(workspace.warnings(**{how: True})) for how in ("preview", "send"))
+    assert sorted(previewed.values()) == ["preview", "preview", "waiting"]
+    assert sent == {to: status.replace("preview", "sent") for to, status in previewed.items()}
+
+
+@pytest.mark.slow
+def test_only_delivered_mail_counts_and_warnings_agree_with_savings(site, mailbox, on_day):
+    workspace = site(settings(mailbox), [idler("ada"), idler("bob"), idler("cy")])
+    mailbox.refused = {BOB, "cy@example.edu"}
+    on_day(workspace, 2).warnings(send=True)
+    later = job(5, 12 * DAY, 30, user_name="cy", gpu_util=0.9)
+    judged = on_day(workspace, 20, later).warnings().table("outcomes").rows
+    assert {row["user_name"]: (row["verdict"], row["outcome"][-13:]) for row in judged} == {
+        "ada": ("unknown", "` says: left."),
+        "bob": ("unknown", "ave improved."),
+        "cy": ("resolved", "running jobs."),
+    }
+    (row,) = workspace.savings().table("users").rows
+    assert (row["user_name"], row["outcome"], row["told_at"]) == ("ada", "left", at(2 * DAY))
+
+
+def test_a_report_needs_its_readers(new_workspace):
+    with pytest.raises(SettingsError, match="either to"):
+        new_workspace('[[delivery.reports]]\nevery = "week"')

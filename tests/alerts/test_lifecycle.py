@@ -55,7 +55,8 @@ def test_it_waits_before_clearing_and_a_quick_return_is_the_same_warning(two):
     assert found(at_hour(two, 8 * DAY))["bob"]["state"] == "clearing"
     gone = at_hour(two, 9 * DAY)
     assert not found(gone)
-    assert [row["verdict"] for row in gone.table("outcomes").rows] == ["resolved", "resolved"]
+    # Neither has run anything since.
+    assert [row["verdict"] for row in gone.table("outcomes").rows] == ["unknown", "unknown"]
 
     back = at_hour(two, 11 * DAY, idler("ada", 9 * DAY))
     again = found(back)["ada"]

@@ -2,9 +2,13 @@
 
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from nodewise.alerts.checking import Check
 from nodewise.alerts.lifecycle import Change, clear
+from nodewise.alerts.savings.comparing import FOLLOWED_DAYS, compare
+from nodewise.alerts.savings.days import SPELL_DAYS, Days, Sums, first_day, goes_on
+from nodewise.alerts.savings.told import WASTES
 from nodewise.alerts.state import Record, State, Verdict
 from nodewise.analyses.event_kinds import is_fault
 from nodewise.domain import states
@@ -24,7 +28,7 @@ def follow_up(
 ) -> list[Change]:
     """Judges the warnings that the data has moved past, and clears those of ended jobs."""
     by_rule = {(check.rule.key, check.cluster): check for check in checks}
-    changes = []
+    changes, users = [], _Users(scope, state)
     for key, record in state.records.items():
         check = by_rule.get((record.finding.rule, record.finding.cluster))
         if key not in chosen or record.settled or not check or check.now <= record.opened_at:
@@ -36,6 +40,8 @@ def follow_up(
             judgement = _of_job(cluster, record)
             if judgement[2] and not record.cleared_at and key not in check.findings:
                 changes.append(clear(record, check.now))
+        elif record.finding.user_name and record.cleared_at and check.status == "checked":
+            judgement = users.as_in_savings(record) or users.by_activity(record, check.now)
         else:
             judgement = _of_cause(record, check)
         record.verdict, record.outcome, record.settled = judgement
@@ -109,6 +115,59 @@ def _of_job(scope: Scope, record: Record) -> _Judgement:
         return "confirmed" if was_idle or first["label"] != 0 else "not confirmed", facts, True
     verdicts: dict[int | None, Verdict] = {1: "confirmed", 0: "not confirmed", None: "unknown"}
     return verdicts[first["label"]], facts, True
+
+
+class _Users:
+    """Judges users' cleared warnings. One also clears when its user merely stops running."""
+
+    def __init__(self, scope: Scope, state: State) -> None:
+        self._scope, self._state = scope.select(Selection()), state
+
+    def as_in_savings(self, record: Record) -> _Judgement | None:
+        """Returns what `savings` says of the user, if it follows the mail about this warning."""
+        finding, told_at = record.finding, record.told_at
+        wastes = [waste.name for waste in WASTES if waste.is_subject_of(finding.rule)]
+        if not (told_at and wastes):
+            return None
+        rows = [
+            row
+            for row in self._compared
+            if row["user_name"] == finding.user_name
+            and row["waste"] in wastes
+            and 0 <= (told_at - row["told_at"]).days < FOLLOWED_DAYS
+        ]
+        if not rows:
+            return None
+        row = max(rows, key=lambda row: row["after_hours"] or 0)
+        verdicts: dict[str, Verdict] = {
+            "improved": "resolved", "no better": "no better", "too early": "too early",
+        }  # fmt: skip
+        facts = f"It cleared. `nodewise savings` says: {row['outcome']}."
+        return verdicts.get(row["outcome"], "unknown"), facts, row["days"] == FOLLOWED_DAYS
+
+    def by_activity(self, record: Record, now: datetime) -> _Judgement:
+        """Returns only whether the user has gone on running jobs."""
+        days, held = self._held
+        who, after = days.row_of(record.finding.user_name), days.day_of(record.seen_at) + 1
+        if (length := days.day_of(now) + 1 - after) < 1:
+            return "too early", "It has just cleared.", False
+        before = held.over(who, days.day_of(record.opened_at) + 1 - SPELL_DAYS, SPELL_DAYS)
+        if goes_on(before, held.over(who, after, length), length):
+            return "resolved", "It cleared, and its user has gone on running jobs.", True
+        facts = "It cleared, but its user has run too little since to have improved."
+        return "unknown", facts, length > FOLLOWED_DAYS
+
+    @cached_property
+    def _compared(self) -> list[Row]:
+        return compare(self._scope, self._state.told)
+
+    @cached_property
+    def _held(self) -> tuple[Days, Sums]:
+        records = [r for r in self._state.records.values() if r.cleared_at and not r.settled]
+        opened = min(record.opened_at for record in records)
+        users = sorted(filter(None, {record.finding.user_name for record in records}))
+        days = Days(self._scope.refine(user=users), first_day(self._scope, opened, SPELL_DAYS))
+        return days, days.sums("held")
 
 
 def _of_cause(record: Record, check: Check) -> _Judgement:

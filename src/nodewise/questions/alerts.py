@@ -23,7 +23,8 @@ from nodewise.questions import rights
 from nodewise.questions.base import selected
 from nodewise.questions.declaration import REQUIRED, Option, question
 from nodewise.questions.job_risk import JobRiskMethods
-from nodewise.questions.options import Filters, Time
+from nodewise.questions.mail import MailMethods
+from nodewise.questions.options import File, Filters, Time
 
 if TYPE_CHECKING:
     from nodewise.alerts.evidence import Surroundings
@@ -57,7 +58,7 @@ _Reword = Annotated[
 ]
 
 
-class AlertMethods(JobRiskMethods):
+class AlertMethods(JobRiskMethods, MailMethods):
     """Warnings and explanations."""
 
     # Whom a server is answering. Without one, it is whoever runs the process.
@@ -70,16 +71,17 @@ class AlertMethods(JobRiskMethods):
         *,
         all: Annotated[bool, Option("List all, not only the inbox.")] = False,
         record: _Record = True,
-        preview: Annotated[bool, Option("Give the messages that are due.", served=False)] = False,
+        preview: Annotated[bool, Option("Show what --send would send.", served=False)] = False,
+        preview_to: Annotated[File | None, Option("Write it as .eml files.", "FOLDER")] = None,
         send: _Send = False,
         **filters: Unpack[Filters],
     ) -> "Result":
         """List what needs attention today, most worth first.
 
         It checks every rule, remembers what it found, and says how earlier warnings turned out. A
-        look at another period, with --since or --until, is not recorded. If a message could not be
-        delivered the exit status is 1; in Python, see the figures `failed_messages` and
-        `failed_rules`.
+        look at another period, with --since or --until, is not recorded, and nor is a preview. If a
+        message could not be delivered the exit status is 1; in Python, see the figures
+        `failed_messages` and `failed_rules`.
 
         nodewise warnings
         nodewise warnings --table rules
@@ -88,16 +90,18 @@ class AlertMethods(JobRiskMethods):
         from nodewise.alerts.delivery import dispatch
         from nodewise.alerts.listing import list_warnings
         from nodewise.alerts.scan import scan
-        from nodewise.loading.anonymise import ANONYMISED_MARK
 
         chosen = selected(selection, filters)
         keeper, settings = self._keeper(), self._store.settings
         unrecorded = self._why_unrecorded(chosen)
         if send:
+            if preview_to is not None:
+                raise ArgumentError("--preview-to sends nothing. Drop it, or drop --send.")
             if unrecorded or not record:
                 raise ArgumentError(f"--send needs a recorded scan. {unrecorded or ''}".strip())
             dispatch.require_recipients(settings.delivery)
-        records = record and not unrecorded
+        previews = (preview or preview_to is not None) and not send
+        records = record and not unrecorded and not previews
         with ExitStack() as stack:
             if records:
                 stack.enter_context(keeper.scanning())
@@ -105,16 +109,10 @@ class AlertMethods(JobRiskMethods):
             around = self._surroundings(snapshot)
             done = scan(scope, around, keeper) if records else self._look(scope, around)
             result = list_warnings(scope, done, everything=all)
-            tells = send or preview or (record and dispatch.is_set_up(settings.delivery))
+            tells = send or previews or (record and dispatch.is_set_up(settings.delivery))
             if tells and not around.is_limited:
-                anonymised = ANONYMISED_MARK in snapshot.manifest.marks
-                due = dispatch.due(
-                    scope, done, self.path, clock=around.clock, anonymised=anonymised
-                )
-                rows = (
-                    dispatch.send(due, settings.delivery, keeper, around.clock)
-                    if send
-                    else dispatch.preview(due, done.state, with_text=preview)
+                rows = self._messages(
+                    scope, snapshot, done, around.clock, send=send, text=preview, to=preview_to
                 )
                 result = dispatch.with_messages(result, rows, sent=send, with_text=preview)
             if record and unrecorded and scope.clusters and not around.is_limited:

@@ -1,29 +1,29 @@
 """Previews or sends the messages that are due, and remembers each one that went."""
 
-import hashlib
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 from nodewise.alerts.delivery.digest import destinations, digests
-from nodewise.alerts.delivery.mail import Mailer, RefusedError
-from nodewise.alerts.delivery.message import Message, Templates, Text
+from nodewise.alerts.delivery.leads import lead_mails
+from nodewise.alerts.delivery.mail import Mailer, RefusedError, compose
+from nodewise.alerts.delivery.message import Message, Round, Text, short_hash
 from nodewise.alerts.delivery.notify import notify
+from nodewise.alerts.delivery.schedule import Reporter, open_periods, report_mails
 from nodewise.alerts.delivery.users import user_mails
 from nodewise.alerts.keeper import AlertKeeper
-from nodewise.alerts.scan import Scan
-from nodewise.alerts.state import Mailed, State, Undelivered
+from nodewise.alerts.state import State, Undelivered
 from nodewise.domain.errors import NodewiseError, SettingsError
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.settings.delivery import Delivery
 from nodewise.domain.units import count
-from nodewise.query.scope import Scope
 
 _COLUMNS = (
     "recipient", "channel", "about", "warnings", "status", "error", "failed_tries", "subject",
-    "body",
+    "body", "attachment", "file",
 )  # fmt: skip
 # A mailbox may come to exist, so a refusal is believed only for this long.
 _REFUSAL_DAYS = 7
@@ -35,67 +35,69 @@ def _mails_users(settings: Delivery) -> bool:
 
 def is_set_up(settings: Delivery) -> bool:
     """Returns whether anyone is named to get messages."""
-    return bool(destinations(settings)) or _mails_users(settings)
+    return bool(destinations(settings) or settings.reports) or _mails_users(settings)
 
 
 def require_recipients(settings: Delivery) -> None:
     """Raises `SettingsError` unless anyone is named to get messages."""
     if not is_set_up(settings):
         raise SettingsError(
-            "There is nobody to send to. Set operator_addresses, apprise_urls or user_domain "
-            "under [delivery] in nodewise.toml."
+            "There is nobody to send to. Set operator_addresses, apprise_urls, user_domain or "
+            "reports under [delivery] in nodewise.toml."
         )
 
 
-def due(
-    scope: Scope, done: Scan, workspace: Path, *, clock: datetime, anonymised: bool
-) -> list[Message]:
+def due(now: Round, reporter: Reporter) -> list[Message]:
     """Returns the messages that have not gone out. With nobody named, all that could."""
-    settings = scope.settings.delivery
-    folder = workspace / Path(settings.templates).expanduser()
-    templates = Templates(folder, simulated=scope.stamp(Result("")).simulated)
     messages: list[Message] = []
-    if destinations(settings) or not is_set_up(settings):
-        messages += digests(scope, done.entries, templates)
-    if _mails_users(settings) or not is_set_up(settings):
-        messages += user_mails(
-            scope, done.entries, done.state, templates, clock=clock, anonymised=anonymised
-        )
-    return [
-        replace(message, is_refused=_is_refused(message, done.state, settings, clock))
-        for message in messages
-    ]
+    if destinations(now.settings) or not is_set_up(now.settings):
+        messages += digests(now)
+    if _mails_users(now.settings) or not is_set_up(now.settings):
+        messages += [*user_mails(now), *lead_mails(now)]
+    return messages + report_mails(now, reporter)
 
 
-def preview(messages: list[Message], state: State, *, with_text: bool) -> list[Row]:
-    """Returns a row for each message, and sends nothing."""
-    rows = []
-    for message in messages:
-        row = _untried(message, state, "preview")
+def preview(
+    now: Round,
+    messages: list[Message],
+    *,
+    with_text: bool,
+    save: Callable[[str, str, bytes], object] | None = None,
+) -> list[Row]:
+    """Returns a row for each message, and changes nothing. `save` takes a kind, name and mail."""
+    rows, mailed = [], 0
+    for place, message in enumerate(messages, 1):
+        row = _row(now, message, _held_as(now, message, mailed) or "preview")
         try:
-            row |= vars(message.write()) if with_text else {}
+            text = message.write() if with_text else None
+            row |= _said(text)
+            is_mail = message.channel == "email" and row["status"] == "preview"
+            mail = save and text and is_mail and compose(now.settings, message.recipient, text)
         except Exception as error:
             row |= {"status": "failed", "error": _why(error)}
+        else:
+            if save and mail:
+                row["file"] = str(save("mail", f"{place:04}", mail.as_bytes()))
+        mailed += bool(message.user_name and row["status"] == "preview")
         rows.append(row)
     return rows
 
 
-def send(
-    messages: list[Message], settings: Delivery, keeper: AlertKeeper, clock: datetime
-) -> list[Row]:
+def send(now: Round, messages: list[Message], keeper: AlertKeeper) -> list[Row]:
     """Sends the messages, and returns a row for each. One that fails stays due."""
-    rows, mailed, before = [], 0, keeper.read()
-    with closing(Mailer(settings)) as mailer:
+    rows, mailed = [], 0
+    with keeper.editing() as state:
+        open_periods(state, messages)
+    with closing(Mailer(now.settings)) as mailer:
         for message in messages:
-            must_wait = message.user_name and mailed >= settings.max_user_mails
-            if not message.target or message.is_refused or must_wait:
-                rows.append(_untried(message, before, "waiting"))
+            if status := _held_as(now, message, mailed):
+                rows.append(_row(now, message, status))
                 continue
-            row, error = _attempt(message, message.target, mailer)
+            row, error = _attempt(now, message, mailer)
             # Saved after each, so that a run that is killed repeats at most one.
             with keeper.editing() as state:
-                row["failed_tries"] = _remember(state, message, error, settings, clock)
-                keeper.log([_log_entry(message, row, clock)])
+                _remember(now, state, message, error)
+                keeper.log([_log_entry(now, message, row)])
             mailed += bool(message.user_name and not error)
             rows.append(row)
     return rows
@@ -110,6 +112,8 @@ def with_messages(result: Result, rows: list[Row], *, sent: bool, with_text: boo
     elif statuses["preview"]:
         said = f"{count(statuses['preview'], 'message')} would go out with --send."
         said += "" if with_text else " --preview shows the text."
+        if files := [row["file"] for row in rows if row["file"]]:
+            said += f" Wrote {count(len(files), 'mail')} to {Path(files[0]).parent}."
     elif rows:
         said = "Nothing would go out."
     for status, words in (
@@ -121,6 +125,7 @@ def with_messages(result: Result, rows: list[Row], *, sent: bool, with_text: boo
         said += f" {statuses[status]:,} {words}." if statuses[status] else ""
     texts = {
         f"{place}. To {row['recipient']}: {row['subject']}": row["body"].rstrip()
+        + (f"\n\nAttached: {row['attachment']}" if row["attachment"] else "")
         for place, row in enumerate(rows, 1)
         if with_text and row["body"]
     }
@@ -139,49 +144,55 @@ def with_messages(result: Result, rows: list[Row], *, sent: bool, with_text: boo
     )
 
 
-def _row(message: Message, status: str) -> Row:
+def _held_as(now: Round, message: Message, mailed: int) -> str | None:
+    """Returns why a message is not tried now, after so many mails to users."""
+    if not message.target:
+        return "no address"
+    # A message to an address from the settings must stay an error until it arrives.
+    if not message.user_name:
+        return None
+    owed = now.state.outbox.get(message.key)
+    refused_at = owed.refused_at if owed and owed.route == _route(message, now.settings) else None
+    if refused_at and now.clock - refused_at < timedelta(days=_REFUSAL_DAYS):
+        return "refused"
+    return "waiting" if mailed >= now.settings.max_user_mails else None
+
+
+def _row(now: Round, message: Message, status: str) -> Row:
+    """Returns a message's row, with how its earlier tries went."""
+    owed = now.state.outbox.get(message.key)
     return dict.fromkeys(_COLUMNS) | {
         "recipient": message.recipient,
         "channel": message.channel,
-        "about": message.entries[0].finding.rule if message.user_name else "digest",
+        "about": message.about,
         "warnings": len(message.entries),
         "status": status,
-        "failed_tries": 0,
+        "error": owed and owed.error,
+        "failed_tries": owed.tries if owed else 0,
     }
 
 
-def _untried(message: Message, state: State, otherwise: str) -> Row:
-    """Returns the row of a message that is not sent now, with how its earlier tries went."""
-    status = "refused" if message.is_refused else otherwise if message.target else "no address"
-    owed = state.outbox.get(message.key)
-    return _row(message, status) | (
-        {"error": owed.error, "failed_tries": owed.tries} if owed else {}
-    )
+def _said(text: Text | None) -> Row:
+    if text is None:
+        return {}
+    file = text.attachment
+    return {"subject": text.subject, "body": text.body, "attachment": file and file.name}
 
 
-def _attempt(message: Message, target: str, mailer: Mailer) -> tuple[Row, Exception | None]:
-    text: Text | None = None
+def _attempt(now: Round, message: Message, mailer: Mailer) -> tuple[Row, Exception | None]:
+    row = _row(now, message, "sent") | {"error": None}
     try:
-        text = message.write()
-        (mailer.send if message.channel == "email" else notify)(target, text)
+        row |= _said(text := message.write())
+        (mailer.send if message.channel == "email" else notify)(message.target or "", text)
     except Exception as error:
         # It would fail again on every run, and keep back all the messages after it.
-        failed = _row(message, "failed") | (vars(text) if text else {})
-        return failed | {"error": _why(error)}, error
-    return _row(message, "sent") | vars(text), None
+        failed = {"status": "failed", "error": _why(error), "failed_tries": row["failed_tries"] + 1}
+        return row | failed, error
+    return row, None
 
 
 def _route(message: Message, settings: Delivery) -> str:
-    route = (message.target, settings.sender, settings.smtp.model_dump_json())
-    return hashlib.sha256(repr(route).encode()).hexdigest()[:12]
-
-
-def _is_refused(message: Message, state: State, settings: Delivery, clock: datetime) -> bool:
-    # The operators' digest must stay an error until it arrives.
-    owed = state.outbox.get(message.key) if message.user_name else None
-    if not (owed and owed.refused_at and owed.route == _route(message, settings)):
-        return False
-    return clock - owed.refused_at < timedelta(days=_REFUSAL_DAYS)
+    return short_hash(repr((message.target, settings.sender, settings.smtp.model_dump_json())))
 
 
 def _why(error: Exception) -> str:
@@ -191,33 +202,23 @@ def _why(error: Exception) -> str:
     return f"The message met an unexpected {type(error).__name__}. Please report this as a bug."
 
 
-def _remember(
-    state: State, message: Message, error: Exception | None, settings: Delivery, clock: datetime
-) -> int:
-    """Records how a try went, and returns how many have failed."""
+def _remember(now: Round, state: State, message: Message, error: Exception | None) -> None:
     owed = state.outbox.pop(message.key, None)
-    failed = owed.tries if owed else 0
-    if error:
-        state.outbox[message.key] = Undelivered(
-            user_name=message.user_name,
-            tries=failed + 1,
-            error=_why(error),
-            refused_at=clock if isinstance(error, RefusedError) else None,
-            route=_route(message, settings),
-        )
-        return failed + 1
-    if message.user_name:
-        mailed = Mailed(at=clock, about=message.fingerprint)
-        state.mailed.setdefault(message.user_name, {})[message.entries[0].finding.rule] = mailed
-    else:
-        for entry in message.entries:
-            state.records[entry.finding.id].announced[message.key] = entry.finding.severity
-    return failed
+    if error is None:
+        message.remember(state)
+        return
+    state.outbox[message.key] = Undelivered(
+        user_name=message.user_name,
+        tries=owed.tries + 1 if owed else 1,
+        error=_why(error),
+        refused_at=now.clock if isinstance(error, RefusedError) else None,
+        route=_route(message, now.settings),
+    )
 
 
-def _log_entry(message: Message, row: Row, clock: datetime) -> Row:
+def _log_entry(now: Round, message: Message, row: Row) -> Row:
     return {
-        "at": clock.isoformat(),
+        "at": now.clock.isoformat(),
         "event": "undelivered" if row["error"] else "sent",
         "user_name": message.user_name,
         "warnings": [entry.finding.id for entry in message.entries],

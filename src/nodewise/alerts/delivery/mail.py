@@ -25,6 +25,24 @@ class RefusedError(InputError):
     """The server will not take this mail, and says that trying again will not help."""
 
 
+def compose(settings: Delivery, address: str, text: Text) -> EmailMessage:
+    """Returns a mail as it is sent."""
+    sender = settings.sender or "nodewise@localhost"
+    mail = EmailMessage(SMTP.clone(cte_type="7bit"))
+    mail["From"], mail["To"], mail["Subject"] = sender, address, text.subject
+    mail["Date"] = formatdate(localtime=True)
+    mail["Message-ID"] = make_msgid(domain=sender.partition("@")[2])
+    # Keeps holiday replies away (RFC 3834).
+    mail["Auto-Submitted"] = "auto-generated"
+    if settings.reply_to:
+        mail["Reply-To"] = settings.reply_to
+    mail.set_content(text.body)
+    if file := text.attachment:
+        kind = ("application", "pdf") if file.name.endswith(".pdf") else ("text", "html")
+        mail.add_attachment(file.content(), *kind, filename=file.name)
+    return mail
+
+
 class Mailer:
     """Connects for the first mail. If that fails, the rest of the run does not wait again."""
 
@@ -37,13 +55,17 @@ class Mailer:
         """Sends one mail. It raises `RefusedError` if refused for good, and else `InputError`."""
         if self._unreachable:
             raise self._unreachable
+        # A report may take longer to make than the server waits, so it gets a new connection.
+        if text.attachment:
+            self.close()
+        mail = compose(self._settings, address, text)
         try:
             server = self._server = self._server or self._connect()
         except InputError as error:
             self._unreachable = error
             raise
         try:
-            server.send_message(self._mail(address, text), self._settings.sender, [address])
+            server.send_message(mail, self._settings.sender, [address])
         except _REFUSALS as error:
             # A server that is over a limit refuses by hanging up.
             self.close()
@@ -59,19 +81,6 @@ class Mailer:
             self._server = None
             with contextlib.suppress(OSError), contextlib.closing(server):
                 server.quit()
-
-    def _mail(self, address: str, text: Text) -> EmailMessage:
-        sender = self._settings.sender or ""
-        mail = EmailMessage(SMTP.clone(cte_type="7bit"))
-        mail["From"], mail["To"], mail["Subject"] = sender, address, text.subject
-        mail["Date"] = formatdate(localtime=True)
-        mail["Message-ID"] = make_msgid(domain=sender.partition("@")[2])
-        # Keeps holiday replies away (RFC 3834).
-        mail["Auto-Submitted"] = "auto-generated"
-        if self._settings.reply_to:
-            mail["Reply-To"] = self._settings.reply_to
-        mail.set_content(text.body)
-        return mail
 
     def _connect(self) -> smtplib.SMTP:
         smtp = self._settings.smtp

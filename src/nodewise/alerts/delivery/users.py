@@ -1,53 +1,38 @@
-"""Mails to users: one for each rule, at most once in a period, and never the same twice."""
+"""A user's digest: one mail in a period for all their warnings, and never the same twice."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
 
 from nodewise.alerts.delivery.lines import LinesToChange
-from nodewise.alerts.delivery.message import Message, Templates, Text, as_values
+from nodewise.alerts.delivery.message import Message, Round, Text, as_values, short_hash
 from nodewise.alerts.inbox import Entry
 from nodewise.alerts.rules import RULES
-from nodewise.alerts.state import State
+from nodewise.alerts.savings.told import note
+from nodewise.alerts.state import Mailed, State
 from nodewise.domain.errors import SettingsError, suggest
-from nodewise.domain.settings.delivery import Delivery, is_address
+from nodewise.domain.settings.delivery import Delivery
 from nodewise.domain.text import printable
-from nodewise.query.scope import Scope
+
+_ByRule = Mapping[str, list[Entry]]
 
 
-def user_mails(
-    scope: Scope,
-    entries: Sequence[Entry],
-    state: State,
-    templates: Templates,
-    *,
-    clock: datetime,
-    anonymised: bool,
-) -> Iterator[Message]:
-    """Yields the mails that are due, most worth first."""
-    settings = scope.settings.delivery
-    rules = _mailed_rules(settings)
-    groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+def user_mails(now: Round) -> Iterator[Message]:
+    """Yields the digests that are due, most worth first."""
+    rules = _mailed_rules(now.settings)
+    warned: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
     # A warning that users are not told of cannot stand for one that they are.
-    mailable = {entry.finding.id for entry in entries if entry.finding.rule in rules}
-    for entry in entries:
+    mailable = {entry.finding.id for entry in now.entries if entry.finding.rule in rules}
+    for entry in now.entries:
         user, rule = entry.finding.user_name, entry.finding.rule
         if user and rule in rules and entry.state == "open" and entry.covered_by not in mailable:
-            groups[user, rule].append(entry)
-    lines = LinesToChange(scope, [entry.finding for group in groups.values() for entry in group])
-    for (user, rule), group in groups.items():
-        jobs = sorted((e.finding.cluster, j.job_id) for e in group for j in e.finding.jobs)
-        marks = [hashlib.sha256(repr(job).encode()).hexdigest()[:8] for job in jobs]
-        if last := state.mailed.get(user, {}).get(rule):
-            too_soon = clock - last.at < timedelta(days=settings.user_interval_days)
-            if too_soon or set(marks) <= set(last.about.split()):
-                continue
-        address = _address(user, settings, anonymised=anonymised)
-        write = partial(_text, scope, templates, lines, user, group)
-        key = f"{rule} {user}"
-        yield Message(key, "email", address, address or user, group, write, user, " ".join(marks))
+            warned[user][rule].append(entry)
+    due = {user: news for user, own in warned.items() if (news := _news(now, user, own))}
+    lines = LinesToChange(now.scope, [e.finding for news in due.values() for e in _all(news)])
+    for user, news in due.items():
+        write, remember = partial(_text, now, lines, user, news), partial(_told, now, user, news)
+        yield now.mail_to(user, f"user {user}", ", ".join(news), _all(news), write, remember)
 
 
 def _mailed_rules(settings: Delivery) -> list[str]:
@@ -61,26 +46,73 @@ def _mailed_rules(settings: Delivery) -> list[str]:
     return personal if settings.user_rules is None else settings.user_rules
 
 
-def _address(user: str, settings: Delivery, *, anonymised: bool) -> str | None:
-    if user in settings.user_addresses:
-        return settings.user_addresses[user]
-    address = f"{user}@{settings.user_domain}"
-    return address if settings.user_domain and not anonymised and is_address(address) else None
+def _all(news: _ByRule) -> list[Entry]:
+    return [entry for group in news.values() for entry in group]
 
 
-def _text(
-    scope: Scope, templates: Templates, lines: LinesToChange, user: str, group: list[Entry]
-) -> Text:
-    rule = RULES[group[0].finding.rule]
-    clusters = dict.fromkeys(entry.finding.cluster or "" for entry in group)
-    return templates.render(
-        rule.key,
+def _marks(group: Sequence[Entry]) -> set[str]:
+    jobs = ((entry.finding.cluster, job.job_id) for entry in group for job in entry.finding.jobs)
+    return {short_hash(repr(job))[:8] for job in jobs}
+
+
+def _news(now: Round, user: str, warned: _ByRule) -> _ByRule:
+    """Returns the rules that name a new job, if it is time for a mail."""
+    mailed, interval = now.state.mailed.get(user, {}), timedelta(now.settings.user_interval_days)
+    recent = {rule for rule, mail in mailed.items() if now.clock - mail.at < interval}
+    news = {
+        rule: group
+        for rule, group in warned.items()
+        if rule not in recent
+        and (rule not in mailed or _marks(group) - set(mailed[rule].about.split()))
+    }
+    # A job that is running or waiting now would be over by the next digest.
+    cannot_wait = any(
+        RULES[entry.finding.rule].about == "job" and entry.finding.severity != "notice"
+        for entry in _all(news)
+    )
+    return news if cannot_wait or not recent else {}
+
+
+def _told(now: Round, user: str, news: _ByRule, state: State) -> None:
+    for rule, group in news.items():
+        about = " ".join(sorted(_marks(group)))
+        state.mailed.setdefault(user, {})[rule] = Mailed(at=now.clock, about=about)
+        records = [state.records[entry.finding.id] for entry in group]
+        note(state.told.setdefault(user, []), rule, now.clock, max(r.seen_at for r in records))
+        for record in records:
+            record.told_at = record.told_at or now.clock
+
+
+def _text(now: Round, lines: LinesToChange, user: str, news: _ByRule) -> Text:
+    clusters = dict.fromkeys(entry.finding.cluster or "" for entry in _all(news))
+    is_led = any(entry.finding.account in now.scope.settings.web.leads for entry in _all(news))
+    shared = {
+        "user": printable(user),
+        "cluster": printable(" and ".join(clusters)),
+        "signature": now.settings.signature,
+        "escalate_days": now.settings.escalate_days * is_led,
+    }
+    topics = [
+        {
+            "rule": rule,
+            "topic": RULES[rule].title,
+            "warnings": [as_values(entry, now.scope) for entry in group],
+            "changes": [change for entry in group for change in lines.of(entry.finding)],
+            "text": "",
+        }
+        for rule, group in news.items()
+    ]
+    for rule, topic in zip(news, topics, strict=True):
+        if now.templates.has(rule):
+            text = now.templates.render(rule, **shared, **topic)
+            if len(topics) == 1:
+                return text
+            topic["text"] = text.body
+    return now.templates.render(
         "user",
-        user=printable(user),
-        cluster=printable(" and ".join(clusters)),
-        rule=rule.key,
-        topic=rule.title,
-        warnings=[as_values(e, scope.settings.prices.currency, scope.zone) for e in group],
-        changes=[change for entry in group for change in lines.of(entry.finding)],
-        signature=scope.settings.delivery.signature,
+        **shared,
+        topics=topics,
+        rule=topics[0]["rule"],
+        topic="; ".join(RULES[rule].title for rule in news),
+        **{key: [it for topic in topics for it in topic[key]] for key in ("warnings", "changes")},
     )

@@ -78,8 +78,35 @@ class Smtp(Section):
     """How long to wait for the server."""
 
 
+class MailedReport(Section):
+    """A report that is mailed after each period."""
+
+    every: Literal["month", "week"] = "month"
+    """The period. A week begins on Monday."""
+    to: list[_Address] = Field(default_factory=list)
+    """The addresses that get it."""
+    each: Literal["user", "account"] | None = None
+    """In place of `to`: mail each user their own, or each account's to its `web.leads`."""
+    cluster: str | None = None
+    """Only this cluster."""
+    account: str | None = None
+    """Only this account."""
+    user: str | None = None
+    """Only this user."""
+    format: Literal["html", "pdf"] = "html"
+    """The attachment's format."""
+    short: bool = False
+    """As `report --short`."""
+
+    @model_validator(mode="after")
+    def _has_readers(self) -> Self:
+        if bool(self.to) == bool(self.each):
+            raise ValueError('Set either to, as ["head@example.edu"], or each, as "account".')
+        return self
+
+
 class Delivery(Section):
-    """Who is told of warnings. Nothing is sent without `--send`."""
+    """Who gets warnings and reports. Nothing is sent without `--send`."""
 
     sender: _Address | None = None
     """The address that mail comes from."""
@@ -92,7 +119,7 @@ class Delivery(Section):
     apprise_urls: Annotated[list[str], BeforeValidator(_urls)] = Field(default_factory=list)
     """Apprise targets for the digest, as `slack://...`. `NODEWISE_APPRISE_URLS` adds to them."""
     min_severity: Severity = "warning"
-    """The digest leaves out warnings below this."""
+    """Operators and leads are not told of warnings below this."""
     user_domain: Annotated[str, AfterValidator(_domain)] | None = None
     """Mail users at their name @ this domain."""
     user_addresses: dict[str, _Address] = Field(default_factory=dict)
@@ -100,9 +127,13 @@ class Delivery(Section):
     user_rules: list[str] | None = None
     """The rules that users get mail about. Default: all that concern their jobs."""
     user_interval_days: Annotated[float, Field(ge=0, le=3650)] = 7
-    """A user gets at most one mail for each rule in this time."""
+    """A user gets one digest in this time. Only a running or waiting job brings one sooner."""
+    escalate_days: Annotated[int, Field(ge=0, le=3650)] = 14
+    """Tell `web.leads` of a warning that lasts this long after its user was mailed. 0: never."""
     max_user_mails: Count = 100
-    """The most mails to users in one run. The rest wait for the next."""
+    """The most mails to users and leads in one run. The rest wait for the next."""
+    reports: list[MailedReport] = Field(default_factory=list)
+    """The reports to mail, each under `[[delivery.reports]]`."""
     templates: str = "templates"
     """The folder with the site's templates, relative to the workspace."""
     smtp: Smtp = Field(default_factory=Smtp)

@@ -1,0 +1,79 @@
+"""Tells a lead, once, of a warning that someone in their accounts has ignored."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from functools import partial
+
+from nodewise.alerts.delivery.message import (
+    Message,
+    Round,
+    Text,
+    announcing,
+    job_values,
+    short_hash,
+)
+from nodewise.alerts.finding import Finding, JobLine
+from nodewise.alerts.inbox import Entry
+from nodewise.alerts.rules import RULES
+from nodewise.domain.result import Row
+from nodewise.domain.sql import is_in
+from nodewise.domain.text import printable
+from nodewise.domain.times import day_text
+
+_Cases = Sequence[tuple[Entry, list[JobLine]]]
+
+
+def lead_mails(now: Round) -> Iterator[Message]:
+    """Yields one mail for each lead with news."""
+    wait, leads = timedelta(now.settings.escalate_days), now.scope.settings.web.leads
+    # By the data and not the clock: while no data comes, nothing shows that it goes on.
+    ignored = [
+        entry
+        for entry in now.pressing
+        if wait and (told_at := entry.record.told_at) and entry.record.seen_at - told_at >= wait
+    ]
+    if not (ignored and leads):
+        return
+    ids = is_in("job_id", sorted({job.job_id for e in ignored for job in e.finding.jobs}))
+    columns = "cluster, job_id, submitted_at, user_name, account"
+    jobs = now.scope.engine.rows(
+        " UNION ".join(f"SELECT {columns} FROM {table} WHERE {ids}" for table in ("jobs", "queue"))
+    )
+    for lead in sorted({name for names in leads.values() for name in names}):
+        key = f"lead {short_hash(lead)}"
+        theirs = [job for job in jobs if lead in leads.get(job["account"], ())]
+        cases = [
+            (entry, shown)
+            for entry in ignored
+            if key not in entry.record.announced and entry.finding.user_name != lead
+            if (shown := _among(entry.finding, theirs))
+        ]
+        if entries := [entry for entry, _ in cases]:
+            write = partial(_text, now, lead, cases)
+            yield now.mail_to(lead, key, "escalation", entries, write, announcing(key, entries))
+
+
+def _among(finding: Finding, jobs: Sequence[Row]) -> list[JobLine]:
+    own = {
+        (job["job_id"], job["submitted_at"])
+        for job in jobs
+        if (job["cluster"], job["user_name"]) == (finding.cluster, finding.user_name)
+    }
+    return [job for job in finding.jobs if (job.job_id, job.submitted_at) in own]
+
+
+def _text(now: Round, lead: str, cases: _Cases) -> Text:
+    # A warning's own words and totals may draw on jobs in accounts that are not this lead's.
+    warnings = [
+        {
+            "user_name": printable(entry.finding.user_name or ""),
+            "cluster": printable(entry.finding.cluster or ""),
+            "topic": RULES[entry.finding.rule].title,
+            "told": day_text(entry.record.told_at or now.clock, now.scope.zone),
+            "jobs": job_values(jobs),
+        }
+        for entry, jobs in cases
+    ]
+    return now.templates.render(
+        "lead", lead=printable(lead), warnings=warnings, signature=now.settings.signature
+    )
