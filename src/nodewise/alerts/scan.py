@@ -64,6 +64,7 @@ def visible_part(
             finding = own.model_copy(update={"severity": whole.severity})
             # Operators write notes for each other, and may name anyone.
             changes = {"finding": finding, "note": None, "acted_by": None}
+            changes |= {} if own is whole else {"outcome": None}
             seen[whole.id] = replace(entry, record=entry.record.model_copy(update=changes))
     chosen = selected_ids(scope, (entry.finding for entry in seen.values()))
     listed = in_order(
