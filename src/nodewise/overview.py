@@ -9,7 +9,7 @@ from nodewise.analyses.waste.capacity import capacity
 from nodewise.analyses.waste.totals import leading_resource, waste_ledger
 from nodewise.analyses.waste.waste import at_gpu_price
 from nodewise.domain.progress import Progress
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.units import count, money, percent
 from nodewise.marts.ledger import USES
 from nodewise.query.scope import Scope
@@ -51,7 +51,9 @@ def overview(scope: Scope, progress: Progress, gpu_price: float | None = None) -
         TITLE,
         summary=[
             *owned.summary,
-            " ".join([*ledger.summary, *_who_holds(holders)]),
+            " ".join(
+                [*(it for it in ledger.summary if not isinstance(it, Detail)), *_who_holds(holders)]
+            ),
             " ".join([_how_often(failures), *evidence.summary]),
             *fleet.summary[:1],
         ],
@@ -62,7 +64,7 @@ def overview(scope: Scope, progress: Progress, gpu_price: float | None = None) -
             **{key: evidence.figures.get(key) for key in _EVIDENCE},
         },
         tables={
-            "ledger": replace(_by_outcome(ledger, hours), detail=bool(owned.summary)),
+            "ledger": replace(ledger.tables["ledger"], detail=bool(owned.summary)),
             "headline": replace(owned.tables["headline"], detail=not owned.summary),
             "holders": replace(holders, detail=True),
             **_node_tables(fleet),
@@ -81,6 +83,9 @@ def overview(scope: Scope, progress: Progress, gpu_price: float | None = None) -
             **owned.labels,
             **{f"{use}_{hours}": use.capitalize() for use in USES},
         },
+        span=ledger.span,
+        brief_tables=("headline", "ledger"),
+        next_step="`nodewise warnings` lists what to do first.",
         units={**fleet.units, **ledger.units},
     )
 
@@ -98,15 +103,6 @@ def _who_holds(holders: Table) -> list[str]:
         return []
     each = ", ".join(f"{row['user_name']} ({percent(row['own_waste_share'])})" for row in rows)
     return [f"The largest {'share is' if len(rows) == 1 else 'shares are'} held by {each}."]
-
-
-def _by_outcome(ledger: Result, hours: str) -> Table:
-    """Returns the ledger's cells, without the columns on use if none was measured."""
-    table = ledger.tables["ledger"]
-    if ledger.figures[f"busy_{hours}"] or ledger.figures[f"idle_{hours}"]:
-        return table
-    shown = tuple(name for name in table.shown if not name.startswith(USES))
-    return replace(table, title=table.title.removesuffix(" and use"), shown=shown)
 
 
 def _what_more_would_add(lacking: list[Row]) -> list[str]:

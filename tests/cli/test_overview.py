@@ -9,7 +9,7 @@ from support.records import at, job, load
 def overview_of(workspace, run):
     printed = run(workspace, "overview", env={"COLUMNS": "120"})
     assert printed.exit_code == 0
-    assert len(printed.stdout.splitlines()) <= 42
+    assert len(printed.stdout.splitlines()) <= 35
     return printed.stdout, json.loads(run(workspace, "overview", "-o", "json").stdout)
 
 

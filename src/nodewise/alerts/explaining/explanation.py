@@ -18,7 +18,7 @@ from nodewise.analyses.prices import price_notes
 from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError, InputError
 from nodewise.domain.progress import Progress
-from nodewise.domain.result import Result, Table
+from nodewise.domain.result import Detail, Result, Table
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import display, percent
 from nodewise.query.scope import Scope
@@ -158,7 +158,7 @@ def explain(scope: Scope, facts: Facts, *, reword: bool) -> Result:
     """Returns the facts in a template's words, or in a language model's if it keeps to them."""
     settings = scope.settings.language_model
     text, writer, why = facts.text, "template", None
-    byline = "Written from a template."
+    byline: str = Detail("Written from a template.")
     if reword and settings.url:
         try:
             text, writer = _reworded(scope, facts), "language model"

@@ -11,7 +11,7 @@ from nodewise.analyses.caveats import (
 from nodewise.analyses.compose import checked_breakdown, group_noun, ratio
 from nodewise.analyses.prices import price_notes, unmatched_prices
 from nodewise.analyses.waste import wording
-from nodewise.analyses.window import covered
+from nodewise.analyses.window import covered, span_text
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.states import OUTCOMES
@@ -71,7 +71,7 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
     held = ("jobs", hours, *(["gpu_hours"] if lead is CORES and figures["gpu_hours"] else []))
     uses = tuple(f"{use}_{hours}" for use in USES)
     shown = (*held, "hours_share", *(uses if _is_measured(figures, hours) else ()), "cost")
-    title = f"{lead.heading} by outcome and use"
+    title = f"{lead.heading} by outcome" + " and use" * _is_measured(figures, hours)
     if figures[hours] is None:
         title, shown = "Run time by outcome", ("jobs", "run_hours")
     ledger = Table.of(title, cells, shown=("outcome", *shown))
@@ -85,6 +85,7 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
         detail=by is None and groups[group].null_count == len(groups),
     )
     tables = {"breakdown": breakdown, "ledger": ledger}
+    lines = [line for line in LINES if figures[f"{line}_{hours}"] or figures[f"{line}_cost"]]
     return Result(
         TITLE,
         summary=[*wording.summary(scope, figures, lead), *partial,
@@ -101,7 +102,8 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
         notes=[*wording.coverage_notes(scope, figures, gaps, lead),
                *(unnamed_group_notes(scope, by) if by else []),
                *price_notes(scope, nodes=prices_nodes)],
-        headline=[*(f"{line}_{hours}" for line in LINES), *(f"{line}_cost" for line in LINES)],
+        headline=[f"{line}_{amount}" for amount in (hours, "cost") for line in lines],
+        span=span_text(scope),
         labels={"hours_share": "Share", "all_waste_share": "Share of waste",
                 "own_waste_share": "Share"},
     )  # fmt: skip

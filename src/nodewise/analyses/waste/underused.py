@@ -7,7 +7,7 @@ from typing import Any
 from nodewise.analyses.event_kinds import is_fault
 from nodewise.analyses.waste.capacity import node_hours
 from nodewise.domain.chart import Chart
-from nodewise.domain.result import Result, Row, Table
+from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.sql import literal
 from nodewise.domain.units import count, money, percent
 from nodewise.marts.ledger import JOB_HOURS
@@ -47,7 +47,7 @@ def underused_nodes(scope: Scope, ledger: Mapping[str, Any]) -> Result:
         node for node in nodes if (node["gpu_measured_jobs"] or 0) >= limits.underused_min_jobs
     ]
     if not judged:
-        note = (
+        note = Detail(
             f"No node has {count(limits.underused_min_jobs, 'job')} with measured GPU use, so "
             "none can be called underused."
         )

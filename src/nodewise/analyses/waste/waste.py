@@ -12,7 +12,7 @@ from nodewise.analyses.waste.totals import leading_resource, waste_ledger
 from nodewise.analyses.waste.trend import change, trend
 from nodewise.analyses.waste.underused import underused_nodes
 from nodewise.domain.errors import ArgumentError
-from nodewise.domain.result import Result, Table
+from nodewise.domain.result import Detail, Result, Table
 from nodewise.domain.units import money, percent
 from nodewise.marts.ledger import Resource
 from nodewise.query.scope import Scope
@@ -40,9 +40,10 @@ def waste(scope: Scope, by: str | None = None, gpu_price: float | None = None) -
         whole = combined(ledger, unused, assumed, priced if unused.tables else Result(""))
         return replace(whole, tables=tables)
     lead = leading_resource(ledger.figures)
-    parts = (
+    owned = capacity(scope, lead, by)
+    answer = combined(
         ledger,
-        capacity(scope, lead, by),
+        replace(owned, summary=[Detail(sentence) for sentence in owned.summary]),
         trend(scope, lead),
         change(scope, lead),
         underused_nodes(scope, ledger.figures),
@@ -50,11 +51,11 @@ def waste(scope: Scope, by: str | None = None, gpu_price: float | None = None) -
         priced,
         Result("", tables={"prices": price_table(scope)}, labels={"hour_cost": "Price"}),
     )
-    # A headline is shown in two columns, and each part has a half for each.
-    halves = [(part.headline, len(part.headline) // 2) for part in parts]
-    left = [key for keys, half in halves for key in keys[:half]]
-    right = [key for keys, half in halves for key in keys[half:]]
-    return replace(combined(*parts), headline=[*left, *right])
+    return replace(
+        answer,
+        brief_tables=["breakdown"],
+        next_step="`nodewise efficiency` shows who asks for more than they use.",
+    )
 
 
 def at_gpu_price(scope: Scope, price: float) -> Scope:
@@ -86,9 +87,10 @@ def _energy(figures: Mapping[str, Any], lead: Resource) -> Result:
     labels = {"energy_kwh": "energy (kWh)", "carbon_kg": "carbon (kg CO2e)"}
     return Result(
         "",
-        tables={"energy": Table.of("Energy", rows, shown=("part", *known), detail=True)},
-        headline=[f"{prefix}{name}" for prefix in ("", "wasted_") for name in known],
-        notes=[f"Energy is measured for {covered}, and is divided as the hours are.{unset}"],
+        tables={"energy": Table.of("Energy", rows, shown=("part", *known))},
+        notes=[
+            Detail(f"Energy is measured for {covered}, and is divided as the hours are.{unset}")
+        ],
         labels={
             **{name: label[0].upper() + label[1:] for name, label in labels.items()},
             **{f"wasted_{name}": f"Wasted {label}" for name, label in labels.items()},

@@ -3,7 +3,7 @@
 from nodewise.analyses.caveats import assumed_gpus_notes, unrecorded_gpus_notes
 from nodewise.analyses.compose import ratio
 from nodewise.analyses.schedulers import how_to_get
-from nodewise.domain.result import Row
+from nodewise.domain.result import Detail, Row
 from nodewise.domain.units import count, money, number, percent
 from nodewise.marts.ledger import CORES, GPUS, Resource
 from nodewise.query.scope import Scope
@@ -37,8 +37,10 @@ def summary(scope: Scope, figures: Row, lead: Resource) -> list[str]:
     on_gpus, on_cores = (figures[f"wasted_{kind}_cost"] or 0 for kind in ("gpu", "core"))
     if (on_cores if lead is GPUS else on_gpus) >= _A_CENT:
         sentences.append(
-            f"Of that, {money(on_gpus, currency)} is for GPU-hours, and "
-            f"{money(on_cores, currency)} for the core-hours of jobs with no recorded GPU."
+            Detail(
+                f"Of that, {money(on_gpus, currency)} is for GPU-hours, and "
+                f"{money(on_cores, currency)} for the core-hours of jobs with no recorded GPU."
+            )
         )
     if (refunded := figures["refunded_cost"] or 0) >= _A_CENT:
         sentences.append(
@@ -49,14 +51,14 @@ def summary(scope: Scope, figures: Row, lead: Resource) -> list[str]:
 
 def coverage_notes(scope: Scope, figures: Row, gaps: Row, lead: Resource) -> list[str]:
     """Returns notes on the hours that are unmeasured, uncounted or assumed."""
-    notes = []
+    notes: list[str] = []
     if unmeasured := ratio(figures[f"unmeasured_{lead.hours}"], figures[lead.hours]):
         what, need = _SUPPLIES[lead]
-        notes.append(
+        notes += [
             f"Use is unmeasured for {percent(unmeasured)} of the {lead.noun}. Those count as "
-            f"wasted only where the job failed, so the true waste may be higher. "
-            f"{what} comes from {how_to_get(scope, need)}."
-        )
+            "wasted only where the job failed, so the true waste may be higher.",
+            Detail(f"{what} comes from {how_to_get(scope, need)}."),
+        ]
     if gaps["uncounted_jobs"] and figures[lead.hours] is not None:
         notes.append(
             f"The run time or allocation of {count(gaps['uncounted_jobs'], 'job')} is unknown, "
