@@ -77,3 +77,49 @@ def test_last_month_is_named_as_of_the_selected_cluster(new_workspace):
         page = server.operator.get("/cost?cluster=old&since=last-month&until=this-month").text
     assert "1 February 2025 to 28 February 2025" in page
     assert "1 May 2025" not in page
+
+
+def links_in(page, element):
+    inside = re.search(rf"(?s)<{element}.*?</{element.split()[0]}>", page)
+    return re.findall(r'<a href="(/(?!api)[^"]*)"', inside[0]) if inside else []
+
+
+@pytest.mark.parametrize("lead", ["prof", "pat"])
+def test_a_lead_starts_on_their_account_and_gets_a_report_on_its_users(awkward, lead):
+    home = get_as(awkward, lead, "/").text
+    assert "Account physics" in home
+    assert "63 jobs held" in home
+    assert ("Your own jobs" in home) == (lead == "pat")
+    form = get_as(awkward, lead, "/reports?user=bob&partition=gpu").text.partition("data-download")
+    query = dict(re.findall(r'name="(\w+)" value="(.*?)"', form[2].partition("<label")[0]))
+    assert query == {"partition": "gpu", "user": "bob", "account": "physics"}
+
+
+def test_the_navigation_is_short_and_leads_a_user_to_no_refusal(awkward):
+    page = get_as(awkward, "ann", "/jobs").text
+    assert len(links_in(page.partition("<div hidden>")[0] + "</nav>", 'nav id="navigation"')) == 7
+    for link in set(links_in(page, 'nav id="navigation"')):
+        assert get_as(awkward, "ann", link).status_code == 200, link
+
+
+def test_a_placements_partition_does_not_follow_to_other_pages(awkward):
+    page = awkward.operator.get("/placement?gpus=1&on_partition=gpu&on_gpu_model=a100-80g").text
+    assert "--partition=gpu" in page
+    assert not [link for link in links_in(page, 'nav id="navigation"') if "?" in link]
+
+
+def test_a_mistake_in_an_address_can_be_put_right_where_it_was_typed(awkward):
+    page = awkward.operator.get("/cost?since=7d&user=anne").text
+    assert "Did you mean &#39;ann&#39;?" in page
+    assert re.findall(r'<input name="(\w+)" value="(.*?)"', page) == [
+        ("since", "7d"), ("user", "anne"),
+    ]  # fmt: skip
+
+
+def test_a_copied_command_names_the_workspace_but_never_to_the_public(awkward):
+    path = str(awkward.app.state.gate.named_path)
+    assert f"--month last --workspace {path}</pre>" in awkward.operator.get("/reports").text
+    assert path in awkward.operator.get("/data").text
+    for address in ("/data", "/api/status", "/tables/status?table=loads", "/reports", "/savings"):
+        assert path not in awkward.stranger.get(address).text
+    assert awkward.stranger.get("/api/status").json()["tables"]["loads"] == []

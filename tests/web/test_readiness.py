@@ -30,7 +30,7 @@ def test_each_command_is_given_once_and_acts_on_the_served_workspace(bare):
     workspace, running = bare
     lines = commands(running.operator.get("/data?part=readiness"))
     assert lines[0] == shlex.join(["nodewise", "train", "--workspace", str(workspace.path)])
-    assert len(set(lines)) == len(lines) == 5
+    assert len(set(lines)) == len(lines) == 3
     for words in commands_in("\n".join(lines)):
         assert parse(words)
         assert words[-2:] == ("--workspace", str(workspace.path))

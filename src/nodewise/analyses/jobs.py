@@ -13,8 +13,9 @@ from nodewise.domain.causes import CAUSE
 from nodewise.domain.errors import ArgumentError, require_choice
 from nodewise.domain.result import Result, Table
 from nodewise.domain.sql import identifier, is_in, literal
-from nodewise.domain.units import count
-from nodewise.marts.ledger import JOB_HOURS
+from nodewise.domain.units import count, display, label_of, unit_of
+from nodewise.marts.ledger import JOB_HOURS, with_ledger
+from nodewise.marts.per_job import Divisible, divisible
 from nodewise.marts.queueing import WAIT
 from nodewise.query.scope import Scope
 
@@ -24,9 +25,9 @@ _COLUMNS = f"""cluster, job_id, job_id_raw, family_id, job_name, user_name, acco
     submitted_at, started_at, ended_at,
     {WAIT} AS wait_s, elapsed_s, time_limit_s, nodes, node_count, cpus, mem_bytes, gpus,
     coalesce(gpu_model, gpu_key) AS gpu_model, gpu_util, gpu_util_peak, cpu_used_s, mem_peak_bytes,
-    gpu_mem_peak_bytes, gpu_hours, core_hours, cost"""
+    gpu_mem_peak_bytes, gpu_hours, core_hours, cost, wasted_cost"""
 _SEARCHED = ("job_id", "job_id_raw", "job_name", "user_name", "account", "partition_name")
-_AMOUNTS = ("gpu_hours", "core_hours", "cost")
+_AMOUNTS = ("gpu_hours", "core_hours", "cost", "wasted_cost")
 _QUICK_TO_SORT = 20_000
 _TIME = "coalesce(submitted_at, started_at, ended_at)"
 _NEWEST_FIRST = (
@@ -59,6 +60,7 @@ def jobs(
     state: Sequence[str] = (),
     search: str | None = None,
     where: Sequence[str] = (),
+    behind: str | None = None,
     sort: str | None = None,
     limit: int | None = None,
     offset: int = 0,
@@ -66,25 +68,33 @@ def jobs(
     """Returns one page of the selected attempts, newest first, and the totals of all that match."""
     if offset < 0 or (limit is not None and limit < 0):
         raise ArgumentError("The limit and the offset cannot be negative.")
-    listed = f"(SELECT {_COLUMNS} FROM {scope.jobs} j)"
+    measure = divisible()[require_choice("figure", behind, divisible())] if behind else None
+    listed = _listed(scope, measure)
     schema = scope.engine.table(f"SELECT * FROM {listed} j LIMIT 0").schema
     tests = [_in_states(state), _found(search), *(_test(scope, text, schema) for text in where)]
     matching = f"{listed} j WHERE {' AND '.join(tests)}"
+    if measure and not (sort or measure.is_count):
+        sort = "cost" if measure.weight else measure.name
     order = _order(sort, schema)
-    if search or where:
-        sums = ", ".join(f"sum({amount}) AS {amount}" for amount in _AMOUNTS)
-        totals = scope.engine.row(f"SELECT count(*) AS jobs, {sums} FROM {matching}")
+    if search or where or measure:
+        sums = {measure.name: measure.total} if measure else {}
+        sums |= {"jobs": "count(*)", **{amount: f"sum({amount})" for amount in _AMOUNTS}}
+        named = ", ".join(f"{sql} AS {name}" for name, sql in sums.items())
+        totals = scope.engine.row(f"SELECT {named} FROM {matching}")
     else:
         totals = JOB_HOURS.total(scope, ("jobs", *_AMOUNTS), _in_states(state))
     if limit and max(offset + limit, _QUICK_TO_SORT) < totals["jobs"]:
         matching += f" AND {_within_first(scope, matching, order, offset + limit)}"
     page = f"LIMIT {min(limit or totals['jobs'], totals['jobs'])} OFFSET {min(offset, 2**53)}"
-    page_rows = scope.engine.table(f"SELECT * FROM {matching} ORDER BY {order.clause} {page}")
+    columns = ", ".join(name for name in schema.names if name != "own_weight")
+    page_rows = scope.engine.table(
+        f"SELECT {columns} FROM {matching} ORDER BY {order.clause} {page}"
+    )
     shown = [
         *(("job_id", "cluster") if len(scope.clusters) > 1 else ("job_id",)),
         *("user_name", "state", "submitted_at", "elapsed_s"),
         *filter(None, [order.column]),
-        *("gpus" if totals["gpu_hours"] else "cpus", "cost", "job_name"),
+        *("gpus" if totals["gpu_hours"] else "cpus", "cost", "wasted_cost", "job_name"),
         *(["cause"] if state and page_rows["cause"].null_count < len(page_rows) else []),
     ]
     table = Table(
@@ -94,7 +104,7 @@ def jobs(
         total_rows=totals["jobs"],
     )
     if not totals["jobs"]:
-        narrowed = state or search or where
+        narrowed = state or search or where or behind
         summary = ["No jobs match the search."] if narrowed else no_jobs(scope, TITLE).summary
         return Result(TITLE, summary, totals, {"jobs": table})
     hours = [
@@ -107,14 +117,31 @@ def jobs(
         notes.append("Hours and cost count only the part of each job that the selection covers.")
     if offset:
         notes.append(f"The list skips the first {count(offset, 'row')}.")
+    summary = [f"{count(totals['jobs'], 'job')}{' held ' * bool(hours)}{' and '.join(hours)}."]
+    if measure:
+        name, currency = measure.name, scope.settings.prices.currency
+        amount = display(totals[name], unit_of(name), currency, scope.zone)
+        summary.insert(0, f"{label_of(name)}: {amount}, from the jobs below.")
     return Result(
         TITLE,
-        summary=[f"{count(totals['jobs'], 'job')}{' held ' * bool(hours)}{' and '.join(hours)}."],
+        summary=summary,
         figures=totals,
         tables={"jobs": table},
         notes=notes,
         labels={"job_id": "Job", "job_name": "Name"},
     )
+
+
+def _listed(scope: Scope, measure: Divisible | None) -> str:
+    """Returns the selected attempts, or else those behind a measure with their part of it."""
+    if measure is None:
+        return f"(SELECT {_COLUMNS} FROM {with_ledger(scope, scope.jobs)} j)"
+    slices = scope.slices("cluster")
+    # The ledger's working columns would clash with the measure's own.
+    kept = scope.engine.table(f"SELECT * FROM {slices} j LIMIT 0").column_names
+    jobs = f"(SELECT {', '.join(kept)}, wasted_cost FROM {with_ledger(scope, slices)} j)"
+    own = f", own_value AS {measure.name}" * (measure.name not in _AMOUNTS)
+    return f"(SELECT {_COLUMNS}{own}, own_weight FROM {measure.of(scope, jobs)} j)"
 
 
 def _in_states(names: Sequence[str]) -> str:
@@ -135,6 +162,8 @@ def _found(search: str | None) -> str:
 
 def _test(scope: Scope, condition: str, schema: pa.Schema) -> str:
     column, comparison, value = parse_condition(condition, schema, scope.zone)
+    if value == "" and comparison == "=":
+        return f"coalesce({identifier(column)}, '') = ''"
     return f"{identifier(column)} {comparison} {literal(value)}"
 
 

@@ -3,6 +3,7 @@
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.sql import literal
 from nodewise.domain.units import count
+from nodewise.marts.per_job import divisible
 from nodewise.query.scope import Scope
 
 _MATCH_COLUMNS = ("kind", "name", "cluster", "detail")
@@ -74,6 +75,7 @@ def choices(scope: Scope) -> Result:
                 GROUP BY {column} ORDER BY count(*) DESC, {column} LIMIT {_MOST_CHOICES}""")
             for name, column in columns.items()
         },
+        "behind": sorted(divisible()),
     }
     start = scope.engine.value(f"""
         SELECT min(moment) FROM (

@@ -31,6 +31,11 @@ class Measure:
 MEASURES: dict[str, Measure] = {}
 
 
+def of_one_row(aggregate: str) -> str:
+    """Returns SQL for what sums and counts come to over a single row. A count of none is null."""
+    return re.sub(r"\b(sum|count|bool_or)\(", "(", aggregate.replace("count(*)", "1"))
+
+
 class Model:
     """Some columns of each job, the keys that jobs are grouped by, and the measures over them.
 
@@ -137,19 +142,8 @@ class Model:
             for column in [GROUP_COLUMNS.get(name, name)]
         ]
         columns = ", ".join([*named, *(f"{self.measures[n].sql} AS {n}" for n in measures)])
-        energy = scope.settings.energy
-        factors = {"kwh_price": energy.kwh_price, "kwh_carbon_kg": energy.carbon_g_per_kwh}
-        derived = {
-            "counted": "TRUE" if set(by) & set(_PERIODS) else "is_last",
-            **scope.hourly_prices(own["gpu-model"]),
-            **{
-                name: f"CAST({literal(value)} AS DOUBLE) * {literal(energy.pue / scale)}"
-                for (name, value), scale in zip(factors.items(), (1, 1000), strict=True)
-            },
-        }
-        if "state" in self._keys:
-            ended = f"ends_here AND {is_in('state', states.FINISHED)}"
-            derived |= {"outcome": states.OUTCOME_SQL, "ended": ended}
+        counted = "TRUE" if set(by) & set(_PERIODS) else "is_last"
+        derived = self._derived(scope, counted, own["gpu-model"])
         groups = self.summary(grain).rows(scope, {*self._keys_of(grain), *_PART.findall(columns)})
         for column, join in self._joins.items():
             groups = join(scope, groups) if column in columns else groups
@@ -176,6 +170,37 @@ class Model:
         return Summary(
             f"{self._name}-by-{grain.replace(',', '-and-')}", query, filters, self._salts
         )
+
+    def each_job(self, scope: Scope, slices: str, sql: str) -> str:
+        """Returns unsplit slices with what a measure's SQL reads, as if each were a group."""
+        rows = f"(SELECT *, {scope.ends_in_time} AS ends_here FROM {self._whole(scope, slices)} j)"
+        for column, join in self._joins.items():
+            rows = join(scope, rows) if column in sql else rows
+        read = _PART.findall(sql)
+        added = {part: of_one_row(it) for it, part in self._parts.items() if part in read}
+        added |= self._derived(scope, "TRUE", "gpu_key")
+        columns = ", ".join(f"{it} AS {name}" for name, it in added.items() if name != "outcome")
+        return f"(SELECT *, {columns} FROM {rows} j)"
+
+    def _whole(self, scope: Scope, slices: str) -> object:
+        """Returns the jobs that count, with all their columns."""
+        return self._rows(scope, slices)
+
+    def _derived(self, scope: Scope, counted: str, model: str) -> dict[str, str]:
+        energy = scope.settings.energy
+        factors = {"kwh_price": energy.kwh_price, "kwh_carbon_kg": energy.carbon_g_per_kwh}
+        derived = {
+            "counted": counted,
+            **scope.hourly_prices(model),
+            **{
+                name: f"CAST({literal(value)} AS DOUBLE) * {literal(energy.pue / scale)}"
+                for (name, value), scale in zip(factors.items(), (1, 1000), strict=True)
+            },
+        }
+        if "state" in self._keys:
+            ended = f"ends_here AND {is_in('state', states.FINISHED)}"
+            derived |= {"outcome": states.OUTCOME_SQL, "ended": ended}
+        return derived
 
     def _grain(self, scope: Scope, by: Sequence[str]) -> str:
         """Returns the coarsest division of jobs that tells these groups apart."""

@@ -64,11 +64,14 @@ class RankedModel(Model):
         among = "counted" if amount == "1" else ""
         return self.sum(if_known(test, amount), among)
 
-    def _of_slices(self, scope: Scope, slices: str) -> str:
+    def _whole(self, scope: Scope, slices: str) -> Relation:
         chosen = f"""(SELECT * FROM {slices} j
             WHERE ({self._among(scope)}) AND hours > 0 AND {_is_ranked(scope)}
                 AND NOT {SITE_FAULT})"""
-        query = f"SELECT {', '.join(self._columns)} FROM {self._measure(scope, chosen)} j"
+        return self._measure(scope, chosen)
+
+    def _of_slices(self, scope: Scope, slices: str) -> str:
+        query = f"SELECT {', '.join(self._columns)} FROM {self._whole(scope, slices)} j"
         # No measure asks where a job ended, so the time is not kept.
         return f"""(SELECT *, CAST(NULL AS TIMESTAMPTZ) AS ended_at
             FROM {shared(scope.engine, query)} j)"""

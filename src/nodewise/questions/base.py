@@ -31,6 +31,7 @@ class WorkspaceBase:
 
     # Slurm answers with this process's rights, so a server never asks it for a viewer.
     _may_ask_slurm = True
+    _names_paths = True
     # The filters in which a name that no record has is refused, with the nearest.
     _checked_names: tuple[str, ...] = ("cluster", "partition", "account", "user")
 

@@ -47,7 +47,7 @@ class GeneralMethods(JobRiskMethods, WorkloadMethods):
             troubles = live_troubles(snapshot.manifest.marks.get(LIVE_MARK, {}))
             return scope.stamp(replace(found, notes=[*troubles, *found.notes]))
 
-    @question("Start here", rights.OWN_JOBS, volatile=True)
+    @question("Start here", rights.OWN_JOBS_AND_PATHS, volatile=True)
     def status(self, selection: Selection | None = None, **filters: Unpack[Filters]) -> "Result":
         """What is loaded, what is missing, and how to add it.
 
@@ -63,7 +63,8 @@ class GeneralMethods(JobRiskMethods, WorkloadMethods):
             loaded, live = marks.get(LOADED_MARK, {}), marks.get(LIVE_MARK, {})
             found = scope.stamp(status(scope, loaded, live, datetime.now(UTC)))
         # A file's name or a removed selection may name anyone.
-        loads = [] if self._store.visible_jobs else recent_loads(marks)[::-1]
+        is_told = self._names_paths and not self._store.visible_jobs
+        loads = recent_loads(marks)[::-1] if is_told else []
         where = f"The workspace, with its nodewise.toml, is {self.path}."
         rows = [
             {
@@ -84,7 +85,7 @@ class GeneralMethods(JobRiskMethods, WorkloadMethods):
                 ),
             },
             figures={**found.figures, "format_version": snapshot.manifest.format_version},
-            notes=found.notes if self._store.visible_jobs else [*found.notes, where],
+            notes=[*found.notes, where] if is_told else found.notes,
         )
 
     @question("Start here")

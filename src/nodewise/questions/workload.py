@@ -23,6 +23,9 @@ _Search = Annotated[
 ]
 _Where = Annotated[_Texts, Option("Keep rows, as `gpu_hours>100`.", max_length=20)]
 _Sort = Annotated[str | None, Option("A column to sort by, highest first, or `COLUMN:asc`.")]
+_Behind = Annotated[
+    str | None, Option("Only the jobs that make up this figure, such as wasted_cost.", "KEY")
+]
 _Partition = Annotated[Names, Option("Only this partition.", "NAME", flags="-p --partition")]
 _Listed = Annotated[Names, Option("List only this user's jobs.", "NAME", flags="-u --user")]
 _Limit = Annotated[
@@ -41,6 +44,7 @@ class WorkloadMethods(WorkspaceBase):
         state: _States = (),
         search: _Search = None,
         where: _Where = (),
+        behind: _Behind = None,
         sort: _Sort = None,
         limit: _Limit = 1000,
         offset: Annotated[int, Option("Skip this many rows.", "N", ge=0, le=MOST_ROWS)] = 0,
@@ -52,12 +56,13 @@ class WorkloadMethods(WorkspaceBase):
 
         nodewise jobs --me --since today
         nodewise jobs --state FAILED,TIMEOUT --since 7d --sort gpu_hours
+        nodewise jobs --behind wasted_cost --month last
         nodewise jobs --search resnet --where 'gpus>=4' --output csv
         """
         from nodewise.analyses.jobs import jobs
 
         states, tests = ([given] if isinstance(given, str) else given for given in (state, where))
-        listed = partial(jobs, state=states, search=search, where=tests, sort=sort)
+        listed = partial(jobs, state=states, search=search, where=tests, behind=behind, sort=sort)
         return self._answer(selection, filters, listed, limit=limit, offset=offset)
 
     @question("Jobs", rights.OWN_JOBS_AND_LOGS)

@@ -162,6 +162,12 @@ class ServedWorkspace(Workspace, LookUps):
         changed._checked_names = Workspace._checked_names
         return changed
 
+    def without_paths(self) -> Self:
+        """Returns this workspace for a viewer who is not told of the server's files."""
+        changed = self._copy()
+        changed._names_paths = False
+        return changed
+
     def _copy(self) -> Self:
         twin = copy.copy(self)
         twin._store = copy.copy(self._store)

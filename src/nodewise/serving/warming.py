@@ -12,7 +12,8 @@ from nodewise.serving.gate import Gate
 # What the pages ask with no filter, the first page's needs first.
 COMMON = (
     "status", "choices", "waste", "failure_rate", "nodes", "warnings", "model", "advice",
-    "efficiency", "failures", "vram", "hoarding", "queue", "place", "recent_usage",
+    "efficiency", "failures", "vram", "hoarding", "queue", "place", "recent_usage", "statement",
+    "capacity", "savings",
 )  # fmt: skip
 _AS_PAGES_ASK = {"waste": {"by": "user"}}
 _POLL_S = 2

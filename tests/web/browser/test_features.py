@@ -46,8 +46,8 @@ def test_the_palette_finds_pages_nodes_users_and_jobs_by_keyboard(tab, data):
     node, user, job_id = row["nodes"][0], row["user_name"], row["job_id"]
     page = tab.open("/data")
     for text, heading in (
-        ("failures", "Failures"), (node, f"Node {node}"), (user, f"User {user}"),
-        (job_id, f"Job {job_id}"),
+        ("waste", "Waste"), ("failures", "Failures"), (node, f"Node {node}"),
+        (user, f"User {user}"), (job_id, f"Job {job_id}"),
     ):  # fmt: skip
         page.keyboard.press("Control+k")
         page.keyboard.type(text)
@@ -57,7 +57,7 @@ def test_the_palette_finds_pages_nodes_users_and_jobs_by_keyboard(tab, data):
         page.wait_for_load_state()
     page.keyboard.press("Meta+k")
     page.keyboard.press("ArrowDown")
-    expect(page.get_by_role("option", selected=True)).to_contain_text("Now")
+    expect(page.get_by_role("option", selected=True)).to_contain_text("Waste")
     assert tab.accessibility_faults() == []
     page.keyboard.type("no such thing")
     expect(page.locator("#palette")).to_contain_text("Nothing goes by that name.")
@@ -74,6 +74,7 @@ def test_the_window_filters_and_price_are_in_the_url_and_follow_to_other_pages(t
     page.get_by_role("combobox", name="Partition").fill(partition)
     page.keyboard.press("Enter")
     expect(page).to_have_url(re.compile("partition="))
+    page.get_by_text("Prices, and trying another").click()
     page.get_by_label("Assumed price of a GPU-hour").fill("7")
     page.keyboard.press("Enter")
     chosen = Selection(since="30d", partition=partition)
@@ -84,7 +85,7 @@ def test_the_window_filters_and_price_are_in_the_url_and_follow_to_other_pages(t
     page.go_back()
     unpriced = money(data.waste(chosen).figures["wasted_cost"], "USD")
     expect(tab.figure("Cost of the waste")).to_have_text(unpriced)
-    page.get_by_role("navigation").get_by_role("link", name="Failures").click()
+    page.locator("#navigation").get_by_role("link", name="Failures").click()
     expect(tab.figure("Failed")).to_have_text(
         percent(data.failures(chosen).figures["failure_rate"])
     )
@@ -200,15 +201,15 @@ def test_a_report_is_downloaded(tab, data):
     page.get_by_role("link", name="Report", exact=True).click()
     page.wait_for_url(re.compile("/reports"))
     with page.expect_download() as download:
-        page.get_by_role("form", name="A user").get_by_role("button", name="HTML").click()
+        page.get_by_role("form", name="Report").get_by_role("button", name="HTML").click()
     assert user in download.value.suggested_filename
     assert user in Path(download.value.path()).read_text()
 
 
 def test_charts_have_tooltips_and_follow_the_theme_which_is_remembered(tab):
     page = tab.open("/failures")
-    page.locator(".chart .role-mark.mark-rect path").first.hover()
-    expect(page.locator("#tooltip dt")).to_have_text(["GPU-hours", "Cause"])
+    page.locator(".chart .role-mark.mark-rect path").nth(3).hover()
+    expect(page.locator("#tooltip dt")).to_have_text(["Day", "Failed jobs"])
     page.get_by_role("button", name="Light or dark").click()
     expect(page.locator("[data-chart]").first).to_have_attribute("data-drawn", "dark")
     expect(tab.open("/data").locator("html")).to_have_attribute("data-theme", "dark")

@@ -16,11 +16,11 @@ pytestmark = pytest.mark.integration
 OPEN_TO_ALL = (
     "/", "/warnings", "/fleet", "/placement", "/cost", "/efficiency", "/efficiency/vram",
     "/efficiency/hoarding", "/efficiency/queue", "/efficiency/advice", "/failures", "/jobs",
-    "/reports", "/data", "/runs", "/now",
+    "/reports", "/data", "/runs", "/now", "/energy", "/statement",
 )  # fmt: skip
 FIXED = (
     *OPEN_TO_ALL, "/compare", "/evidence", "/evidence/nodes", "/evidence/placement",
-    "/evidence/advice",
+    "/evidence/advice", "/savings", "/capacity",
 )  # fmt: skip
 PHONE = {"width": 390, "height": 844}
 MARKUP = "<img src=x onerror=alert(1)>'\"</script>&amp;{{7*7}}`<b>`"
@@ -107,7 +107,11 @@ def test_markup_in_names_stays_text(workspace, visit):
     load(workspace, jobs=jobs, node_events=[event])
     with serving(workspace) as server, visit(server) as tab:
         shown = 0
-        studies = [path for path in OPEN_TO_ALL if path not in ("/efficiency/vram", "/data")]
+        studies = [
+            path
+            for path in OPEN_TO_ALL
+            if path not in ("/efficiency/vram", "/data", "/energy", "/statement")
+        ]
         for path in (*studies, *subject_pages(workspace), f"/jobs?search={quote(MARKUP)}"):
             page = tab.open(path)
             assert page.locator("main img, main b, main i").count() == 0, path
@@ -130,13 +134,13 @@ def test_an_ordinary_user_starts_on_their_own_page_and_is_offered_nothing_closed
     workspace, server = demo
     name = workspace.waste(by="user").table().rows[0]["user_name"]
     with visit(server, headers=as_user(name)) as tab:
-        links = set()
+        links, closed = set(), set(FIXED) - {*OPEN_TO_ALL, "/evidence/advice"}
         for path in OPEN_TO_ALL:
             page = tab.open(path)
             links |= set(
                 page.locator("a[href]").evaluate_all("(all) => all.map((a) => a.pathname)")
             )
-        assert not [link for link in links if link.startswith(("/nodes/", "/compare", "/evidence"))]
+        assert not [link for link in links if link in closed or link.startswith("/nodes/")]
         assert {link for link in links if link.startswith("/users/")} == {f"/users/{name}"}
         expect(tab.open("/").locator("h1")).to_have_text("Your jobs")
         expect(tab.open("/compare", 403).locator("h1")).to_have_text("This is not open to you")

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import product
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,6 +14,7 @@ from nodewise.domain.result import Result, Row, Table
 from nodewise.questions import QUESTIONS
 from nodewise.render.charts import Spec, chart_spec
 from nodewise.render.text import value_text
+from nodewise.web.pages.behind import jobs_behind
 from nodewise.web.pages.cells import Cell, cell_of
 from nodewise.web.pages.listing import Listing, listing_of
 from nodewise.web.pages.location import Location
@@ -32,7 +35,7 @@ class Part:
 
     label: str
     tone: str
-    text: str
+    value: Cell
     start: float
     share: float
 
@@ -73,9 +76,15 @@ class Answer:
         """Returns a value in the unit of `key`."""
         return value_text(self.result, key, value)
 
-    def cell(self, key: str, row: Row) -> Cell:
-        """Returns a row's value with its link or badge."""
-        return cell_of(self.page, self.result, key, row)
+    def cell(self, key: str, row: Row, table: str | None = None) -> Cell:
+        """Returns a figure, or a value in a row of a table, with its link or badge."""
+        cell = cell_of(self.page, self.result, key, row)
+        return replace(cell, jobs=self.jobs_url(key, table, row))
+
+    def jobs_url(self, key: str, table: str | None = None, row: Row | None = None) -> str | None:
+        """Returns the link to the jobs behind a figure, or behind a value in a row of a table."""
+        row = dict(self.figures) if row is None else row
+        return jobs_behind(self.page, self.question, self._stated, self.result, key, table, row)
 
     def rows(self, table: str, limit: int | None = None) -> list[Row]:
         """Returns a table's first rows."""
@@ -94,22 +103,26 @@ class Answer:
         *,
         size: int = 10,
         without: Sequence[str] = (),
+        order: str | None = None,
     ) -> Listing | None:
-        """Returns the page of a table that the URL asks for."""
+        """Returns the page of a table that the URL asks for, by default in `order`."""
         found = self.result.tables.get(table)
         if not found:
             return None
         wanted = columns or found.shown or found.columns
         shown = [key for key in wanted if key in found.columns and key not in without]
-        return listing_of(self.page, self.question, self.result, table, shown, size, self.csv_url)
+        cell = partial(self.cell, table=table)
+        return listing_of(
+            self.page, self.question, self.result, table, shown, size, order, cell, self.csv_url
+        )
 
-    def shares(self, pieces: Sequence[tuple[str, float | None, str]]) -> list[Part]:
-        """Returns hours, given with a label and a tone, as parts of their sum."""
-        known = [(label, hours, tone) for label, hours, tone in pieces if hours and hours > 1e-6]
-        whole, start, parts = sum(hours for _, hours, _ in known), 0.0, []
-        for label, hours, tone in known:
-            parts.append(Part(label, tone, self.format("hours", hours), start, hours / whole))
-            start += hours / whole
+    def shares(self, pieces: Sequence[tuple[str, str, str, Row]], table: str | None) -> list[Part]:
+        """Returns values, each given by a label, a tone, its key and its row, as parts of a sum."""
+        known = [(label, tone, key, row) for label, tone, key, row in pieces if row[key]]
+        whole, start, parts = sum(row[key] for _, _, key, row in known), 0.0, []
+        for label, tone, key, row in known:
+            parts.append(Part(label, tone, self.cell(key, row, table), start, row[key] / whole))
+            start += row[key] / whole
         return parts
 
     def chart(
@@ -130,13 +143,14 @@ class Answer:
 
     def table_url(self, table: str | None = None) -> str:
         """Returns the page with all of this answer's figures and tables."""
-        return self.page.caller.url(f"/tables/{self.question.path}", **self._stated(), table=table)
+        return self.page.caller.url(f"/tables/{self.question.path}", **self._stated, table=table)
 
     def csv_url(self, table: str, sort: str | None = None) -> str:
         """Returns the export of all of a table's rows."""
-        query = self._stated() | {"table": table, "sort": sort}
+        query = self._stated | {"table": table, "sort": sort}
         return self.page.caller.url(f"/api/{self.question.path}.csv", **query)
 
+    @cached_property
     def _stated(self) -> dict[str, Any]:
         return self.given.model_dump(exclude_defaults=True, exclude={"limit", "offset"})
 
@@ -146,5 +160,20 @@ class Answer:
         spec = chart_spec(self.result, chart, titled=False)
         # The browser adds the configuration of the theme in use.
         del spec["config"]
+        self._link_marks(chart, spec)
         has_marks = any(None not in (mark["x"], mark["y"]) for mark in spec["data"]["values"])
         return Drawing(chart.title, spec, self.table_url(chart.table)) if has_marks else None
+
+    def _link_marks(self, chart: Chart, spec: Spec) -> None:
+        """Leads from each bar or point to its jobs. A log scale drops marks, and is of no sums."""
+        if chart.log_x or chart.log_y or chart.kind not in ("bar", "column", "line", "interval"):
+            return
+        marks = spec["data"]["values"]
+        keys = chart.series or [chart.x if chart.kind in ("bar", "interval") else chart.y]
+        drawn = product(self.rows(chart.table, len(marks) // len(keys)), keys)
+        for mark, (row, key) in zip(marks, drawn, strict=True):
+            if href := self.jobs_url(key, chart.table, row):
+                mark["href"] = href
+        for layer in spec["layer"]:
+            if "tooltip" in layer["encoding"] and any("href" in mark for mark in marks):
+                layer["encoding"]["href"] = {"field": "href"}

@@ -22,12 +22,13 @@ _LONGEST_LINE = 36
 
 @dataclass(frozen=True)
 class Cell:
-    """A value. `text` follows any links, and `share` is drawn as a small bar."""
+    """A value. `text` follows any links or leads to its `jobs`. `share` is drawn as a bar."""
 
     text: str
     kind: Literal["plain", "prose", "sentence", "status", "unknown"] = "plain"
     links: tuple[tuple[str, str], ...] = ()
     share: float | None = None
+    jobs: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What surrounds every page: the navigation, the data's freshness, and what is missing."""
+"""What surrounds every page: the data's freshness, and what is missing."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -19,42 +19,6 @@ MENDS = {
     "Mean GPU use": _SYNC,
     "VRAM use": _SYNC,
 }
-
-
-@dataclass(frozen=True)
-class Destination:
-    """An entry of the navigation. It is current on its own route and on those that start so."""
-
-    label: str
-    route: str
-    icon: str
-    question: str
-    also: tuple[str, ...] = ()
-
-
-_SECTIONS = {
-    "": (
-        Destination("Home", "/", "home", "waste"),
-        Destination("Now", "/now", "clock", "now"),
-        Destination("Warnings", "/warnings", "bell", "warnings"),
-    ),
-    "Nodes": (
-        Destination("Fleet", "/fleet", "fleet", "nodes", ("/nodes/",)),
-        Destination("Compare", "/compare", "compare", "node"),
-        Destination("Placement", "/placement", "place", "place"),
-    ),
-    "Work": (
-        Destination("Cost", "/cost", "cost", "waste"),
-        Destination("Efficiency", "/efficiency", "gauge", "efficiency"),
-        Destination("Failures", "/failures", "pulse", "failures", ("/runs",)),
-        Destination("Jobs", "/jobs", "list", "jobs", ("/users/", "/accounts/")),
-    ),
-    "Records": (
-        Destination("Evidence", "/evidence", "flask", "model"),
-        Destination("Reports", "/reports", "report", "report_bytes"),
-        Destination("Data", "/data", "data", "status"),
-    ),
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -88,18 +52,6 @@ class Frame:
     def gaps_by_command(self) -> dict[str, list[Gap]]:
         """The gaps that each command mends."""
         return {it.command: [g for g in self.gaps if g.command == it.command] for it in self.gaps}
-
-
-def navigation(page: Page) -> dict[str, list[tuple[Destination, bool]]]:
-    """Returns the pages that the viewer may open, by section, and whether each is the current."""
-    return {
-        section: [
-            (to, page.route == to.route or page.route.startswith((f"{to.route}/", *to.also)))
-            for to in destinations
-            if page.caller.may_ask(to.question)
-        ]
-        for section, destinations in _SECTIONS.items()
-    }
 
 
 def frame_of(page: Page) -> Frame:

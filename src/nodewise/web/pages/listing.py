@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from nodewise.domain.arrange import arrange
 from nodewise.domain.errors import ArgumentError
-from nodewise.domain.result import Result, Table
+from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count
 from nodewise.questions import Question
 from nodewise.render.text import is_number
-from nodewise.web.pages.cells import Cell, cell_of
+from nodewise.web.pages.cells import Cell
 from nodewise.web.pages.location import Location
 
 _LAST_PAGE = 10**7
@@ -66,12 +66,14 @@ def listing_of(
     key: str,
     shown: Sequence[str],
     size: int,
+    order: str | None,
+    cell: Callable[[str, Row], Cell],
     export: Callable[[str, str | None], str],
 ) -> Listing:
     """Returns a page of `size` rows of one of a result's tables. `export` links to its CSV."""
     table, zone = result.tables[key], ZoneInfo(result.timezone)
     name = "-".join(dict.fromkeys([*question.path.split("/"), key]))
-    sort, number = page.value(f"{name}.sort"), page_number(page, name)
+    sort, number = page.value(f"{name}.sort") or order, page_number(page, name)
     if question.arranges_itself:
         # The engine has sorted and cut these already.
         held, data = table.total_rows or len(table), table.data.slice(0, size)
@@ -91,7 +93,7 @@ def listing_of(
         name,
         table.title,
         [_column(page, result, name, data.schema.field(column), sort) for column in shown],
-        [[cell_of(page, result, column, row) for column in shown] for row in Table("", data).rows],
+        [[cell(column, row) for column in shown] for row in Table("", data).rows],
         extent,
         *neighbours(page, name, number, -(-held // size)),
         csv=export(key, sort),

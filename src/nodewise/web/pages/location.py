@@ -1,6 +1,8 @@
 """Where the viewer is: what the URL asks for, and the links that lead on from it."""
 
+import re
 import shlex
+from collections import defaultdict
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -26,6 +28,8 @@ _SUBJECT_PATHS = {
     "job": "/jobs",
     "run": "/runs",
 }
+# To the end of the command, with what it quotes.
+_COMMAND = re.compile(r"""(?:^|(?<=&& ))nodewise(?: +(?:'[^']*'|"[^"]*"|[^\s'"|&;>#])+)+""", re.M)
 _CATCHING_UP = ThreadPoolExecutor(max_workers=1, thread_name_prefix="outdated")
 
 
@@ -57,8 +61,8 @@ class Location:
 
     @cached_property
     def choices(self) -> dict[str, list[str]]:
-        """The values that each filter can take."""
-        found: dict[str, list[str]] = {name: [] for name in FILTER_LABELS}
+        """The values that each filter can take, and `behind`."""
+        found: dict[str, list[str]] = defaultdict(list)
         for row in self.extent.table("choices").rows if self.extent.tables else ():
             found[row["filter"]].append(row["value"])
         return found
@@ -99,12 +103,12 @@ class Location:
         kept = [name for name, _ in self.kept(changes, paging=_is_paging(changes))]
         return self._link(self.path, kept, changes)
 
-    def on_this_workspace(self, command: str) -> str:
-        """Returns a `nodewise` command that acts on what is served. Only operators see the path."""
+    def on_this_workspace(self, lines: str) -> str:
+        """Makes each `nodewise` command act on what is served. Only operators see the path."""
         path = self.caller.gate.named_path
         if self.viewer.role != "operator" or path is None:
-            return command
-        return f"{command} --workspace {shlex.quote(str(path))}"
+            return lines
+        return _COMMAND.sub(lambda it: f"{it[0]} --workspace {shlex.quote(str(path))}", lines)
 
     def unfiltered(self) -> str:
         """Returns this view without its window and filters."""

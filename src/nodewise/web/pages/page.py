@@ -2,8 +2,10 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 from fastapi import Depends, HTTPException
 
@@ -27,9 +29,21 @@ class Page(Location):
     defers = False
     _waited_s = 0.0
 
-    @cached_property
+    @property
     def period(self) -> str:
         """The window in words, or nothing."""
+        return window_text(*self._window)
+
+    @property
+    def days(self) -> tuple[str, str]:
+        """The window's first and last day, as a date picker takes them."""
+        since, until, zone = self._window
+        last = until and until - timedelta(seconds=1)
+        first, last_day = (f"{it.astimezone(zone):%Y-%m-%d}" if it else "" for it in (since, last))
+        return first, last_day
+
+    @cached_property
+    def _window(self) -> tuple[datetime | None, datetime | None, ZoneInfo]:
         # The figures count back from the end of the selected clusters' data.
         is_counted_back = any(is_relative(self.value(name)) for name in ("since", "until"))
         clusters = self.values("cluster") if is_counted_back and self.value("cluster") else []
@@ -38,7 +52,7 @@ class Page(Location):
             parse_time(text, status.zone, status.get("data_end_at")) if text else None
             for text in map(self.value, ("since", "until"))
         )
-        return window_text(since, until, status.zone)
+        return since, until, status.zone
 
     def ask(self, question: str, *, filtered: bool = True, **values: Any) -> Answer:
         """Returns an answer for the URL's parameters and `values`, or else for `values` alone."""
@@ -89,9 +103,15 @@ def _page(caller: CurrentCaller) -> Page:
     # The controls and links know a window only by its two ends.
     if month := page.value("month"):
         since, until = month_bounds(month)
-        address = page.here(month=None, since=since, until=until)
-        raise HTTPException(307, f"This view is at {address}", {"Location": address})
-    return page
+        address = page.here(month=None, through=None, since=since, until=until)
+    elif last_day := page.value("through"):
+        try:
+            address = page.here(through=None, until=date.fromisoformat(last_day) + timedelta(1))
+        except (ValueError, OverflowError):
+            raise ArgumentError(f"{last_day!r} is not a day. Write 2025-03-04.") from None
+    else:
+        return page
+    raise HTTPException(307, f"This view is at {address}", {"Location": address})
 
 
 CurrentPage = Annotated[Page, Depends(_page)]

@@ -2,7 +2,6 @@
 
 import shlex
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
@@ -34,11 +33,10 @@ _HANDLED = ("acknowledged", "snoozed")
 _WARNINGS_PER_PAGE = 20
 MOST_COMPARED = 4
 _TABS = ("vram", "hoarding", "queue", "advice")
+_OWN_PAGES = ("now", "failures", "runs", "statement", "savings", "capacity")
 # The pages that show one answer: the question and the template, by route.
 _PLAIN_PAGES = {
-    "/now": ("now", "now"),
-    "/failures": ("failures", "failures"),
-    "/runs": ("runs", "runs"),
+    **{f"/{name}": (name, name) for name in _OWN_PAGES},
     "/efficiency": ("efficiency", "efficiency/use"),
     **{f"/efficiency/{name}": (name, f"efficiency/{name}") for name in _TABS},
     **{
@@ -49,14 +47,16 @@ _PLAIN_PAGES = {
 # A command's name, typed as an address, leads to the page that shows its answer.
 PAGE_OF_COMMAND = {
     "overview": "/", "waste": "/cost", "nodes": "/fleet", "place": "/placement", "status": "/data",
-    "backtest": "/evidence", "report": "/reports",
+    "backtest": "/evidence", "report": "/reports", "budgets": "/statement",
     **{name: f"/efficiency/{name}" for name in _TABS},
 }  # fmt: skip
 
 
 @router.get("/")
 def home(page: CurrentPage) -> Response:
-    """Shows the cluster at a glance or, to an ordinary user, their own page."""
+    """Shows the cluster at a glance: to a lead their accounts, and to a user their jobs."""
+    if not page.viewer.sees_all and page.viewer.accounts:
+        return _profile(page, "account", *page.values("account") or page.viewer.accounts)
     if not page.viewer.sees_all:
         return _profile(page, "user", page.viewer.name)
     waste = page.ask("waste", by="user")
@@ -152,9 +152,11 @@ def placement(page: CurrentPage) -> Response:
     """Places the job in the form. A mistake in the form is shown beside it."""
     # A browser sends each line break as Windows writes it.
     script = (page.value("script_text") or "").replace("\r\n", "\n") or None
+    # The form's fields have names of their own, so that they do not follow to other pages.
+    on = {it: found for it in ("partition", "gpu_model") if (found := page.values(f"on_{it}"))}
     try:
         # A filter on people, kept from another page, must not narrow the nodes to theirs.
-        places = page.ask("place", user=None, account=None, script_text=script)
+        places = page.ask("place", user=None, account=None, script_text=script, **on)
     except ArgumentError as error:
         return render(page, "placement", status=400, places=None, problem=str(error))
     risk, problem = _risk(page, places, script) if places.get("fitting_nodes") else (None, None)
@@ -182,9 +184,10 @@ def _risk(page: Page, places: Answer, script: str | None) -> tuple[Answer | None
 
 
 @router.get("/cost")
-def cost(page: CurrentPage) -> Response:
-    """Shows the ledger, its trend, and who holds the waste."""
-    return render(page, "cost", waste=page.ask("waste", by=page.value("by") or "user"))
+@router.get("/energy")
+def ledger(page: CurrentPage) -> Response:
+    """Shows the waste or the energy: its trend, and who holds it."""
+    return render(page, page.route[1:], waste=page.ask("waste", by=page.value("by") or "user"))
 
 
 @router.get("/jobs")
@@ -231,13 +234,14 @@ def account(page: CurrentPage, name: str) -> Response:
     return _profile(page, "account", name)
 
 
-def _profile(page: Page, kind: Literal["user", "account"], name: str) -> Response:
-    who = {kind: [name]}
+def _profile(page: Page, kind: Literal["user", "account"], *names: str) -> Response:
+    who = {kind: list(names)}
     return render(
         page,
         "profile",
         kind=kind,
-        name=name,
+        who=who,
+        name=", ".join(names),
         waste=page.ask("waste", filtered=True, by="user", **who),
         jobs=_page_of_jobs(page, 10, **who),
         use=page.soon("use-panel", "efficiency", by=None, rule=None, **who),
@@ -264,12 +268,12 @@ def job_model(page: CurrentPage) -> Response:
 
 @router.get("/reports")
 def reports(page: CurrentPage) -> Response:
-    """Offers the reports that the viewer may have, for the window in the URL."""
-    users = page.choices["user"] if page.viewer.sees_all else [page.viewer.name]
-    accounts = page.choices["account"] if page.viewer.sees_all else page.viewer.accounts
-    return render(
-        page, "reports", users=users, accounts=accounts, has_pdf=bool(find_spec("weasyprint"))
-    )
+    """Offers the report on the selection in the URL, cut to what the viewer may have."""
+    viewer, users, accounts = page.viewer, page.values("user"), page.values("account")
+    if not viewer.sees_all and users != [viewer.name]:
+        accounts = [it for it in accounts if it in viewer.accounts] or list(viewer.accounts)
+        users = users if accounts else [viewer.name]
+    return render(page, "reports", users=users, accounts=accounts)
 
 
 @router.get("/data")

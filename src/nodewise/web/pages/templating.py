@@ -3,6 +3,7 @@
 import re
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 from fastapi import Request
@@ -11,17 +12,23 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nodewise.domain import units
 from nodewise.domain.errors import NodewiseError
+from nodewise.domain.result import Detail
 from nodewise.domain.text import QUOTED_COMMAND, printable
 from nodewise.render import theme
 from nodewise.render.text import prose_html, without_terminal_hints
 from nodewise.web.caller import Caller
 from nodewise.web.pages.assets import ASSETS, CHART_RUNTIME
 from nodewise.web.pages.cells import look_of
-from nodewise.web.pages.frame import frame_of, navigation
+from nodewise.web.pages.frame import frame_of
 from nodewise.web.pages.location import FILTER_LABELS
+from nodewise.web.pages.navigation import navigation
 from nodewise.web.pages.page import Page
 
 _FILTER = re.compile(rf"--({'|'.join(FILTER_LABELS).replace('_', '-')})(?![\w=-])")
+_COMPARED = {
+    ">=": ": from", "<=": ": up to", "!=": ": not", "=": ":", ">": ": over", "<": ": under",
+}  # fmt: skip
+_CONDITION = re.compile(rf"(\w+)({'|'.join(_COMPARED)})(.*)", re.DOTALL)
 _HEADINGS = {
     401: ("Sign in first", "lock"),
     403: ("This is not open to you", "lock"),
@@ -42,6 +49,13 @@ def for_a_page(note: str) -> str:
 
 def _label(flag: re.Match[str]) -> str:
     return f"\u201c{FILTER_LABELS[flag[1].replace('-', '_')]}\u201d"
+
+
+def condition_text(condition: str) -> str:
+    """Returns a condition such as `gpu_util<15%` in words."""
+    if not (parts := _CONDITION.fullmatch(condition)):
+        return condition
+    return f"{units.label_of(parts[1])}{_COMPARED[parts[2]]} {parts[3] or units.UNKNOWN}"
 
 
 def _extent(share: float) -> str:
@@ -66,9 +80,17 @@ _TEMPLATES.filters.update(
     age=lambda moment: units.duration(max(round(time.time() - moment.timestamp()), 0)),
     money=units.money,
     counted=units.count,
+    label=units.label_of,
+    zip=zip,
+    condition=condition_text,
+)
+_TEMPLATES.tests.update(
+    detail=lambda text: isinstance(text, Detail),
+    about_prices=lambda note: note.startswith("Costs assume"),
 )
 _TEMPLATES.globals.update(
     look_of=look_of,
+    has_pdf=lambda: bool(find_spec("weasyprint")),
     FILTER_LABELS=FILTER_LABELS,
     ASSETS=ASSETS,
     CHART_RUNTIME=CHART_RUNTIME,
@@ -103,8 +125,9 @@ def error_page(request: Request, status: int, message: str) -> HTMLResponse:
         base=request.scope.get("root_path", ""),
         page=page,
         frame=None,
-        sections=navigation(page) if page else {},
+        sections=navigation(page) if page else [],
         heading=heading,
         symbol=symbol,
         message=message,
+        is_mistake=status in (400, 404, 422),
     )

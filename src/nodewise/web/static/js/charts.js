@@ -24,6 +24,7 @@ function tooltip(_handler, event, _item, value) {
 function fitted(spec, width) {
   for (const { encoding } of spec.layer) {
     if (encoding.y?.axis?.labelLimit) encoding.y.axis.labelLimit = width * 0.45;
+    if (encoding.x?.axis?.tickCount && width < NARROW) encoding.x.axis.tickCount = 4;
     if (encoding.color?.legend?.columns && width < NARROW) encoding.color.legend.columns = 2;
   }
   return { ...spec, width, config: configs[theme()] };

@@ -17,8 +17,11 @@ function pages(text) {
     name: link.dataset.page,
     detail: "Page",
     href: link.href,
+    words: link.dataset.words,
   }));
-  return listed.filter(({ name }) => name.toLowerCase().includes(text.toLowerCase()));
+  const has = (words) => words.toLowerCase().includes(text.toLowerCase());
+  const named = listed.filter(({ name }) => has(name));
+  return [...named, ...listed.filter(({ name, words }) => !has(name) && has(words))];
 }
 
 function asMatch({ kind, name, cluster, detail }) {

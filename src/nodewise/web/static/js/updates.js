@@ -10,7 +10,14 @@ async function fetchPage(url, part, signal) {
   const address = new URL(url, location.href);
   address.searchParams.set("part", part);
   const response = await request(address, { signal, headers: { Accept: "text/html" } });
-  return new DOMParser().parseFromString(await response.text(), "text/html");
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  return Object.assign(page, { movedTo: response.redirected && response.url });
+}
+
+/** Says in a form what is wrong with it, which keeps the page and what was typed. */
+function object(form, problem) {
+  form.querySelector(".problem")?.remove();
+  form.append(Object.assign(problem, { className: "problem whole", role: "alert" }));
 }
 
 /** Replaces the page's content, and keeps the focus and the open folds. */
@@ -30,9 +37,9 @@ function swap(page) {
 
 /**
  * Shows the view at `url`, and says whether it did.
- * `record` is the method of `history` that notes it, or null.
+ * `record` is the method of `history` that notes it, or null. `form` is the one that asked.
  */
-export async function show(url, { record = "pushState", dim = true } = {}) {
+export async function show(url, { record = "pushState", dim = true, form } = {}) {
   underway?.abort();
   const mine = (underway = new AbortController());
   const content = document.getElementById("content");
@@ -43,7 +50,12 @@ export async function show(url, { record = "pushState", dim = true } = {}) {
       location.assign(url);
       return false;
     }
-    if (record) history[record](null, "", url);
+    const problem = form && page.querySelector("[data-error] p");
+    if (problem) {
+      object(form, problem);
+      return false;
+    }
+    if (record) history[record](null, "", page.movedTo || url);
     swap(page);
     return true;
   } catch (error) {
@@ -85,7 +97,7 @@ on("submit", "form[data-update]", (form, event) => {
   event.preventDefault();
   const url = new URL(form.getAttribute("action"), location.href);
   url.search = new URLSearchParams([...new FormData(form)].filter(([, value]) => value !== ""));
-  show(url);
+  show(url, { form });
 });
 
 on("change", "[data-submits]", (field) => field.form.requestSubmit());
