@@ -21,7 +21,7 @@ def column(workspace, query):
 
 @pytest.fixture(scope="module")
 def cluster(simulated):
-    return Page(simulated.report_bytes())
+    return Page(simulated.report_bytes(full=True))
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +156,8 @@ def test_users_text_stays_text(workspace):
 )
 def test_a_source_with_few_columns_still_gives_every_section(workspace, row):
     load(workspace, jobs=[{"job_id": "1", **row}])
-    page = Page(workspace.report_bytes())
+    assert not re.search(r"\bnan\b|None\b", Page(workspace.report_bytes()).text)
+    page = Page(workspace.report_bytes(full=True))
     assert page.headings == [*WITHOUT_PEERS, "Failure study", "Nodes", "Advice"]
     assert "The jobs have no dates" in page.text
     assert not re.search(r"\bnan\b|None\b(?! of)", page.text)
@@ -166,7 +167,7 @@ def test_a_source_with_few_columns_still_gives_every_section(workspace, row):
 def test_a_cluster_is_compared_with_the_other_clusters(workspace):
     failed = {"north": 5, "south": 1, "east": 2, "west": 9}
     load(workspace, jobs=[r | {"cluster": c} for c, n in failed.items() for r in failing("ua", n)])
-    page = Page(workspace.report_bytes(Selection(cluster="north")))
+    page = Page(workspace.report_bytes(Selection(cluster="north"), full=True))
     row = next(r for r in page.tables["Standing on each measure"] if r[0] == "Cost wasted")
     assert row[2:4] == ["50%", "20%"]
     assert names_in(page, failed) == {"north"}
@@ -215,3 +216,13 @@ def test_the_cover_says_how_little_of_a_month_is_loaded_and_the_prices_are_liste
     # Nine hours of 744: from the first end of a job to the last.
     assert "The data covers only 1.2% of this period" in page.text.partition("1 Cost")[0]
     assert ["€2.00", "no"] in [row[1:] for row in page.tables["Prices of an hour"]]
+
+
+def test_the_sites_faults_are_held_against_nobody(workspace, tmp_path):
+    unlucky = [row | {"state": "NODE_FAIL"} for row in failing("anna", 0)[:8]]
+    jobs = [*unlucky, *failing("anna", 0)[8:], *failing("bert", 1), *failing("cleo", 2)]
+    load(workspace, jobs=[*jobs, *failing("dora", 3)])
+    table = Page(workspace.report_bytes(user="anna")).tables["Standing on each measure"]
+    own = {row[0]: row[2] for row in table}
+    assert own["Cost wasted"] == own["Jobs that failed"] == "0%"
+    assert workspace.report(to=tmp_path, worst=1, short=True).table().rows[0]["name"] == "dora"

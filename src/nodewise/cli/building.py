@@ -31,6 +31,7 @@ def command_of(question: Question) -> click.Command:
             # A filter, another order or an export would mislead if it saw only the worst jobs.
             is_whole = view.where or view.sort or view.limit is not None or view.output == "csv"
             given["all_jobs"] = bool(is_whole) and (view.table or "").endswith("jobs")
+        given |= {"full": view.full} if "full" in question.parameters else {}
         show(ask(question.name, **given), view)
 
     return _ADAPTED.get(question.name) or _command(question, body)

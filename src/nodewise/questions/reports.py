@@ -15,6 +15,7 @@ from nodewise.questions.options import File, Filters, Price
 if TYPE_CHECKING:
     from nodewise.domain.result import Result
     from nodewise.query.scope import Scope
+    from nodewise.reports.compose import Form
 
 
 FORMATS = ("html", "pdf")
@@ -26,6 +27,7 @@ _Worst = Annotated[int | None, Option("Only the N users (or accounts) that waste
 _FileFormat = Annotated[str | None, Option("Default: the file's ending, or html.", choices=FORMATS)]
 _Format = Annotated[str, Option("The format. HTML is in UTF-8.", choices=FORMATS)]
 _Short = Annotated[bool, Option("Only the summary, the cost and the worst nodes.")]
+_Full = Annotated[bool, Option("Every section of a cluster's report, not two pages.")]
 
 
 class ReportMethods(WorkspaceBase):
@@ -41,17 +43,18 @@ class ReportMethods(WorkspaceBase):
         worst: _Worst = None,
         format: _FileFormat = None,
         short: _Short = False,
+        full: _Full = False,
         gpu_price: Price = None,
         **filters: Unpack[Filters],
     ) -> "Result":
         """Write a report on the cluster, an account or a user.
 
-        Selecting a user or an account makes it theirs. Only a file's owner can read it.
+        The cluster's has two pages; --full gives every section. Selecting a user or an account
+        makes it theirs. Only a file's owner can read it.
 
-        nodewise report --to director.pdf --month last --short
-        nodewise report --to alice.html --user alice
-        nodewise report --to reports --each account --format pdf
-        nodewise report --to reports --worst 10 --since 30d
+        nodewise report --to director.pdf --month last
+        nodewise report --to alice.html --user alice --short
+        nodewise report --to reports --each account --worst 2 --short
         """
         from nodewise.reports.destination import Destination
         from nodewise.reports.writing import write_each, write_one
@@ -65,8 +68,10 @@ class ReportMethods(WorkspaceBase):
         destination = Destination.of(to, format, several=each is not None)
         reading = partial(self._scope, selection, {**filters, "gpu_price": gpu_price})
         if each is None:
-            return write_one(reading, destination, self._progress, short=short)
-        return write_each(reading, destination, each, worst, self._progress, short=short)
+            return write_one(reading, destination, self._progress, self._form(short, full))
+        return write_each(
+            reading, destination, each, worst, self._progress, self._form(short, full)
+        )
 
     @question(None, rights.OWN_REPORT, tabular=False, renders=True)
     def report_bytes(
@@ -75,6 +80,7 @@ class ReportMethods(WorkspaceBase):
         *,
         format: _Format = "html",
         short: _Short = False,
+        full: _Full = False,
         gpu_price: Price = None,
         **filters: Unpack[Filters],
     ) -> bytes:
@@ -82,7 +88,14 @@ class ReportMethods(WorkspaceBase):
         from nodewise.reports.writing import report_bytes
 
         reading = partial(self._scope, selection, {**filters, "gpu_price": gpu_price})
-        return report_bytes(reading, format, self._progress, short=short)
+        return report_bytes(reading, format, self._progress, self._form(short, full))
+
+    def _form(self, short: bool, full: bool) -> "Form":
+        from nodewise.alerts.keeper import AlertKeeper
+        from nodewise.alerts.savings.answer import savings
+        from nodewise.reports.compose import Form
+
+        return Form(lambda scope: savings(scope, AlertKeeper(self._store).read().told), short, full)
 
     @contextmanager
     def _scope(self, selection: Selection | None, given: Keywords) -> Iterator["Scope"]:

@@ -1,14 +1,16 @@
 """Puts a report together from its sections."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 
 from nodewise.analyses.prices import price_notes
+from nodewise.domain.errors import ArgumentError
 from nodewise.domain.schemas import UNNAMED_CLUSTER
 from nodewise.domain.selection import FILTERS
 from nodewise.domain.times import day_text
 from nodewise.marts.ledger import JOB_HOURS
 from nodewise.query.scope import Scope
-from nodewise.reports import peers
+from nodewise.reports import director, peers
 from nodewise.reports.advice import actions, advice
 from nodewise.reports.document import Report, Section, Tile
 from nodewise.reports.sections import cost, failures, memory, nodes, trends
@@ -18,14 +20,36 @@ from nodewise.reports.summary import summary, tiles
 _NAMES_IN_A_TITLE = 4
 
 
-def compose(subject: Subject, *, short: bool) -> Report:
-    """Returns the report on a subject. One without jobs is a page that says so.
+@dataclass(frozen=True)
+class Form:
+    """How long a report is. Unless `short` or `full`, a cluster's has two pages.
 
-    The `short` form stops after the summary, the cost and a cluster's nodes.
+    Attributes:
+        savings: Answers what acting saved, which takes the history of warnings.
+        short: It stops after the summary, the cost and a cluster's nodes.
+        full: It has every section.
     """
+
+    savings: director.Question
+    short: bool
+    full: bool
+
+    def __post_init__(self) -> None:
+        if self.short and self.full:
+            raise ArgumentError("A report is --short or --full. Drop one.")
+
+
+def compose(subject: Subject, form: Form) -> Report:
+    """Returns the report on a subject. One without jobs is a page that says so."""
     figures: list[Tile] = []
-    opening, sections = Section("Summary"), []
-    if subject.waste.figures["jobs"]:
+    opening, sections, short = Section("Summary"), [], form.short
+    is_brief = subject.is_cluster and not (short or form.full) and subject.ledger.figures["jobs"]
+    if is_brief:
+        (figures, opening), sections = (
+            director.headline(subject),
+            director.sections(subject, form.savings),
+        )
+    elif subject.ledger.figures["jobs"]:
         standings, steps = peers.standings(subject), actions(subject)
         figures, opening = tiles(subject), summary(subject, standings, steps)
         fleet = [nodes(subject, short=short)] if subject.is_cluster else []
@@ -45,8 +69,10 @@ def compose(subject: Subject, *, short: bool) -> Report:
         tiles=figures,
         summary=opening,
         sections=sections,
-        simulated=subject.waste.simulated,
+        simulated=subject.ledger.simulated,
         assumes_prices=bool(price_notes(subject.scope)),
+        warnings=director.warnings(subject.scope) if is_brief else (),
+        look="brief" if is_brief else "",
     )
 
 

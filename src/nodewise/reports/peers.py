@@ -18,10 +18,11 @@ FEWEST_PEERS = 3
 FEWEST_FOR_QUARTILES = 8
 # A subject stands out on a measure if this share of its peers are on one side of it.
 _MOST = 0.75
-# Shares on which a large and a small group can fairly be compared. Lower is better in the ledger.
+# Shares on which a large and a small group can fairly be compared. Lower is better in the ledger,
+# whose shares leave out what the site's own faults cost.
 _FROM_LEDGER = {
-    "wasted_cost_share": "Cost wasted",
-    "failure_rate": "Jobs that failed",
+    "own_wasted_cost_share": "Cost wasted",
+    "own_failure_rate": "Jobs that failed",
     "timeout_rate": "Jobs that timed out",
 }
 _COMPARED = _FROM_LEDGER | {
@@ -44,8 +45,9 @@ def standings(subject: Subject) -> dict[str, Row]:
     wider, kind = subject.scope.refine(**{subject.kind: None}), subject.kind
     everyone = wider.engine.kept.get(("peers", kind, wider.selection), lambda: _groups(wider, kind))
     others = [row for name, row in everyone.items() if name not in subject.names]
-    answers = (subject.efficiency, subject.vram, subject.failures, subject.waste)
+    answers = (subject.efficiency, subject.vram)
     own = {key: value for answer in answers for key, value in answer.figures.items()}
+    own |= JOB_HOURS.total(subject.scope, _FROM_LEDGER)
     found = {}
     for key, name in _COMPARED.items():
         values = [row[key] for row in others if row.get(key) is not None]

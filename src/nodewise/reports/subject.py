@@ -39,6 +39,7 @@ class Subject:
     """
 
     waste = _answered(waste)
+    ledger = _answered(waste_ledger)
     waste_by_account = _answered(partial(waste_ledger, by="account"))
     # Peers have a section of their own.
     vram = _answered(partial(vram, with_peers=False))
@@ -76,12 +77,12 @@ class Subject:
     @property
     def lead(self) -> Resource:
         """The resource that costs more."""
-        return leading_resource(self.waste.figures)
+        return leading_resource(self.ledger.figures)
 
     @property
     def use_is_measured(self) -> bool:
         """Whether the use of any hour of the leading resource is known."""
-        return any(self.waste.figures[f"{use}_{self.lead.hours}"] for use in ("busy", "idle"))
+        return any(self.ledger.figures[f"{use}_{self.lead.hours}"] for use in ("busy", "idle"))
 
     def money(self, amount: float) -> str:
         """Returns an amount in the site's currency."""

@@ -68,6 +68,8 @@ def _spending(subject: Subject) -> list[str]:
         )
     else:
         sentences.append("None of it is known to have been wasted.")
+    if refunded := figures["refunded_cost"]:
+        sentences.append(f"The site's faults caused {subject.money(refunded)} of it, now refunded.")
     if lost := figures["possibly_lost_cost"]:
         sentences.append(
             f"Another {subject.money(lost)} went to jobs that ran out of time, and may be lost."
@@ -87,15 +89,15 @@ def _spending(subject: Subject) -> list[str]:
 
 def _context(subject: Subject, standings: dict[str, Row]) -> list[str]:
     sentences = list(subject.change.summary)
-    if wasted := standings.get("wasted_cost_share"):
+    if wasted := standings.get("own_wasted_cost_share"):
         sentences.append(
             f"Among {wasted['peers']:,} other {subject.kind}s, the typical one wasted "
             f"{percent(wasted['median_share'])} of their cost."
         )
     users = subject.waste.tables["breakdown"].rows
-    holders = [row for row in users if row["user_name"] is not None and row["wasted_cost"]]
+    holders = [row for row in users if row["user_name"] is not None and row["own_wasted_cost"]]
     if len(holders) > 2 * _LARGEST_HOLDERS:
-        share = sum(row["all_waste_share"] for row in holders[:_LARGEST_HOLDERS])
+        share = sum(row["own_waste_share"] for row in holders[:_LARGEST_HOLDERS])
         named = sum(row["user_name"] is not None for row in users)
         sentences.append(
             f"Of {named:,} users, {_LARGEST_HOLDERS} account for {percent(share)} of the waste."
@@ -110,9 +112,9 @@ def _context(subject: Subject, standings: dict[str, Row]) -> list[str]:
 def _costliest_accounts(subject: Subject) -> list[str]:
     rows = subject.waste_by_account.tables["breakdown"].rows
     named = [
-        f"{row['account']} ({subject.money(row['wasted_cost'])})"
+        f"{row['account']} ({subject.money(row['own_wasted_cost'])})"
         for row in rows
-        if row["account"] is not None and row["wasted_cost"]
+        if row["account"] is not None and row["own_wasted_cost"]
     ]
     listed = ", ".join(named[:_LARGEST_ACCOUNTS])
     return [f"The accounts that wasted most: {listed}."] if len(named) > 1 else []

@@ -13,7 +13,7 @@ from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count
 from nodewise.query.scope import GROUP_COLUMNS, Scope
-from nodewise.reports.compose import compose
+from nodewise.reports.compose import Form, compose
 from nodewise.reports.destination import Destination
 from nodewise.reports.formats import Encoder
 from nodewise.reports.subject import Subject
@@ -27,25 +27,25 @@ REPORTS_PER_SNAPSHOT = 25
 _FIGURES = ("jobs", "cost", "wasted_cost")
 
 
-def report_bytes(reading: Reading, format: str, progress: Progress, *, short: bool) -> bytes:
+def report_bytes(reading: Reading, format: str, progress: Progress, form: Form) -> bytes:
     """Returns the report on the selection."""
     encoder = Encoder(format)
     with reading() as scope:
-        return encoder.encode(compose(Subject(scope, progress), short=short))
+        return encoder.encode(compose(Subject(scope, progress), form))
 
 
-def write_one(reading: Reading, to: Destination, progress: Progress, *, short: bool) -> Result:
+def write_one(reading: Reading, to: Destination, progress: Progress, form: Form) -> Result:
     """Writes the report on the selection, and returns a list with its file."""
     encoder = Encoder(to.format)
     progress("Writing the report")
     with reading() as scope:
         subject = Subject(scope, progress)
         name = ",".join(subject.names)
-        path = to.write(subject.kind, name, encoder.encode(compose(subject, short=short)))
-        notes = price_notes(scope) if subject.waste.figures["jobs"] else subject.waste.summary
+        path = to.write(subject.kind, name, encoder.encode(compose(subject, form)))
+        notes = price_notes(scope) if subject.ledger.figures["jobs"] else subject.ledger.summary
         row = _row(subject, subject.kind, name, path)
         written = _listing([row], to, [*notes, *encoder.notes], detail=True)
-        if not subject.waste.figures["jobs"]:
+        if not subject.ledger.figures["jobs"]:
             written = replace(written, summary=[*written.summary, "It holds no jobs."])
         return scope.stamp(written)
 
@@ -56,8 +56,7 @@ def write_each(
     kind: str,
     worst: int | None,
     progress: Progress,
-    *,
-    short: bool,
+    form: Form,
 ) -> Result:
     """Writes a report for each user or account, or the `worst` by wasted cost, and lists them."""
     encoder = Encoder(to.format)
@@ -76,13 +75,13 @@ def write_each(
             for name in names[start : start + REPORTS_PER_SNAPSHOT]:
                 progress(f"Writing {count(len(names), 'report')}", len(rows) / len(names))
                 subject = Subject(scope.refine(since=since, until=until, **{kind: name}), silent)
-                path = to.write(kind, name, encoder.encode(compose(subject, short=short)))
+                path = to.write(kind, name, encoder.encode(compose(subject, form)))
                 rows.append(_row(subject, kind, name, path))
     return combined(labels, _listing(rows, to, encoder.notes))
 
 
 def _row(subject: Subject, kind: str, name: str, path: Path) -> Row:
-    figures = {key: subject.waste.figures.get(key) for key in _FIGURES}
+    figures = {key: subject.ledger.figures.get(key) for key in _FIGURES}
     return {"file": str(path), "about": kind, "name": name, **figures}
 
 
