@@ -128,7 +128,7 @@ def _answer(title: str, found: Result, key: str = "") -> Section:
 def _energy(subject: Subject) -> Section:
     section, figures = Section("Energy"), subject.ledger.figures
     if figures["energy_kwh"] is None:
-        section.say("No energy is recorded. It comes from sacct's ConsumedEnergyRaw.")
+        section.say("No job has a record of the energy that it drew.")
         return section
 
     def amounts(part: str) -> str:

@@ -110,7 +110,7 @@ def _shared_out(total: Decimal, parts: list[float], currency: str) -> list[Decim
 
 
 def _csv(scope: Scope, result: Result) -> bytes:
-    rows = []
+    rows, is_assumed = [], bool(price_notes(scope))
     for row in result.table().rows:
         billed = _billed(row, result.currency)
         rows.append({
@@ -121,7 +121,7 @@ def _csv(scope: Scope, result: Result) -> bytes:
             "currency": result.currency,
             "period": _period_name(scope),
             "period_coverage": round(result.figures["window_covered_share"] or 0, 4) or None,
-            "assumed_prices": bool(price_notes(scope)),
+            "assumed_prices": is_assumed,
             "simulated": result.simulated,
         })  # fmt: skip
     text = io.StringIO()
@@ -154,8 +154,8 @@ def _document(scope: Scope, result: Result, row: Row) -> Report:
     section.say(*([] if billed else ["The hours of these jobs are unknown."]))
     for standing in own("budgets"):
         section.say("Budget:", in_words(standing))
-    hours = "gpu_hours" if row["gpu_hours"] else "core_hours"
-    add("Charges by user", own("users"), "user_name", "jobs", hours, *COSTS[:2])
+    hours = [key for key in ("gpu_hours", "core_hours") if row[key]]
+    add("Charges by user", own("users"), "user_name", "jobs", *hours, *COSTS[:2])
     places = [it for it in result.table("prices").columns if it in ("partition_name", "qos")]
     prices = [it | {"hour_price": _to_four_places(it["hour_price"])} for it in own("prices")]
     add("Prices applied", prices, "resource", *places, "hours", "hour_price", "cost")

@@ -75,7 +75,7 @@ def supply(scope: Scope) -> Supply:
 def _hours(scope: Scope, unit: Unit) -> dict[tuple[str, str], Row]:
     key = f"wasted_{unit.hours}"
     tables = capacity(scope, GPUS if unit is IN_GPUS else CORES, None).tables
-    if not tables:
+    if "node_capacity" not in tables:
         return {}
     each = tables["node_capacity"].rows
     rows = JOB_HOURS.summarise(on_whole_nodes(scope), [key], "cluster", "node")

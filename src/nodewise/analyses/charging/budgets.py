@@ -186,14 +186,9 @@ def _why_unknown(scope: Scope, tree: Tree, it: Allowance, spending: dict[date, f
         return f"Some budgets are in {it.currency}, and prices in {own}. Set prices.currency."
     if math.isnan(sum(spending.values())):
         return "Some jobs lack Slurm's billing units. Load them again, with AllocTRES."
-    if not spending and not scope.visible_jobs:
-        known = [row["account"] for row in tree.rows if row["grp_tres_mins"] is not None]
-        known += [
-            r["account"] for r in JOB_HOURS.summarise(scope.select(Selection()), (), "account")
-        ]
-        near = get_close_matches(it.account, filter(None, known), n=1, cutoff=0.8)
-        if it.account not in known and near:
-            return f"No job has the account {it.account!r}. Did its budget mean {near[0]!r}?"
+    may_be_misspelt = not (spending or scope.visible_jobs or it.account in tree.known)
+    if may_be_misspelt and (near := get_close_matches(it.account, tree.known, n=1, cutoff=0.8)):
+        return f"No job has the account {it.account!r}. Did its budget mean {near[0]!r}?"
     return ""
 
 

@@ -162,6 +162,7 @@ def _summary(scope: Scope, figures: Row, rows: list[Row]) -> list[str]:
     if unnamed := next((row["charged_cost"] for row in rows if row["account"] is None), None):
         cost = money(unnamed, scope.settings.prices.currency)
         sentences = [f"{charged} is charged, of which {cost} is for jobs that name no account."]
+        sentences = sentences if figures["accounts"] else [f"{charged} is charged, to no account."]
     if figures["refunded_cost"]:
         sentences.append(f"Another {refunded} was lost to the site's faults, and is refunded.")
     return sentences

@@ -4,6 +4,8 @@ from collections import defaultdict
 from functools import cached_property
 
 from nodewise.domain.accounts import lineage
+from nodewise.domain.selection import Selection
+from nodewise.marts.ledger import JOB_HOURS
 from nodewise.query.scope import Scope
 
 
@@ -25,6 +27,14 @@ class Tree:
     def is_open(self, account: str | None) -> bool:
         """Returns whether the viewer sees all of an account's jobs, as its lead does."""
         return not self._scope.visible_jobs or account in self._led
+
+    @cached_property
+    def known(self) -> set[str]:
+        """The accounts that a job or Slurm names, or that another is under."""
+        used = JOB_HOURS.summarise(self._scope.select(Selection()), (), "account")
+        listed = [row for row in self.rows if row["grp_tres_mins"] is not None]
+        names = [*(row["account"] for row in (*used, *listed)), *(r["parent"] for r in self.rows)]
+        return set(filter(None, names))
 
     @cached_property
     def _led(self) -> set[str]:
