@@ -30,7 +30,7 @@ grep -q 'data is simulated' demo.txt
 "${alone[@]}" nodewise ingest --strict "$root/tests/data/sacct/sacct_P_wide.txt" >/dev/null
 "${alone[@]}" nodewise overview >overview.txt
 grep -q 'GPU-hours' overview.txt
-"${alone[@]}" nodewise report --to cluster.html >/dev/null
+"${alone[@]}" nodewise report --to cluster.html --full >/dev/null
 grep -q '<svg' cluster.html
 
 "${alone[@]}" nodewise report --to cluster.pdf 2>refusal.txt && exit 1

@@ -32,6 +32,7 @@ PLAIN = (
     "jobs",
     "nodes",
     "overview",
+    "statement",
 )
 
 

@@ -84,7 +84,7 @@ def test_the_server_outlives_a_renderer_that(fault, server, fake_library, monkey
         monkeypatch.setattr(renderer, "patience_s", 3)
     # A price of its own keeps an earlier answer from standing in.
     address = f"/api/report?gpu_price={list(FAULTS).index(fault) + 1}"
-    page = Page(server.operator.get(address).text)
+    page = Page(server.operator.get(f"{address}&full=true").text)
     assert page.count("svg") == 0
     assert [row[1] for row in page.tables["GPU-hours per day"][1:]] == ["1.0", "2.0", "3.0"]
     assert "Tables stand in for charts. The chart renderer" in page.text
@@ -97,11 +97,11 @@ def test_the_server_outlives_a_renderer_that(fault, server, fake_library, monkey
 @pytest.mark.integration
 def test_reports_that_wait_for_a_renderer_hold_up_no_other_answer(server, fake_library, tmp_path):
     stuck, go = tmp_path / "stuck", tmp_path / "go"
-    prices = range(100, 108)
+    addresses = [f"/api/report?full=true&gpu_price={price}" for price in range(100, 108)]
     wait = f"\n    open('{stuck}', 'w')\n    while not os.path.exists('{go}'): time.sleep(0.05)"
     fake_library("vl_convert", library_that(f"{wait}\n    os.abort()"))
     with ThreadPoolExecutor(8) as pool:
-        reports = [pool.submit(server.operator.get, f"/api/report?gpu_price={n}") for n in prices]
+        reports = [pool.submit(server.operator.get, address) for address in addresses]
         try:
             while not stuck.exists():
                 assert not any(report.done() for report in reports)
@@ -169,7 +169,7 @@ def test_everything_works_under_a_login_node_s_limit(workspace, tmp_path, monkey
     (tmp_path / "jobs.txt").write_text(DUMP)
     run("ingest", "jobs.txt")
     assert "2 jobs" in run("overview")
-    assert "`ulimit -v` allows 15.3 GiB" in run("report", "--to", "r.html")
+    assert "`ulimit -v` allows 15.3 GiB" in run("report", "--to", "r.html", "--full")
     days = Page((tmp_path / "r.html").read_bytes()).tables["GPU-hours per day"]
     assert days[1][:2] == ["2025-06-02", "6.0"]
 
@@ -180,7 +180,7 @@ def test_everything_works_under_a_login_node_s_limit(workspace, tmp_path, monkey
         try:
             url, token = process.stdout.readline().decode().split()[-1].split("/?token=")
             web.base_url, web.headers["Authorization"] = url, f"Bearer {token}"
-            pdf = pypdf.PdfReader(io.BytesIO(web.get("/api/report?format=pdf").content))
+            pdf = pypdf.PdfReader(io.BytesIO(web.get("/api/report?format=pdf&full=true").content))
             assert "2025-06-02 6.0" in " ".join(page.extract_text() for page in pdf.pages)
             assert "window.vegaEmbed" in web.get(CHART_RUNTIME).text
             assert "ines" in web.get("/jobs").text

@@ -134,6 +134,7 @@ QUESTIONS = {
     "explain a job": lambda w: w.explain(_failed(w), _MAIN, kind="job"),
     "explain a node": lambda w: w.explain(_node(w), _MAIN, kind="node"),
     "statement": _asking("statement", since="20d"),
+    "statement_bytes": _asking("statement_bytes", account=ODD, since="20d", format="html"),
     "budgets": _asking("budgets"),
     "report_bytes": lambda w: w.report_bytes(Selection(user=_user(w))),
     "search": lambda w: _served(w).search(q="r0"),

@@ -37,7 +37,7 @@ class ChargingMethods(WorkspaceBase):
         It is for the last whole month, unless another time is given.
 
         nodewise statement
-        nodewise statement --month 2025-03 --to statement.csv
+        nodewise statement --month last --to statement.csv
         """
         from nodewise.analyses.charging.statement import last_month_unless_dated, statement
 

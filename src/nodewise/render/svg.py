@@ -9,6 +9,8 @@ from nodewise.render.renderer import Renderer, RendererError, RendererLostError
 CHART_RENDERER = Renderer("chart", patience_s=60)
 # In pixels, and in the letters that fit before a label is shortened.
 _WIDE_LETTER, _LONGEST_LABEL = 7, 40
+# In a picture under this width, a legend's line would be cut off.
+_NARROW = 400
 
 
 def chart_svg(result: Result, chart: Chart, *, width: int = 560, titled: bool = True) -> str:
@@ -19,6 +21,9 @@ def chart_svg(result: Result, chart: Chart, *, width: int = 560, titled: bool = 
     if side["type"] == "nominal":
         longest = max(map(len, side["scale"]["domain"]), default=0)
         side["axis"]["minExtent"] = _WIDE_LETTER * min(longest + 1, _LONGEST_LABEL)
+    for layer in spec["layer"] if width < _NARROW else ():
+        if legend := layer.get("encoding", {}).get("color", {}).get("legend"):
+            legend["columns"] = 3
     return CHART_RENDERER.run(native.svg, spec)
 
 

@@ -48,12 +48,13 @@ def headline(subject: Subject) -> tuple[list[Tile], Section]:
     if not subject.use_is_measured:
         wasted.append(f"The use of the {lead.noun} was not measured, so more may be wasted.")
     section.say(*_brief(found.summary or found.notes), *wasted)
-    # Where the owned hours went, as one bar.
     parts = {
         f"{it}_{lead.hours}": stages[it][lead.hours] for it in _PARTS if stages[it][lead.hours]
     }
-    if stages["owned"][lead.hours] and parts:
-        bar = Table.of("", [{"stage": "owned", **parts}])
+    if len(parts) > 1:
+        bar = Table.of(
+            "", [{"stage": "owned" if stages["owned"][lead.hours] else "allocated", **parts}]
+        )
         title = f"Where the {lead.noun} went"
         chart = Chart(title, "bar", "parts", lead.hours, "stage", series=tuple(parts))
         section.charts(replace(found, tables={"parts": bar}, charts=[chart]), "parts")

@@ -8,7 +8,7 @@ from nodewise.analyses.jobs import jobs
 from nodewise.analyses.prices import price_notes
 from nodewise.domain.result import Result, Table
 from nodewise.domain.times import day_text
-from nodewise.domain.units import number, percent
+from nodewise.domain.units import label_of, number, percent
 from nodewise.marts.ledger import LINES, USES
 from nodewise.reports.document import ROWS, Script, Section
 from nodewise.reports.subject import Subject
@@ -77,7 +77,7 @@ def _lines(subject: Subject) -> Result:
         "headroom": "Idle time in other jobs; none runs at 100%",
     }
     rows = [
-        {"line": line.replace("_", " ").capitalize(), "meaning": meanings[line],
+        {"line": label_of(line), "meaning": meanings[line],
          hours: figures[f"{line}_{hours}"], "cost": figures[f"{line}_cost"]}
         for line in LINES
     ]  # fmt: skip
