@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from platformdirs import user_data_path
@@ -17,8 +18,11 @@ from nodewise.domain.schemas import SIMULATED_CLUSTER
 from nodewise.store.scratch import Scratch
 from nodewise.workspace import Workspace
 
-# Each log is a file.
-_MOST_JOBS_WITH_LOGS = 200_000
+if TYPE_CHECKING:
+    from nodewise.simulator import Simulation
+
+# Each log is a file, and advice is planted in all the jobs at once.
+_MOST_JOBS_IN_FULL = 200_000
 _CLUSTERS = " UNION ".join(f"SELECT cluster FROM {t}" for t in ("jobs", "nodes", "node_events"))
 
 
@@ -30,13 +34,23 @@ def write_simulation(
     nodes: int | None = None,
     logs: bool = False,
     scheduler: str = "slurm",
-) -> list[Path]:
-    """Writes a simulated cluster's records into `folder`, and returns the files."""
+    advises: bool = False,
+) -> "Simulation":
+    """Writes a simulated cluster's records into `folder`."""
     from nodewise.simulator import simulate
+    from nodewise.simulator.advising import Advising
 
+    advising = Advising(days=35, reach=0.5, idle_share=0.35) if advises else None
     try:
-        made = simulate(folder, jobs=jobs, seed=seed, nodes=nodes, logs=logs, scheduler=scheduler)
-        return list(made.files)
+        return simulate(
+            folder,
+            jobs=jobs,
+            seed=seed,
+            nodes=nodes,
+            logs=logs,
+            scheduler=scheduler,
+            advising=advising,
+        )
     except ValueError as error:
         raise ArgumentError(str(error)) from None
     except OSError as error:
@@ -61,11 +75,13 @@ def open_demo(folder: str | None, *, jobs: int, seed: int, progress: Progress) -
     if not held:
         progress("Simulating a cluster")
         with closing(Scratch()) as scratch:
-            logs = jobs <= _MOST_JOBS_WITH_LOGS
-            files = write_simulation(scratch.path, jobs=jobs, seed=seed, logs=logs)
-            workspace.ingest(*files, strict=True)
-            if logs:
+            full = jobs <= _MOST_JOBS_IN_FULL
+            made = write_simulation(scratch.path, jobs=jobs, seed=seed, logs=full, advises=full)
+            workspace.ingest(*made.files, strict=True)
+            if full:
                 load_logs(workspace, scratch.path / "logs", progress)
+        for at in sorted({told.at for told in made.advised}):
+            workspace.advised([t.user for t in made.advised if t.at == at], on="gpus", at=at)
         workspace.train()
     return workspace
 

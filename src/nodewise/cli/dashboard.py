@@ -161,7 +161,7 @@ def simulate(
         progress("Simulating a cluster")
         files = write_simulation(
             folder, jobs=jobs, seed=seed, nodes=nodes, logs=logs, scheduler=scheduler
-        )
+        ).files
     click.echo("Wrote simulated records: " + ", ".join(map(str, files)))
 
 
