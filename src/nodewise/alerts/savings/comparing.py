@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +21,11 @@ from nodewise.marts.summary import stored_table
 from nodewise.query.scope import Scope
 from nodewise.query.summaries import code_digest
 
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
+
 FOLLOWED_DAYS, LEAST_DAYS = 28, 14
-LEAST_PEERS, _MOST_PEERS = 5, 12
+LEAST_PEERS, _MOST_PEERS, _MOST_WEEKS = 5, 12, 2000
 _EARLIER_DAYS, _LAST_DAYS, _HISTORY_DAYS = 28, 2, 365
 # Fewer lost hours in a week are no bad spell: of GPUs, and of cores.
 _LEAST_LOST = {True: 5.0, False: 50.0}
@@ -140,10 +144,11 @@ class _Study:
         """Returns the other users with the most alike spells, and the share that each lost next."""
         users, first, alike, free_until = self._spells
         shares = self._shares
-        apart = np.abs(alike - traits) / _CALIPERS
-        near = (apart <= 1).all(axis=1) & (first + lag + length <= free_until)
-        found = np.flatnonzero(near & (users != self._everyone.row_of(user)))
-        found = found[np.argsort((apart[found] ** 2).sum(axis=1).round(6), kind="stable")]
+        apart, found = alike.query(traits / _CALIPERS, _MOST_WEEKS, distance_upper_bound=2)
+        found = found[np.lexsort((found, apart.round(6)))][: np.isfinite(apart).sum()]
+        is_near = (np.abs(alike.data[found] - traits / _CALIPERS) <= 1).all(axis=1)
+        is_free = first[found] + lag + length <= free_until[found]
+        found = found[is_near & is_free & (users[found] != self._everyone.row_of(user))]
         # One user's weeks are much alike, so each counts once.
         found = found[np.sort(np.unique(users[found], return_index=True)[1])]
         before = shares.whole.over(users[found], first[found], SPELL_DAYS)
@@ -170,8 +175,10 @@ class _Study:
         return shares, own.sums("held", on_gpus), own.sums("cost", on_gpus), own.sums("held")
 
     @cached_property
-    def _spells(self) -> tuple[NDArray[np.intp], NDArray[np.intp], Floats, NDArray[np.intp]]:
+    def _spells(self) -> tuple[NDArray[np.intp], NDArray[np.intp], "KDTree", NDArray[np.intp]]:
         """Each untold bad week's user, first day and traits, and the day until which that lasts."""
+        from scipy.spatial import KDTree
+
         days = self._everyone
         free_until = np.full((len(days.users) + 1, days.whole_days), days.whole_days)
         for user, runs in self._runs.items():
@@ -184,7 +191,8 @@ class _Study:
             self._shares.lost.over(users, first, SPELL_DAYS) >= _LEAST_LOST[self._waste.on_gpus]
         )
         users, first = users[is_bad], first[is_bad]
-        return users, first, self._shares.traits(users, first), free_until[users, first]
+        alike = KDTree(self._shares.traits(users, first) / _CALIPERS, balanced_tree=False)
+        return users, first, alike, free_until[users, first]
 
     @cached_property
     def _level(self) -> Floats:
