@@ -104,6 +104,14 @@ def test_a_fall_that_the_untold_share_is_not_credited(new_workspace):
     assert (figures["compared_users"], figures["verdict"]) == (5, "no saving shown")
 
 
+def test_failures_count_unless_they_are_the_sites(site):
+    states = {"bug": "FAILED", "unlucky": "NODE_FAIL"}
+    load(site, jobs=[job(u, TOLD_ON * DAY, 9, user_name=u, state=s) for u, s in states.items()])
+    site.advised(list(states), on="failures", at=TOLD_AT)
+    (row,) = site.savings().table("users").rows
+    assert (row["user_name"], row["waste"], row["before_share"]) == ("bug", "failed GPU jobs", 1)
+
+
 def test_summaries_give_the_same_answer_and_follow_new_advice(site, monkeypatch):
     site.advised(names("heeds"), at=TOLD_AT)
     from_rows = site.savings()

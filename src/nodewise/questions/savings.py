@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Unpack
 
-from nodewise.domain.errors import ArgumentError, NotFoundError, require_choice, suggest
+from nodewise.domain.errors import ArgumentError, NotFoundError, require_choice
 from nodewise.domain.selection import Selection
 from nodewise.questions import rights
 from nodewise.questions.base import WorkspaceBase
@@ -59,17 +59,15 @@ class SavingsMethods(WorkspaceBase):
         from nodewise.domain.result import Result
         from nodewise.domain.times import day_text
         from nodewise.domain.units import count
-        from nodewise.marts.ledger import JOB_HOURS
 
         names, clock = set([users] if isinstance(users, str) else users), datetime.now(UTC)
         if not names:
             raise ArgumentError("Name at least one user.")
         about = ADVICE if on is None else f"{ADVICE} on {require_choice('subject', on, _ON)}"
-        with self._reading(None) as (scope, _):
-            known = {row["user_name"] for row in JOB_HOURS.summarise(scope, [], "user")} - {None}
-            if wrong := min(names - known, default=None):
-                raise NotFoundError(f"No job is of {wrong!r}. {suggest(wrong, sorted(known))}")
-            if (when := clock if at is None else scope.time(at)) > max(clock, scope.now or clock):
+        with self._reading(Selection(user=sorted(names))) as (scope, _):
+            if scope.now is None:
+                raise NotFoundError("No jobs are loaded. Load them with `nodewise ingest FILE`.")
+            if (when := clock if at is None else scope.time(at)) > max(clock, scope.now):
                 raise ArgumentError("--at lies in the future. Record advice once it is given.")
             with AlertKeeper(self._store).editing() as state:
                 for name in names:

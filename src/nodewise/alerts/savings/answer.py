@@ -125,4 +125,4 @@ def _in_hours(figures: Row) -> list[str]:
         for key, unit in zip(("saved_gpu_hours", "saved_core_hours"), _UNITS.values(), strict=True)
         if (low := figures[f"{key}_low"] or 0) > 0
     ]
-    return [f"They lost {' and '.join(amounts)} less."] if amounts else []
+    return [f"That is about {' and '.join(amounts)}."] if amounts else []
