@@ -30,7 +30,8 @@ nav:
       - Job tables: sources/tables.md
       - Nodes and events: sources/nodes.md
       - GPU samples: sources/gpu.md
-      - Live Slurm and Prometheus: sources/live.md
+      - Live sources: sources/live.md
+      - Kubernetes: sources/kubernetes.md
       - Unity: sources/unity.md
       - Alibaba PAI: sources/pai.md
       - SWF: sources/swf.md

@@ -20,6 +20,7 @@ from nodewise.cli import cli
 from nodewise.cli.options import selection_options, view_options, workspace_option
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.settings import Settings
+from nodewise.domain.settings.live import Cluster
 from nodewise.domain.tables import PROVENANCE
 from nodewise.marts.model import MEASURES
 from nodewise.questions import QUESTIONS, Question
@@ -63,9 +64,10 @@ def _table(headings: list[str], rows: list[list[str]]) -> Iterator[str]:
 def _settings() -> Iterator[str]:
     yield "Settings are in `nodewise.toml`, inside the workspace. Every one is optional.\n"
     yield from _section(Settings(), "")
+    yield from _section(Cluster(scheduler=""), "clusters.NAME", ("prometheus",))
 
 
-def _section(values: BaseModel, name: str) -> Iterator[str]:
+def _section(values: BaseModel, name: str, flat: tuple[str, ...] = ()) -> Iterator[str]:
     model, meanings = type(values), _field_docstrings(type(values))
     inner = {key: value for key, value in values if isinstance(value, BaseModel)}
     rows = [
@@ -73,11 +75,12 @@ def _section(values: BaseModel, name: str) -> Iterator[str]:
         for key, value in values
         if key not in inner
     ]
-    if rows:
+    if rows and name:
         yield f"## `[{name}]`\n\n{inspect.getdoc(model)}\n"
         yield from _table(["Key", "Default", "Meaning"], rows)
     for key, value in inner.items():
-        yield from _section(value, f"{name}.{key}".lstrip("."))
+        if key not in flat:
+            yield from _section(value, f"{name}.{key}".lstrip("."))
 
 
 def _default(key: str, value: object) -> str:

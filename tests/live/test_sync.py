@@ -369,3 +369,20 @@ def test_gpu_counters_that_never_move_are_unmeasured_however_few_each_sync_reads
     assert peaks_after(*(with_step(n, 1.5, 0) for n in range(4, 7))) == [None] * 6
     assert workspace.waste().figures["unmeasured_gpu_hours"] == pytest.approx(1)
     assert peaks_after(with_step(7, 1, 80)) == [0] * 6 + [0.8]
+
+
+def test_several_clusters_sync_apart_and_one_that_fails_stops_no_other(tmp_path, new_workspace):
+    settings = ""
+    for name, section in {"a": "slurm", "b": "clusters.down", "c": "clusters.south"}.items():
+        (folder := tmp_path / name).mkdir()
+        FakeSlurm(folder, new_workspace).set(record(ord(name), 2))
+        settings += fake_slurm_settings(folder).replace("[slurm]", f"[{section}]") + "retries = 0\n"
+        settings += 'scheduler = "slurm"\n' * (section != "slurm")
+    (tmp_path / "b" / "state.json").unlink()
+    workspace = new_workspace(settings + '[clusters.typo]\nscheduler = "kubernets"\n')
+    errors = {row["source"]: row["error"] for row in workspace.sync().table().rows}
+    assert (errors["slurm"], errors["south"]) == (None, None)
+    assert "clusters.down.prefix" in errors["down"]
+    assert "kubernetes" in errors["typo"]
+    assert stored(workspace, "job_id, cluster = 'south'") == [("97", False), ("99", True)]
+    assert [row["source"] for row in workspace.sync(source="south").table().rows] == ["south"]

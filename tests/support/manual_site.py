@@ -1,12 +1,15 @@
 """The files and names that the manual's examples take for granted."""
 
 import gzip
+import json
 import shutil
 import tarfile
 from pathlib import Path
 
 import duckdb
 import openpyxl
+
+from support.kubernetes import new_node
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 
@@ -33,6 +36,7 @@ def write_files(folder):
     for name, text in _TEXTS.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
+    (folder / "cluster.json").write_text(json.dumps(new_node("gpu01")))
     (folder / "old-dumps").mkdir()
     shutil.copy(folder / "jobs.txt", folder / "old-dumps")
     (folder / "RICC-2010-2.swf.gz").write_bytes(gzip.compress(_SWF.encode()))

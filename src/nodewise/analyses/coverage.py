@@ -54,7 +54,7 @@ def coverage(scope: Scope) -> list[Row]:
 
 
 def _source(scope: Scope, kind: Kind) -> str:
-    return ", and ".join(how_to_get(scope, cast("Need", need)) for need in kind.needs)
+    return ", and ".join(dict.fromkeys(how_to_get(scope, cast("Need", it)) for it in kind.needs))
 
 
 def _held(scope: Scope) -> dict[str, Row]:

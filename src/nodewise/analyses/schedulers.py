@@ -34,3 +34,9 @@ def how_to_get(scope: Scope, need: Need) -> str:
 def among_several(scope: Scope, cluster: str) -> str | None:
     """Returns a cluster's name if a command must state it."""
     return cluster if len(scope.refine(cluster=None).clusters) > 1 else None
+
+
+def clusters_for(scope: Scope, scheduler: Scheduler, script: str | None) -> list[str]:
+    """Returns the selected clusters that can take a script. Without one, all can take the job."""
+    own = [name for name in scope.clusters if scheduler_of(scope.engine, name) is scheduler]
+    return own if script is not None else scope.clusters

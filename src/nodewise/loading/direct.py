@@ -43,6 +43,8 @@ def from_slurm(store: Store, job: str | None = None) -> Iterator[tuple[Engine, l
     slurm = store.settings.slurm
     quick = {"retries": 0, "timeout_s": min(slurm.timeout_s, _PATIENCE_S)}
     commands, lack = Commands(slurm.model_copy(update=quick)), f"Nothing is loaded in {store.root}"
+    if store.settings.clusters:
+        raise NotFoundError(f"{lack}. Run `nodewise sync` to read the clusters in its settings.")
     if not (slurm.enabled and commands.installed):
         why = "its commands are not on the PATH" if slurm.enabled else "slurm.enabled is off"
         raise NotFoundError(

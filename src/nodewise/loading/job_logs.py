@@ -21,21 +21,19 @@ from nodewise.domain.sql import literal
 from nodewise.domain.units import MIB, count
 from nodewise.loading.staging import Staging
 from nodewise.sources.base import InputFile
-from nodewise.sources.live.commands import Commands
 from nodewise.sources.live.job_logs import (
     Places,
     UnreadError,
-    locate,
     places_without_slurm,
     read_end,
 )
 from nodewise.sources.live.run import Locate
+from nodewise.sources.scheduler import Scheduler
 from nodewise.store.manifest import LIVE_MARK, read_manifest
 from nodewise.store.storage import Store
 
 # A person is waiting, for an answer that can do without the log.
 _AT_ONCE = {"timeout_s": 5, "retries": 0}
-_SLURM_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
 _MOST_BYTES_FOR_ONE_JOB = 256 * MIB
 _SMALL_BYTES = 2**14
 _JOBS_AT_ONCE = 1000
@@ -71,24 +69,24 @@ class _Reader:
         return most_telling(verdicts)
 
 
-def read_log(store: Store, job: Row) -> tuple[str, Verdict] | None:
-    """Reads one job's log with the caller's rights, if Slurm or the settings say where it is."""
+def read_log(store: Store, job: Row, scheduler: Scheduler) -> tuple[str, Verdict] | None:
+    """Reads one job's log with the caller's rights, if its scheduler or the settings say where."""
     settings = store.settings
-    commands = Commands(settings.slurm.model_copy(update=_AT_ONCE))
-    # Slurm's commands may be installed where no cluster is.
-    is_set_up = (
-        settings.slurm.prefix
-        or "slurm" in read_manifest(store.root).marks.get(LIVE_MARK, {})
-        or "SLURM_CONF" in os.environ
-        or any(Path(folder, "slurm.conf").exists() for folder in _SLURM_FOLDERS)
-    )
+    live = read_manifest(store.root).marks.get(LIVE_MARK, {})
+    own = settings.clusters.get(job["cluster"])
+    target, was_read = (own, True) if own else (settings.slurm, scheduler.key in live)
     places = places_without_slurm(job, settings.logs.paths)
     try:
-        if settings.slurm.enabled and is_set_up and commands.installed:
-            places = locate(commands, [job], settings.logs.paths)[0] or places
+        if target.enabled:
+            quick = target.model_copy(update=_AT_ONCE)
+            found = scheduler.locate_log(
+                job, quick, was_read=was_read, patterns=settings.logs.paths
+            )
+            places = found or places
     except InputError:
         if not places:
-            raise InputError("Its log was not looked for, as Slurm did not answer.") from None
+            why = f"{scheduler.name} did not answer"
+            raise InputError(f"Its log was not looked for, as {why}.") from None
     if not places:
         return None
     try:

@@ -15,7 +15,7 @@ from nodewise.query.relation import Relation
 from nodewise.query.scope import Scope
 
 _HOLDS_GPUS, _NO_GPUS = "on_gpus", "NOT on_gpus"
-_TELEMETRY = "GPU use, from Prometheus, Jobstats or gres/gpuutil"
+_TELEMETRY = "GPU use, from Prometheus or the jobs' records"
 _BUSY_CORES = "cpu_use * cpus"
 # From this many busy cores a job is doing something, however many it holds.
 _WORKING = 0.5
@@ -193,7 +193,7 @@ def _gpu_too_powerful(settings: Efficiency) -> Check:
 @_rule(
     "Too many cores per GPU",
     "excess core-hours",
-    "TotalCPU, and an inventory or the setting cores_per_gpu",
+    "CPU use, and an inventory or the setting cores_per_gpu",
 )
 def _gpu_excess_cores(settings: Efficiency) -> Check:
     """Ask for fewer cores, so that other jobs can use the node's other GPUs."""
@@ -209,7 +209,7 @@ def _gpu_excess_cores(settings: Efficiency) -> Check:
 
 
 @_rule(
-    "Too much RAM per GPU", "GPU-hours", "MaxRSS, and an inventory or the setting ram_gib_per_gpu"
+    "Too much RAM per GPU", "GPU-hours", "RAM use, and an inventory or the setting ram_gib_per_gpu"
 )
 def _gpu_excess_ram(settings: Efficiency) -> Check:
     """Ask for less RAM, so that other jobs can use the node's other GPUs."""
@@ -233,14 +233,14 @@ def _gpu_spread(settings: Efficiency) -> Check:
     return Check(_HOLDS_GPUS, f"node_count > {needed}", "gpu_hours", share, "gpu_hours")
 
 
-@_rule("GPU time limits too long", "unused GPU-hours", "Timelimit")
+@_rule("GPU time limits too long", "unused GPU-hours", "time limits")
 def _gpu_time_limit(settings: Efficiency) -> Check:
     """Lower the time limit: shorter jobs start sooner."""
     low = settings.gpu_time_limit.max_share
     return _time_limit(_HOLDS_GPUS, "gpu_hours", low)
 
 
-@_rule("Cores never used", "core-hours", "TotalCPU")
+@_rule("Cores never used", "core-hours", "CPU use")
 def _cpu_zero_use(settings: Efficiency) -> Check:
     """Check that the program starts, and is not waiting for input."""
     low = literal(settings.cpu_zero_use.max_share)
@@ -248,7 +248,7 @@ def _cpu_zero_use(settings: Efficiency) -> Check:
     return Check(_NO_GPUS, idle, "core_hours", "cpu_use", "core_hours")
 
 
-@_rule("Low CPU use", "idle core-hours", "TotalCPU")
+@_rule("Low CPU use", "idle core-hours", "CPU use")
 def _cpu_low_use(settings: Efficiency) -> Check:
     """Time the program on fewer cores, and ask for as many as it gains from."""
     low = settings.cpu_low_use.max_share
@@ -256,7 +256,7 @@ def _cpu_low_use(settings: Efficiency) -> Check:
     return Check(_NO_GPUS, f"cpu_use < {literal(low)}", idle_hours, "cpu_use", "core_hours", low)
 
 
-@_rule("Too much RAM", "unused GiB-hours", "MaxRSS")
+@_rule("Too much RAM", "unused GiB-hours", "RAM use")
 def _cpu_excess_ram(settings: Efficiency) -> Check:
     """Lower the RAM to a little above the peak."""
     low = settings.cpu_excess_ram.max_share
@@ -270,7 +270,7 @@ def _cpu_excess_ram(settings: Efficiency) -> Check:
     )
 
 
-@_rule("Serial on many cores", "excess core-hours", "TotalCPU")
+@_rule("Serial on many cores", "excess core-hours", "CPU use")
 def _cpu_serial(settings: Efficiency) -> Check:
     """Ask for one core, or start the program in parallel."""
     return Check(
@@ -290,7 +290,7 @@ def _cpu_spread(settings: Efficiency) -> Check:
     return Check(_NO_GPUS, f"node_count > {needed}", "core_hours", share, "core_hours")
 
 
-@_rule("CPU time limits too long", "unused core-hours", "Timelimit")
+@_rule("CPU time limits too long", "unused core-hours", "time limits")
 def _cpu_time_limit(settings: Efficiency) -> Check:
     """Lower the time limit: shorter jobs start sooner."""
     low = settings.cpu_time_limit.max_share

@@ -153,7 +153,7 @@ class JobRiskMethods(WorkspaceBase):
         nodewise predict --user ada -p gpu --gres gpu:a100:4 --time 12:00:00
         nodewise predict 4711_3
         """
-        from nodewise.analyses.schedulers import scheduler_for
+        from nodewise.analyses.schedulers import clusters_for, scheduler_for
         from nodewise.risk.jobs.predict import predict
 
         if job_id is not None and (script is not None or script_text is not None or options):
@@ -169,8 +169,11 @@ class JobRiskMethods(WorkspaceBase):
                     )
             else:
                 text = script_of(script, script_text)
-                asked = scheduler_for(scope, text).read_request(text, options)
-                request = _completed(asked, chosen, script)
+                scheduler = scheduler_for(scope, text)
+                request = _completed(scheduler.read_request(text, options), chosen, script)
+                able = clusters_for(scope, scheduler, text)
+                if not request.cluster and able != scope.clusters:
+                    request = replace(request, cluster=_only("cluster", tuple(able)))
                 user = user or _only("user", chosen.user) or _caller()
                 # A user's record on the site's other clusters counts, as it does in training.
                 scope = scope.select(Selection(until=chosen.until))

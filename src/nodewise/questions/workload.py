@@ -114,7 +114,7 @@ class WorkloadMethods(WorkspaceBase):
         from nodewise.analyses.logs.of_job import LogAccess
         from nodewise.loading.job_logs import read_log
 
-        return LogAccess(lambda _: True, lambda job: read_log(self._store, job))
+        return LogAccess(lambda _: True, partial(read_log, self._store))
 
     @question("Jobs", rights.OWN_TOTALS)
     def queue(

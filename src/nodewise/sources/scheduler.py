@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.request import Request
+from nodewise.domain.result import Row
+from nodewise.domain.settings.live import Slurm
 from nodewise.domain.text import printable
 from nodewise.sources.slurm.script import read_request
 
 if TYPE_CHECKING:
+    from nodewise.sources.live.job_logs import Places
     from nodewise.sources.live.run import LiveRun
 
 # What an answer may lack: whole tables, and then columns of the jobs.
@@ -58,10 +61,16 @@ class Scheduler(ABC):
         """Reads what is new in a live cluster. Import the reader here: it is seldom needed."""
         raise InputError(f"{self.name} is not read live. Load its files with `nodewise ingest`.")
 
+    def locate_log(
+        self, job: Row, target: Slurm, *, was_read: bool, patterns: Sequence[str]
+    ) -> "Places | None":
+        """Asks where a job's log is, if the scheduler can tell. Raises `InputError`."""
+        return None
+
     def how_to_get(self, need: Need) -> str:
         """Returns where some data comes from."""
         usual = {"allocation": self.data.get("gpus"), "gpu_use": _DCGM, "vram_use": _DCGM}
-        return self.data.get(need) or usual.get(need) or "a table of your own that has it"
+        return self.data.get(need) or usual.get(need) or "a job table of your own"
 
     def is_its_script(self, script: str) -> bool:
         """Returns whether a script is written for it."""

@@ -17,7 +17,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
     ledger = waste_ledger(scope).figures
     found = underused_nodes(scope, ledger) if ledger["jobs"] else None
     if found is None or not found.figures["judged_nodes"]:
-        raise LacksDataError("It needs GPU use by node, from Prometheus, Jobstats or gres/gpuutil.")
+        raise LacksDataError("It needs GPU use by node, from Prometheus or the jobs' records.")
     for row in found.table().rows:
         if (node := evidence.nodes.get(row["node"])) is None:
             continue

@@ -132,7 +132,7 @@ def _lacking(unit: Unit, pool: Row, obstacles: list[Row]) -> str | None:
     if sum(row["weight"] * (1 if row["is_eligible"] else -1) for row in unexplained) < 0:
         return "load a dump with Eligible, as they may have been held"
     if pool[f"down_{unit.hours}"] is None:
-        return "load `sacctmgr -P show event`, as nodes may have been down"
+        return "load the node events, as nodes may have been down"
     if pool["allocated_share"] < _SAMPLE_LIKE:
         return "load everyone's jobs, as these may be a sample"
     return None

@@ -17,6 +17,7 @@ from nodewise.analyses.capacity.causes import (
 from nodewise.analyses.capacity.moments import moments
 from nodewise.analyses.capacity.pools import IN_GPUS, PARTS, Supply
 from nodewise.analyses.compose import ratio
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import number
@@ -73,7 +74,7 @@ def kinds(scope: Scope, supply: Supply, requests: str) -> list[Kind]:
     listed = {(n["cluster"], n["gpu_model"] or n["kind"]) for n, *_ in supply.pools}
     for row in waits:
         if row["pool"] is None and (row["cluster"], row["kind"]) not in listed:
-            lacking = "the nodes are unknown; load `scontrol show node`"
+            lacking = f"the nodes are unknown; load {how_to_get(scope, 'nodes')}"
             verdict = without_supply(row["long_wait_share"], lacking)
             row |= {"mig_gpu_hours": None, "mig_freed_gpu_hours": None}
             found.append(Kind(_name(scope, supply, row), row, verdict, [], []))
@@ -112,7 +113,7 @@ def _of_pool(
     row |= {f"{part}_{unit.hours}": total(node[part] for node in nodes) for part in PARTS}
     row["allocated_share"] = ratio(row[f"allocated_{unit.hours}"], row[f"capacity_{unit.hours}"])
     if row["allocated_share"] is None or not seen:
-        lacking = "the jobs name no nodes; load a dump with NodeList"
+        lacking = f"the jobs name no nodes; load {how_to_get(scope, 'job_nodes')}"
         lacking = lacking if seen else "the window is too short; select a day or more"
         return Kind(name, row, without_supply(row["long_wait_share"], lacking), nodes, [])
     is_owned = row[f"owned_{unit.key}"]

@@ -20,6 +20,7 @@ from nodewise.analyses.failures.rates import DENOMINATOR_NOTE, rate, with_rates
 from nodewise.analyses.failures.retries import RetryLoop, retry_loops
 from nodewise.analyses.failures.timing import timing_tables
 from nodewise.analyses.prices import price_notes
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.analyses.waste.totals import leading_resource
 from nodewise.analyses.window import span_text
 from nodewise.domain.causes import MEANINGS
@@ -228,10 +229,11 @@ def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> 
     unknown = kinds.get("unknown", {}).get("ended_jobs", 0)
     undated = facts["undated_failed_jobs"]
     in_window = " in the window. Hours count when they were held" if scope.window[1] else ""
+    held = how_to_get(scope, "allocation")
     gaps = {
         f"The counts and rates leave out {count(unfinished, 'job')} not known to have ended"
         f"{in_window}.": unfinished,
-        f"The kind of {count(unknown, 'job')} is unknown. Load a dump with AllocTRES, or a node "
+        f"The kind of {count(unknown, 'job')} is unknown. Load {held}, or a node "
         "inventory.": unknown,
         f"The run time of {count(untimed, 'failed job')} is unknown, so early failures and hours "
         "leave them out.": untimed,
@@ -240,9 +242,7 @@ def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> 
         "The failed jobs have no exit codes. A dump with ExitCode would tell their causes.": (
             figures["failed_jobs"] and not facts["coded_failed_jobs"]
         ),
-        "Cores and CPU time are unknown. Load a dump with AllocTRES.": not facts[
-            "cores_known_jobs"
-        ],
+        f"Cores and CPU time are unknown. Load {held}.": not facts["cores_known_jobs"],
         "Retry loops need users and submit times: the columns User and Submit.": (
             figures["retry_loops"] is None
         ),

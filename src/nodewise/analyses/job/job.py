@@ -30,8 +30,7 @@ _EFFICIENCIES = {
     "ram_efficiency": "RAM efficiency", "time_efficiency": "Time limit used",
 }  # fmt: skip
 _TOTALS = ("gpu_hours", "core_hours", "cost", "wasted_cost", "possibly_lost_cost")
-_COLUMNS = f"""restarts,
-    cluster, job_id, job_id_raw, family_id, job_name, user_name, account, partition_name,
+_COLUMNS = f"""cluster, job_id, job_id_raw, family_id, job_name, user_name, account, partition_name,
     qos, state, exit_code, exit_signal, step_exit_code, step_exit_signal, cancelled_by_root,
     {CAUSE} AS cause, submitted_at, started_at, ended_at,
     {WAIT} AS wait_s, elapsed_s, time_limit_s, nodes, node_count, cpus, mem_bytes, gpus,
@@ -40,7 +39,7 @@ _COLUMNS = f"""restarts,
     allocated_vram_gib, allocated_vram_inferred, requested_vram_efficiency,
     {", ".join(_EFFICIENCIES)}, ram_hoarding, core_hoarding, own_energy_j AS energy_j,
     {", ".join(_TOTALS)}, {MAY_BE_CACHE} IS TRUE AS ram_may_be_cache,
-    {IS_RUNAWAY} IS TRUE AS is_runaway"""
+    {IS_RUNAWAY} IS TRUE AS is_runaway, restarts"""
 _LATEST_FIRST = (
     "coalesce(submitted_at, started_at, ended_at) DESC NULLS LAST, started_at DESC NULLS FIRST, "
     "CASE WHEN outcome = 'other' THEN 1 ELSE 0 END, job_id DESC"

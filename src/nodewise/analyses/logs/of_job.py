@@ -9,6 +9,7 @@ from nodewise.analyses.logs.explain import quoted
 from nodewise.analyses.logs.verdict import Verdict
 from nodewise.analyses.requests.lines import lines, spelled
 from nodewise.analyses.requests.offer import offer_of
+from nodewise.analyses.schedulers import scheduler_of
 from nodewise.domain import states
 from nodewise.domain.causes import LOG_CAUSES
 from nodewise.domain.errors import InputError
@@ -18,6 +19,7 @@ from nodewise.domain.result import Row
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.units import GIB, size
 from nodewise.query.scope import Scope
+from nodewise.sources.scheduler import Scheduler
 
 # PyTorch's words, in its spellings over the years.
 _AMOUNT = r"([0-9]{1,6}(?:\.[0-9]+)?) ([KMG])iB"
@@ -40,7 +42,7 @@ class LogAccess:
     """
 
     may_quote: Callable[[str | None], bool] = lambda _: False
-    read: Callable[[Row], tuple[str, Verdict] | None] = lambda _: None
+    read: Callable[[Row, Scheduler], tuple[str, Verdict] | None] = lambda _: None
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def log_story(scope: Scope, attempts: str, access: LogAccess | None) -> LogStory
             FROM {attempts} j) j
         WHERE recency = 1 ORDER BY {is_in("state", states.FAILED)} DESC, state = 'TIMEOUT' DESC,
             log_cause IS NULL, length(job_id), job_id LIMIT 1""")
-    path, verdict, notes = _verdict(job, access)
+    path, verdict, notes = _verdict(scope, job, access)
     figures = {
         "log_cause": verdict and verdict.cause,
         "log_file": path,
@@ -83,10 +85,12 @@ def log_story(scope: Scope, attempts: str, access: LogAccess | None) -> LogStory
     return LogStory(attempts, figures, sentences, notes, request)
 
 
-def _verdict(job: Row, access: LogAccess) -> tuple[str | None, Verdict | None, list[str]]:
-    notes = []
+def _verdict(
+    scope: Scope, job: Row, access: LogAccess
+) -> tuple[str | None, Verdict | None, list[str]]:
+    notes, scheduler = [], scheduler_of(scope.engine, job["cluster"])
     try:
-        if job["started_at"] and job["ended_at"] and (found := access.read(job)):
+        if job["started_at"] and job["ended_at"] and (found := access.read(job, scheduler)):
             return *found, []
     except InputError as error:
         notes = [f"{error} `nodewise explain log FILE` reads any file."] * (job["label"] == 1)

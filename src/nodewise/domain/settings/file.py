@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from nodewise.domain.errors import SettingsError, suggest
 from nodewise.domain.settings import Settings
+from nodewise.domain.settings.live import Cluster
 
 SETTINGS_FILE = "nodewise.toml"
 
@@ -50,12 +51,15 @@ def _explain(details: ErrorDetails) -> str:
     place = [part for part in details["loc"] if isinstance(part, str)]
     key = "".join(f"[{it + 1}]" if isinstance(it, int) else f".{it}" for it in details["loc"])[1:]
     if details["type"] == "extra_forbidden":
-        known = list(_keys(Settings))
+        of_cluster = _keys(Cluster, place[:2]) if place[0] == "clusters" else ()
+        known = [*of_cluster, *_keys(Settings)]
         if homes := [path for path in known if path[-1] == place[-1]]:
             section = ".".join(homes[0][:-1])
             return f"{key} is not a setting here. Put it under [{section}]."
         siblings = [path[-1] for path in known if path[:-1] == place[:-1]]
         return f"{key} is not a setting. {suggest(place[-1], siblings)}"
+    if details["type"] == "missing":
+        return f"{key} is missing. Add it under [{'.'.join(place[:-1])}]."
     if details["type"] == "model_type":
         return f"{key} is a section. Write [{key}] on a line above its keys."
     if details["type"] == "value_error":

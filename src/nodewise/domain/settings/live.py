@@ -149,7 +149,10 @@ class Prometheus(Section):
 
 
 class Cluster(Slurm):
-    """A live cluster beside that of `[slurm]`, under the name that it is stored as."""
+    """A live cluster beside that of `[slurm]`, under its stored name.
+
+    `[clusters.NAME.prometheus]` takes the keys of `[prometheus]`.
+    """
 
     scheduler: str
     """What runs it: `slurm`, `pbs`, `lsf` or `kubernetes`."""

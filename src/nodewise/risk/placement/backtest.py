@@ -50,7 +50,7 @@ def backtest_placement(
     if len(rows) < _FEWEST_NODES:
         advice = (
             f"Too little data: fewer than {_FEWEST_NODES} nodes ran {_FEWEST_JOBS} finished jobs "
-            "both before and after the split. Move --from, or load more jobs with their NodeList."
+            "both before and after the split. Move --from, or load more jobs with their nodes."
         )
         summary = [advice if fleets else why_no_nodes(scope)]
         figures = {"verdict": UNTESTED, "nodes": len(rows)}

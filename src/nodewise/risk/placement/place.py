@@ -6,7 +6,7 @@ from math import inf
 
 from nodewise.analyses.requests.fit import Verdict, by_partition
 from nodewise.analyses.requests.layout import lay_out
-from nodewise.analyses.schedulers import how_to_get, schedulers_in
+from nodewise.analyses.schedulers import clusters_for, how_to_get, scheduler_of, schedulers_in
 from nodewise.domain.chart import Chart
 from nodewise.domain.errors import ArgumentError, NodewiseError
 from nodewise.domain.hosts import host_list
@@ -99,12 +99,16 @@ def place(
     # A script's --clusters is a name in Slurm, which the only loaded cluster need not have.
     if job.request.cluster and len(scope.clusters) > 1:
         scope = scope.refine(cluster=job.request.cluster)
+    elif (able := clusters_for(scope, job.scheduler, job.script)) != scope.clusters:
+        scope = scope.refine(cluster=able)
     healths, settings = assess(scope, progress), scope.settings.placement
     if for_plugin:
         _require_one_inventory(scope, healths)
     known = judged(healths, Selection(node=scope.selection.node))
     found = ways(scope, job, known)
     plan = _plan(scope, job, known, found)
+    if plan.cluster:
+        plan = replace(plan, job=replace(job, scheduler=scheduler_of(scope.engine, plan.cluster)))
     rows = with_jobs(scope.refine(user=None, account=None), _rows(plan))
     notes, text, line, commands = _notes(scope, plan), None, None, {}
     if for_plugin:

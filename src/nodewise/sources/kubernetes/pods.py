@@ -30,7 +30,7 @@ POD_TYPES = {
     ), pa.string()),
     **dict.fromkeys(("submitted_at", "started_at", "ended_at"), _TIME),
     **dict.fromkeys((
-        "time_limit_s", "cpus", "mem_bytes", "mem_peak_bytes", "exit_code", "step_exit_code",
+        "time_limit_s", "cpus", "mem_bytes", "node_mem_peak_bytes", "exit_code", "step_exit_code",
         "step_exit_signal", "restarts",
     ), pa.float64()),
     "constraints": pa.list_(pa.string()),
@@ -156,7 +156,7 @@ def _restarts(spec: Json, status: Json) -> dict[str, Any]:
             if it["name"] in killed
         ]
         # It reached its limit, which may be far above its request.
-        row["mem_peak_bytes"] = max(limits, default=0) or None
+        row["node_mem_peak_bytes"] = max(limits, default=0) or None
         row["step_exit_signal"] = OUT_OF_MEMORY_SIGNAL
     return row
 

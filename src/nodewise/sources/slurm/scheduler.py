@@ -1,12 +1,16 @@
 """Slurm's own words."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from nodewise.domain.hosts import host_list
 from nodewise.domain.request import Request
+from nodewise.domain.result import Row
+from nodewise.domain.settings.live import Slurm
 from nodewise.domain.text import printable
 from nodewise.domain.units import MIB
 from nodewise.sources.scheduler import Need, Scheduler, shell
@@ -14,8 +18,10 @@ from nodewise.sources.slurm.options import options as options_of
 from nodewise.sources.slurm.script import read_request
 
 if TYPE_CHECKING:
+    from nodewise.sources.live.job_logs import Places
     from nodewise.sources.live.run import LiveRun
 
+_SLURM_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
 _HINTS = {
     "--mem": "--mem is per node, and replaces --mem-per-cpu and --mem-per-gpu.",
     "--gres": "--gres replaces --gpus, and any constraint on the GPU.",
@@ -54,6 +60,22 @@ class _Slurm(Scheduler):
         from nodewise.sources.slurm.sync import sync_slurm
 
         sync_slurm(run)
+
+    def locate_log(
+        self, job: Row, target: Slurm, *, was_read: bool, patterns: Sequence[str]
+    ) -> "Places | None":
+        from nodewise.sources.live.commands import Commands
+        from nodewise.sources.live.job_logs import locate
+
+        # Slurm's commands may be installed where no cluster is.
+        is_set_up = (
+            target.prefix
+            or was_read
+            or "SLURM_CONF" in os.environ
+            or any(Path(folder, "slurm.conf").exists() for folder in _SLURM_FOLDERS)
+        )
+        commands = Commands(target)
+        return locate(commands, [job], patterns)[0] if is_set_up and commands.installed else None
 
     def read_script(self, script: str) -> Request:
         return read_request(script)

@@ -43,7 +43,9 @@ class _Slurm:
         self._run = run
         self._since = run.since
         self._settings = run.target
-        self._client = SlurmClient(Commands(self._settings))
+        section = f"clusters.{run.name}" if run.name in run.settings.clusters else run.name
+        self._commands = Commands(self._settings, section=section)
+        self._client = SlurmClient(self._commands)
         self._overlap = timedelta(seconds=self._settings.overlap_s)
         self._controller_is_up = False
         self._cluster = ""
@@ -243,7 +245,7 @@ class _Slurm:
         # A sync that stops short goes on from the same time.
         start = self._start(as_time(run.place.get("logs")))
         run.place["logs"] = (start + self._overlap).isoformat()
-        places_of = partial(locate, Commands(self._settings), patterns=settings.paths)
+        places_of = partial(locate, self._commands, patterns=settings.paths)
         run.read_logs(self._cluster, start, places_of)
 
     def _check_privacy(self) -> None:

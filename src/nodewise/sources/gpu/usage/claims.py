@@ -121,7 +121,8 @@ def _make_holdings(batch: Batch) -> None:
 
 def _gpu_orders(batch: Batch) -> dict[str, list[int]]:
     orders: dict[str, list[int]] = {}
-    for nodes, order in batch.intake.settings.slurm.gpu_order.items():
+    settings, cluster = batch.intake.settings, batch.intake.options.cluster or ""
+    for nodes, order in settings.clusters.get(cluster, settings.slurm).gpu_order.items():
         try:
             orders |= dict.fromkeys(expand(nodes), order)
         except ValueError as error:
