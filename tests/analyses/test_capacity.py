@@ -46,8 +46,8 @@ def test_the_cause_is_the_one_that_was_built(workspace, built, advice, seed):
     [
         ("limits", {"limits": False}, "limits", "lift the limit, reservation or partition"),
         ("out of service", {"events": False}, None, "sacctmgr -P show event"),
-        ("room", {"without": ["eligible_at"]}, None, "load a dump with Eligible"),
-        ("too few", {"without": ["nodes"]}, None, "load a dump with NodeList"),
+        ("room", {"without": ["eligible_at"]}, None, "when each job became eligible"),
+        ("too few", {"without": ["nodes"]}, None, "load sacct's NodeList"),
     ],
 )
 def test_with_less_data_it_says_less(workspace, built, lacking, cause, words):
@@ -86,10 +86,11 @@ def test_a_full_pool_is_bought_for_in_whole_nodes(workspace):
     answer = _ask(workspace, _full(), gpu_price=2)
     row = _kinds(answer)["a100"]
     assert (row["owned_gpus"], row["mean_demand_gpus"], row["long_wait_share"]) == (4, 4, 1)
-    # Ten wait at any time, less their first ten minutes, though some start after the window.
+    # Waits count after their first ten minutes, also for jobs that start after the window.
     assert row["mean_waiting_gpus"] == pytest.approx(4 * (5 - 1 / 6) / 2, rel=0.02)
     assert answer.figures["lacking_gpus"] == 1
     assert answer.summary[0] == "Buy 4 more a100 GPUs, worth $70,080 a year."
+    assert "Most GPU use is unmeasured, so less waste may free more." in answer.notes
     assert answer.figures["mig_gpu_hours"] is answer.figures["down_gpu_hours"] is None
 
 
@@ -136,7 +137,7 @@ def test_a_site_without_gpus_is_counted_in_cores(workspace):
 
 @pytest.mark.parametrize(
     ("jobs", "words"),
-    [(_full(), "scontrol show node"), ([job(1), job(2, 5)], "Submit, Eligible and Start")],
+    [(_full(), "scontrol show node"), ([job(1), job(2, 5)], "hold no waits")],
 )
 def test_without_nodes_or_waits_nothing_is_zero(workspace, jobs, words):
     load(workspace, jobs=jobs)

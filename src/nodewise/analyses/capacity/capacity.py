@@ -48,7 +48,9 @@ def capacity(scope: Scope) -> Result:
         return Result(TITLE, summary=[f"{whole} Drop --user, --account and --node."])
     offered = supply(scope)
     unit = offered.unit
-    figures = JOB_HOURS.total(scope, ["jobs", unit.hours, f"wasted_{unit.hours}"])
+    figures = JOB_HOURS.total(
+        scope, ["jobs", *(f"{it}{unit.hours}" for it in ("", "wasted_", "unmeasured_"))]
+    )
     if not figures["jobs"]:
         return no_jobs(scope, TITLE)
     requests = _requests(scope, offered)
@@ -65,19 +67,15 @@ def capacity(scope: Scope) -> Result:
     figures |= _figures(found, unit) | {"unfairly_waiting_users": len(unfair) if judged else None}
     figures |= VRAM.total(scope, ["fitting_gpu_hours"]) if unit is IN_GPUS else {}
     tables = _tables(scope, found, unit) | {"unfair_waits": unfair}
-    is_priced = bool(figures["lacking_yearly_cost"])
     return Result(
         TITLE,
         summary=[*_summary(scope, found, unit), *_unfairness(unfair)],
         figures=figures,
         tables=tables,
         charts=_charts(tables, unit),
-        notes=[
-            *([_TERMS] if found else []),
-            *(price_notes(scope, cores=unit is not IN_GPUS, nodes=True) if is_priced else []),
-        ],
+        notes=_notes(scope, found, unit, figures),
         labels=_LABELS,
-    )  # fmt: skip
+    )
 
 
 def _requests(scope: Scope, offered: Supply) -> str:
@@ -143,6 +141,18 @@ def _unfairness(unfair: Table) -> list[str]:
         + f" For {count(others, 'more user')}, see --table unfair_waits."
         * bool(others)
     ]
+
+
+def _notes(scope: Scope, found: list[Kind], unit: Unit, figures: Row) -> list[str]:
+    notes = [_TERMS] if found else []
+    troubled = [kind.row for kind in found if kind.verdict.cause in CAUSES]
+    if any(row["eligible_coverage"] < 1 / 2 for row in troubled):
+        notes.append("The records do not say when jobs became eligible, so holds count as waits.")
+    if figures["lacking_yearly_cost"]:
+        if (ratio(figures[f"unmeasured_{unit.hours}"], figures[unit.hours]) or 0) > 1 / 2:
+            notes.append(f"Most {unit.noun} use is unmeasured, so less waste may free more.")
+        notes += price_notes(scope, cores=unit is not IN_GPUS, nodes=True)
+    return notes
 
 
 def _tables(scope: Scope, found: list[Kind], unit: Unit) -> dict[str, Table]:

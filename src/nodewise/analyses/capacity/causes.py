@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nodewise.analyses.capacity.pools import IN_GPUS, Unit
+from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Row
 from nodewise.domain.units import percent
+from nodewise.query.scope import Scope
 
 TOO_FEW, LIMITS, FRAGMENTATION, OUT_OF_SERVICE = CAUSES = (
     "too few", "limits", "fragmentation", "out of service",
@@ -22,7 +24,7 @@ _COVERED, _FULLEST = 0.9, 0.8
 _LARGE = 1 / 3
 # Records that fill so little of a pool may be a sample, in which busy nodes look free.
 _SAMPLE_LIKE = 0.1
-NEEDS_WAITS = "the records hold no waits; load a dump with Submit, Eligible and Start"
+NEEDS_WAITS = "the records hold no waits; load when each job was submitted, eligible and started"
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ def peak_demand(moments: list[Row]) -> float:
     return float(np.quantile([at["wanted"] for at in moments], _COVERED))
 
 
-def judge(name: str, unit: Unit, pool: Row, moments: list[Row], obstacles: list[Row]) -> Verdict:
+def judge(
+    scope: Scope, name: str, unit: Unit, pool: Row, moments: list[Row], obstacles: list[Row]
+) -> Verdict:
     """Returns the verdict on a pool, from its row in the table and its part of `moments`."""
     weights: Counter[str] = Counter()
     for row in obstacles:
@@ -82,7 +86,7 @@ def judge(name: str, unit: Unit, pool: Row, moments: list[Row], obstacles: list[
     shares = {cause: part / total for cause, part in zip(CAUSES, parts, strict=True)}
     cause, second, *_ = sorted(shares, key=lambda cause: -shares[cause])
     is_unexplained = weights["none"] > weights["limit"]
-    lacking = _lacking(unit, pool, obstacles) if is_unexplained else None
+    lacking = _lacking(scope, unit, pool) if is_unexplained else None
     if cause == LIMITS and lacking:
         return Verdict(None, f"jobs waited while {unit.noun}s seemed free; {lacking}")
     others = "cores or RAM" if unit is IN_GPUS else "RAM"
@@ -126,13 +130,12 @@ def _outage_share(moments: list[Row]) -> float:
     return 1 - unmet_anyway / unmet if unmet else 0.0
 
 
-def _lacking(unit: Unit, pool: Row, obstacles: list[Row]) -> str | None:
+def _lacking(scope: Scope, unit: Unit, pool: Row) -> str | None:
     """Returns the data without which a job that waits beside free nodes may mean something else."""
-    unexplained = [row for row in obstacles if row["obstacle"] == "none"]
-    if sum(row["weight"] * (1 if row["is_eligible"] else -1) for row in unexplained) < 0:
-        return "load a dump with Eligible, as they may have been held"
+    if pool["eligible_coverage"] < 1 / 2:
+        return "load when each job became eligible, as they may have been held"
     if pool[f"down_{unit.hours}"] is None:
-        return "load the node events, as nodes may have been down"
+        return f"load {how_to_get(scope, 'node_events')}, as nodes may have been down"
     if pool["allocated_share"] < _SAMPLE_LIKE:
         return "load everyone's jobs, as these may be a sample"
     return None

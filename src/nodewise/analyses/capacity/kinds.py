@@ -7,6 +7,7 @@ from statistics import fmean, median
 
 from nodewise.analyses.capacity.causes import (
     CAUSES,
+    NO_PROBLEM,
     TOO_FEW,
     Verdict,
     enough,
@@ -94,12 +95,10 @@ def total(amounts: Iterable[float | None]) -> float | None:
 
 def _name(scope: Scope, supply: Supply, row: Row) -> str:
     things = f"{supply.unit.noun}s"
-    if row["kind"] in (NO_GPUS, UNNAMED):
-        name = f"the {things}"
-    else:
-        name = (
-            f"{row['kind']} {things}" if supply.unit is IN_GPUS else f"{row['kind']} node {things}"
-        )
+    is_named = supply.unit is IN_GPUS and row["kind"] != UNNAMED
+    name = f"{row['kind']} {things}" if is_named else f"the {things}"
+    if supply.unit is not IN_GPUS and row["kind"] != NO_GPUS:
+        name += f" beside {row['kind']} GPUs"
     return f"{name} in {row['cluster']}" if len(scope.clusters) > 1 else name
 
 
@@ -116,8 +115,10 @@ def _of_pool(
         lacking = f"the jobs name no nodes; load {how_to_get(scope, 'job_nodes')}"
         lacking = lacking if seen else "the window is too short; select a day or more"
         return Kind(name, row, without_supply(row["long_wait_share"], lacking), nodes, [])
+    eligible = sum(it["weight"] for it in obstacles if it["is_eligible"])
+    row["eligible_coverage"] = ratio(eligible, sum(it["weight"] for it in obstacles))
     is_owned = row[f"owned_{unit.key}"]
-    verdict = judge(name, unit, row, seen, obstacles) if is_owned else Verdict("retired")
+    verdict = judge(scope, name, unit, row, seen, obstacles) if is_owned else Verdict("retired")
     if not is_owned or (row["long_wait_share"] is None and not verdict.cause):
         return Kind(name, row, verdict, nodes, [])
     row |= {
@@ -157,7 +158,7 @@ def _move_to_smaller(scope: Scope, found: list[Kind]) -> None:
         if row["fit"] is not None:
             hours, gpu = row["hours"], smaller[row["fit"]]
             other = kind_of(gpu.cluster, gpu.gpu_model, gpu.gpu_gib)
-            if other and held.verdict.cause in CAUSES and other.verdict.cause not in CAUSES:
+            if other and held.verdict.cause in CAUSES and other.verdict.cause == NO_PROBLEM:
                 moved = min(_held_by(held, "gpu_hours", hours) or 0, spare[other.name])
                 spare[other.name] -= moved
         for key, more in (("fitting_gpu_hours", hours), ("moving_frees_gpus", moved)):
