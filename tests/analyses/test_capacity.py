@@ -148,6 +148,11 @@ def test_without_nodes_or_waits_nothing_is_zero(workspace, jobs, words):
     assert {answer.figures[key] for key in keys} == {None}
 
 
+def test_a_few_hours_do_not_tell_what_to_buy(workspace):
+    load(workspace, jobs=_full(), nodes=[_node("big")])
+    assert "a day or more" in workspace.capacity(since="3h").summary[0]
+
+
 def test_one_users_jobs_have_no_capacity(workspace):
     assert "Drop --user" in _ask(workspace, _full(), user="ua").summary[0]
 

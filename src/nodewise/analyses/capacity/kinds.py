@@ -28,6 +28,7 @@ from nodewise.marts.vram_use import BY_STEP
 from nodewise.query.scope import Scope
 
 _YEAR_HOURS = 8760
+_LEAST_MOMENTS = 100
 # The part of its waste that a site can hope to end.
 _CURABLE = 0.5
 
@@ -111,9 +112,10 @@ def _of_pool(
     row[f"owned_{unit.key}"] = sum(node[unit.column] for node in nodes if node["to_s"] == last_s)
     row |= {f"{part}_{unit.hours}": total(node[part] for node in nodes) for part in PARTS}
     row["allocated_share"] = ratio(row[f"allocated_{unit.hours}"], row[f"capacity_{unit.hours}"])
-    if row["allocated_share"] is None or not seen:
+    is_long = len(seen) >= _LEAST_MOMENTS
+    if row["allocated_share"] is None or not is_long:
         lacking = f"the jobs name no nodes; load {how_to_get(scope, 'job_nodes')}"
-        lacking = lacking if seen else "the window is too short; select a day or more"
+        lacking = lacking if is_long else "it takes a day or more of records"
         return Kind(name, row, without_supply(row["long_wait_share"], lacking), nodes, [])
     eligible = sum(it["weight"] for it in obstacles if it["is_eligible"])
     row["eligible_coverage"] = ratio(eligible, sum(it["weight"] for it in obstacles))
