@@ -49,7 +49,7 @@ spec:
 def pod(name="train", *containers, node="gpu01", code=0, status=None, meta=None, **spec):
     """It is bound at 1:00 and ends at 3:00, or with no `code` still runs."""
     made = new_pod(name, *containers, nodeName=node, **spec)
-    made["metadata"] |= {"uid": f"uid-{name}", "creationTimestamp": stamp(0), **(meta or {})}
+    made["metadata"] |= {"uid": name.encode().hex(), "creationTimestamp": stamp(0), **(meta or {})}
     bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": stamp(1)}
     made["status"] = {
         "phase": {None: "Running", 0: "Succeeded"}.get(code, "Failed"),
@@ -325,9 +325,13 @@ def test_one_cluster_has_the_same_hours_and_cost_in_both_forms(twins):
         WHERE elapsed_s > 0 GROUP BY ALL ORDER BY ALL"""
     assert len(by_state := twins["slurm"].sql(query).rows) >= 6
     assert twins["kubernetes"].sql(query).rows == by_state
-    same = ("gpus", "free_gpus", "stranded_gpus", "out_of_service_gpus", "pending_jobs")
+    same = ("gpus", "free_gpus", "stranded_gpus", "out_of_service_gpus")
     ours, slurms = (twins[name].now().figures for name in ("kubernetes", "slurm"))
     assert [ours[key] for key in same] == [slurms[key] for key in same]
+    pods = (
+        "SELECT sum(node_count * coalesce(range_tasks, 1)) AS n FROM jobs WHERE state = 'PENDING'"
+    )
+    assert ours["pending_jobs"] == twins["slurm"].sql(pods).rows[0]["n"]
 
 
 def test_no_answer_names_a_command_of_slurm(twins):

@@ -42,7 +42,7 @@ class LogAccess:
     """
 
     may_quote: Callable[[str | None], bool] = lambda _: False
-    read: Callable[[Row, Scheduler], tuple[str, Verdict] | None] = lambda _: None
+    read: Callable[[Row, Scheduler], tuple[str, Verdict] | None] = lambda job, scheduler: None
 
 
 @dataclass(frozen=True)

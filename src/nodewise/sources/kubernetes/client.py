@@ -34,12 +34,13 @@ class KubernetesClient:
             raise InputError(f"Set either kubeconfig or in_cluster under [clusters.{name}].")
         self._section, self._timeout_s = f"clusters.{name}", target.timeout_s
         found = client.Configuration(retries=0)
+        loaders: Any = config
         try:
             if target.kubeconfig:
                 path = str(Path(target.kubeconfig).expanduser())
-                config.load_kube_config(path, target.context, found, persist_config=False)
+                loaders.load_kube_config(path, target.context, found, persist_config=False)
             else:
-                config.load_incluster_config(found)
+                loaders.load_incluster_config(found)
         except Exception as error:
             # YAML's errors quote the file, which holds a token.
             said = error if isinstance(error, config.ConfigException) else "It cannot be read."

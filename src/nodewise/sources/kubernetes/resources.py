@@ -112,6 +112,6 @@ def _requirements(spec: Json) -> Iterator[tuple[str, str, list[str]]]:
     """Of several terms any one is enough, so none of them is a demand."""
     affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
-    if len(terms := required.get("nodeSelectorTerms") or ()) == 1:
+    if len(terms := required.get("nodeSelectorTerms") or []) == 1:
         for it in (*terms[0].get("matchExpressions", ()), *terms[0].get("matchFields", ())):
             yield it["key"], it["operator"], list(it.get("values") or ())

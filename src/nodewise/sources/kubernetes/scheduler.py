@@ -55,7 +55,7 @@ class _Kubernetes(Scheduler):
 
     def read_script(self, script: str) -> Request:
         require_extra("kubernetes", "yaml")
-        import yaml
+        import yaml  # type: ignore[import-untyped]
 
         try:
             # JSON is YAML too, unless tabs indent it.
