@@ -27,6 +27,8 @@ nav:
   - Sources:
       - Files: sources/files.md
       - sacct: sources/sacct.md
+      - PBS and Torque: sources/pbs.md
+      - LSF: sources/lsf.md
       - Job tables: sources/tables.md
       - Nodes and events: sources/nodes.md
       - GPU samples: sources/gpu.md

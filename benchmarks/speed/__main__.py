@@ -13,6 +13,7 @@ from benchmarks.speed.measuring import GIB
 # Each is a module with `measure(data: Data) -> Iterator[Line]`.
 PARTS = (
     "ingest",
+    "schedulers",
     "pai",
     "metrics",
     "analyses",

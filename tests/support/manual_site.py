@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 import openpyxl
 
+from nodewise.simulator import simulate
 from support.kubernetes import new_node
 
 DATA = Path(__file__).resolve().parents[1] / "data"
@@ -37,6 +38,8 @@ def write_files(folder):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     (folder / "cluster.json").write_text(json.dumps(new_node("gpu01")))
+    for scheduler in ("pbs", "lsf"):
+        simulate(folder, jobs=100, scheduler=scheduler)
     (folder / "old-dumps").mkdir()
     shutil.copy(folder / "jobs.txt", folder / "old-dumps")
     (folder / "RICC-2010-2.swf.gz").write_bytes(gzip.compress(_SWF.encode()))

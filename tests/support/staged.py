@@ -1,6 +1,7 @@
 """Runs a file through detection and its reader, without the cost of storing it."""
 
 import random
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -77,11 +78,11 @@ def damaged(content, seed):
     return bytes(data).decode(errors="replace").encode()
 
 
-def fuzz(workspace, path, content, seeds, **options):
+def fuzz(workspace, path, content, seeds, damage=damaged, **options):
     """How many damaged copies still gave rows. Anything but a refusal is raised."""
     loaded = 0
     for seed in seeds:
-        path.write_bytes(damaged(content, seed))
+        path.write_bytes(damage(content, seed))
         try:
             loaded += bool(stage(workspace, path, **options).rows)
         except NodewiseError:
@@ -90,3 +91,10 @@ def fuzz(workspace, path, content, seeds, **options):
             error.add_note(f"seed {seed}")
             raise
     return loaded
+
+
+def with_odd_values(content, seed):
+    """JSON that is still valid, with a few values of another size or type."""
+    chance, odd = random.Random(seed), ['""', '"-1"', "9" * 30, '"é²"', "[1]", "{}", "null", "true"]
+    value = r'(?m)(?<=":) ?("[^"]*"|[0-9]+)(?=,?$)'
+    return re.sub(value, lambda it: chance.choice([*odd, *70 * [it[0]]]), content.decode()).encode()

@@ -27,9 +27,9 @@ class InputFile:
     path: Path
     is_text: bool = True
 
-    @cached_property
+    @property
     def head(self) -> bytes:
-        """The first bytes, by which its format is detected."""
+        """The first bytes, by which its format is detected. Not kept, as files may be many."""
         with self.path.open("rb") as stream:
             return stream.read(HEAD_BYTES)
 

@@ -4,6 +4,7 @@ from importlib import import_module
 
 from nodewise.domain.errors import InputError, require_choice
 from nodewise.sources.base import InputFile, ReadOptions, Source
+from nodewise.sources.pbs import accounting as pbs_log
 from nodewise.sources.schedulers import SCHEDULERS
 from nodewise.sources.slurm import sacct
 
@@ -51,6 +52,8 @@ def source_for(file: InputFile, options: ReadOptions, format_name: str | None) -
     by_name = {source.name: source for source in SOURCES}
     if format_name:
         return by_name[require_choice("format", format_name, by_name)]
+    if pbs_log.starts_as_log(file):
+        return pbs_log.SOURCE
     if sacct.starts_as_dump(file, options):
         return sacct.SOURCE
     for source in SOURCES:

@@ -193,7 +193,7 @@ def _notes(
     if any(kind["advised_gpu_model"] for kind in advised):
         notes.append("A smaller GPU is assumed to take up to twice as long over its busy time.")
     if len(advised) > printed:
-        notes.append(Detail("`--output csv` gives every kind's lines, in the column sbatch."))
+        notes.append(Detail("`--output csv` gives every kind's lines."))
     return [
         *notes,
         *lines_notes(scope, (line for kind in advised for line in kind["sbatch"].splitlines())),

@@ -1,9 +1,12 @@
 """Reads the files of one accounting log as a whole, in blocks of lines."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -13,8 +16,12 @@ from nodewise.sources.raw import provided, require_text
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+_Parsed = TypeVar("_Parsed")
+# A file's place in the list, a line number in it, and the text from there.
+_Piece = tuple[int, int, bytes]
 
 BLOCK_BYTES = 16 * 2**20
+_AHEAD = 2
 CUT_SHORT = "it is the last line, and has no line end, so it may be cut short"
 
 
@@ -35,6 +42,13 @@ class Block:
     lines: Ints
     is_cut: Flags
 
+    def find(self, text: str, anchor: int = 0) -> Ints:
+        """Returns where a text starts, and then the block's end. `anchor` is its rarest byte."""
+        found = np.flatnonzero(self.data[anchor:] == ord(text[anchor]))
+        for at, letter in enumerate(text):
+            found = found[self.data.take(found + at, mode="clip") == ord(letter)]
+        return np.append(found, len(self.data))
+
     def between(self, offsets: Ints) -> pa.Array:
         """Returns the text from each offset to the next, without a copy."""
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
@@ -46,26 +60,39 @@ class Block:
         return self.between(edges).take(np.arange(len(starts)) * 2)
 
 
-def blocks(intake: Intake, files: Sequence[InputFile], what: str) -> Iterator[Block]:
-    """Yields the lines of all the files. Many small files cost no more than one large one."""
+def parsed_blocks(
+    intake: Intake, files: Sequence[InputFile], what: str, parse: Callable[[Block], _Parsed]
+) -> Iterator[_Parsed]:
+    """Yields what `parse` makes of each block, in order. Other threads work a little ahead."""
+    with ThreadPoolExecutor(_AHEAD) as pool:
+        waiting: deque[Future[_Parsed]] = deque()
+        for pieces in _pieces(intake, files, what):
+            waiting.append(pool.submit(lambda it: parse(_block(it)), pieces))
+            if len(waiting) > _AHEAD:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def _pieces(intake: Intake, files: Sequence[InputFile], what: str) -> Iterator[list[_Piece]]:
+    """Many small files share a block, and so cost no more than one large one."""
     total, done = sum(file.path.stat().st_size for file in files), 0
-    pieces: list[tuple[int, int, bytes]] = []
+    pieces: list[_Piece] = []
     for place, file in enumerate(files):
         require_text(file, what)
         with file.path.open("rb") as stream:
             line = 1
             while piece := stream.read(BLOCK_BYTES // 4) + stream.readline():
                 pieces.append((place, line, piece))
-                line += piece.count(b"\n")
+                line += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
                 if (held := sum(len(it[2]) for it in pieces)) >= BLOCK_BYTES:
-                    yield _block(pieces)
+                    yield pieces
                     pieces, done = [], done + held
                     intake.progress(f"Reading {file.name}", done / total)
     if pieces:
-        yield _block(pieces)
+        yield pieces
 
 
-def _block(pieces: Sequence[tuple[int, int, bytes]]) -> Block:
+def _block(pieces: Sequence[_Piece]) -> Block:
     places, firsts, texts = zip(*pieces, strict=True)
     cut = np.array([not text.endswith(b"\n") for text in texts])
     whole = [text + b"\n" if is_cut else text for text, is_cut in zip(texts, cut, strict=True)]
@@ -88,14 +115,15 @@ def for_each_distinct(
     return {name: rows.field(name).take(kinds.indices) for name in types}
 
 
-def append(intake: Intake, table: str, rows: pa.Table, query: Callable[[str], str]) -> None:
+def append(
+    intake: Intake, table: str, rows: pa.Table, query: Callable[[str], str] = "FROM {}".format
+) -> None:
     """Adds the result of a query over `rows` to a temporary table, which it makes if need be."""
-    is_there = f"SELECT 1 FROM duckdb_tables() WHERE temporary AND table_name = '{table}'"
-    into = f"INSERT INTO {table} BY NAME"
-    if not intake.db.execute(is_there).fetchall():
-        into = f"CREATE TEMP TABLE {table} AS"
     with provided(intake, rows) as name:
-        intake.db.execute(f"{into} {query(name)}")
+        try:
+            intake.db.execute(f"INSERT INTO {table} {query(name)}")
+        except duckdb.CatalogException:
+            intake.db.execute(f"CREATE TEMP TABLE {table} AS {query(name)}")
 
 
 def add_jobs(intake: Intake, files: Sequence[InputFile], query: str) -> None:

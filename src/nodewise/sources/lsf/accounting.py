@@ -13,10 +13,18 @@ import pyarrow.compute as pc
 
 from nodewise.domain.units import count
 from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
-from nodewise.sources.batch.logs import CUT_SHORT, Block, Flags, Ints, add_jobs, append, blocks
+from nodewise.sources.batch.logs import (
+    CUT_SHORT,
+    Block,
+    Flags,
+    Ints,
+    add_jobs,
+    append,
+    parsed_blocks,
+)
 from nodewise.sources.lsf import jobs
 
-_RECORD = re.compile(r'"(JOB_FINISH|JOB_RESIZE|EVENT_ADRSV_FINISH)" "[0-9.]+" [0-9]+ ')
+_RECORD = re.compile(rb'(?m)^"(JOB_FINISH|JOB_RESIZE|EVENT_ADRSV_FINISH)" "[0-9.]+" [0-9]+ ')
 _QUOTE = ord('"')
 _NUMBERS = {"ended": 2, "id": 3, "options": 5, "slots": 6, "submitted": 7, "started": 10}
 _TEXTS = {"user_name": 11, "queue": 12, "from_host": 16}
@@ -65,7 +73,7 @@ class _Records:
     def is_text(self, at: Ints) -> Flags:
         """Returns whether each field is quoted."""
         start = self._offsets.take(at, mode="clip")
-        return (at < self.end) & (self._block.data.take(start, mode="clip") == _QUOTE)
+        return np.asarray((at < self.end) & (self._block.data.take(start, mode="clip") == _QUOTE))
 
     def text(self, at: Ints) -> pa.Array:
         """Returns the fields without their quotes."""
@@ -90,7 +98,8 @@ class _Records:
 
     def past(self, at: Ints, width: int = 1) -> Ints:
         """Returns the place after a list whose length is `at`."""
-        return np.minimum(at + 1 + width * self.whole(at).clip(0, _MOST_ITEMS), self.end)
+        after: Ints = at + 1 + width * self.whole(at).clip(0, _MOST_ITEMS)
+        return np.minimum(after, self.end)
 
     def past_usage(self, at: Ints) -> Ints:
         """The same for the hosts' usage: five fields for each, and a list of pairs."""
@@ -114,12 +123,12 @@ class _Records:
 
 
 def _detect(file: InputFile, options: ReadOptions) -> bool:
-    return any(map(_RECORD.match, file.head_lines[:5]))
+    return bool(_RECORD.search(file.head[: 2**14]))
 
 
 def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for block in blocks(intake, files, "LSF's lsb.acct"):
-        append(intake, "lsf_jobs", _fields(block, intake), _jobs)
+    for rows in parsed_blocks(intake, files, "LSF's lsb.acct", lambda it: _fields(it, intake)):
+        append(intake, "lsf_jobs", rows, _jobs)
     same = "job_id, submitted_at, started_at, ended_at, user_name, state"
     ((repeated,),) = intake.db.execute(f"""
         DELETE FROM lsf_jobs WHERE rowid IN (

@@ -31,18 +31,21 @@ def _read(files: Sequence[InputFile], intake: Intake) -> None:
 
 
 def add_nodes(intake: Intake, file: InputFile, now: datetime | None = None) -> None:
-    """Hands over the hosts. bhosts names no GPU's model, which lsb.acct shows for each job."""
+    """Hands over the hosts. bhosts names no GPU model and no queue, so their jobs tell those."""
     own = f"coalesce(cluster = {literal(intake.options.cluster)}, TRUE)"
     shown = intake.db.execute(f"""
-        SELECT node, arg_max((gpu_model, CAST(gpu_mem_total_bytes / gpus AS BIGINT)), ended_at)
-        FROM (SELECT unnest(nodes) AS node, gpu_model, gpu_mem_total_bytes, gpus, ended_at
-              FROM {intake.known("jobs")}
-              WHERE gpu_model IS NOT NULL AND gpus > 0 AND ended_at IS NOT NULL AND {own})
+        SELECT node, list_sort(list_distinct(list(DISTINCT partition_name))),
+            arg_max(gpu_model, ended_at), arg_max(gpu_mem_total_bytes / nullif(gpus, 0), ended_at)
+        FROM (SELECT unnest(nodes) AS node, partition_name, gpu_model, gpu_mem_total_bytes, gpus,
+                  ended_at FROM {intake.known("jobs")} WHERE {own})
         GROUP BY node""").fetchall()
-    models, rows = dict(shown), [_node(host) for host in records(file, "bhosts", "HOST_NAME")]
-    for row in (row for row in rows if row["gpus"] and row["node"] in models):
-        row["gpu_model"], row["gpu_mem_bytes"] = models[row["node"]]
-        row["assumed"] = ["gpu_model"]
+    known = {node: rest for node, *rest in shown}
+    rows = [_node(host) for host in records(file, "bhosts", "HOST_NAME")]
+    for row in (row for row in rows if row["node"] in known):
+        queues, model, vram = known[row["node"]]
+        told = {"gpu_mem_bytes": vram and round(vram), "gpu_model": model} if row["gpus"] else {}
+        told = {name: it for name, it in (told | {"partitions": queues}).items() if it}
+        row |= told | {"assumed": list(told)}
     answers.add_nodes(intake, file, rows, now)
 
 

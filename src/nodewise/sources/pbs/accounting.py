@@ -13,159 +13,170 @@ import pyarrow.compute as pc
 
 from nodewise.domain.sql import literal
 from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
-from nodewise.sources.batch.logs import CUT_SHORT, Block, Flags, add_jobs, append, blocks
+from nodewise.sources.batch.logs import (
+    CUT_SHORT,
+    Block,
+    Flags,
+    Ints,
+    add_jobs,
+    append,
+    parsed_blocks,
+)
 from nodewise.sources.pbs import jobs
 from nodewise.sources.raw import provided
 from nodewise.sources.times import in_zone
 
-_RECORD = re.compile(r"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d);[A-Za-z];[^;]*;")
+_RECORD = re.compile(rb"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d);[A-Za-z];[^;\n]*;")
 _KIND_AT, _ID_AT = 20, 22
 _MARKS = {2: "/", 5: "/", 13: ":", 19: ";", 21: ";"}
 # The first part of a record has the texts that a user chooses, and PBS does not escape them.
 _NAMES = (
-    r'user=(\S*)(?: group=(\S*))?(?: account="?(.*?)"?)?(?: project="?(.*?)"?)?'
-    r"(?: accounting_id=.*?)??(?: jobname=(.*?))?(?: Exit_status=(-?[0-9]+))?$"
+    r'user=(?P<u>\S*)(?: group=(?P<g>\S*))?(?: account="?(?P<a>.*?)"?)?'
+    r'(?: project="?(?P<p>.*?)"?)?(?: accounting_id=.*?)?(?: jobname=(?P<n>.*?))?'
+    r"(?: Exit_status=(?P<s>-?[0-9]+))?$"
 )
 _QUOTED = r"""=("[^"]* [^"]*"|'[^']* [^']*')"""
 _ONLY_ONCE = ("ctime", "start", "end", "Exit_status", "exec_host")
 _LONGEST_NAME_BYTES = 256
-_TABLES = ("pbs_ended", "pbs_open", "pbs_deleted", "pbs_bad")
+_TABLES = ("bad", "deleted", "ended", "last", "open", "ends")
+
+
+def starts_as_log(file: InputFile) -> bool:
+    """Returns whether the first line is a record. The server's own log has a number for a kind."""
+    return bool(_RECORD.match(file.head))
 
 
 def _detect(file: InputFile, options: ReadOptions) -> bool:
-    lines = [line for line in file.head_lines[:20] if line.strip()]
-    found = [line for line in lines if _RECORD.match(line)]
-    # The server's own log begins in the same way, with a number in place of the letter.
-    return 2 * len(found) >= len(lines) > 0
+    lines = file.head[: 2**14].split(b"\n")[:3]
+    return any(map(_RECORD.match, lines))
 
 
 def _read(files: Sequence[InputFile], intake: Intake) -> None:
     files = sorted(files, key=_first_time)
-    for block in blocks(intake, files, "a PBS accounting log"):
-        _read_block(intake, block)
+    for tables, followed in parsed_blocks(intake, files, "a PBS accounting log", _records):
+        append(intake, "pbs_bad", tables["bad"])
+        append(intake, "pbs_deleted", tables["deleted"])
+        append(intake, "pbs_ended", tables["ended"], _parsed)
+        append(intake, "pbs_last", tables["last"][:0])
+        with provided(intake, pa.table({"id": followed})) as later:
+            intake.db.execute(f"DELETE FROM pbs_last WHERE id IN (FROM {later})")
+        append(intake, "pbs_last", tables["last"])
+    intake.db.execute(f"CREATE TEMP TABLE pbs_open AS {_parsed('pbs_last')}")
     intake.db.execute(f"CREATE TEMP TABLE pbs_ends AS {_deletions(intake)}")
     add_jobs(intake, files, _jobs(intake))
-    intake.db.execute("; ".join(f"DROP TABLE {table}" for table in (*_TABLES, "pbs_ends")))
+    intake.db.execute("; ".join(f"DROP TABLE pbs_{table}" for table in _TABLES))
 
 
-def _first_time(file: InputFile) -> tuple[str, ...]:
-    found = next(filter(None, map(_RECORD.match, file.head_lines)), None)
+def _first_time(file: InputFile) -> tuple[bytes, ...]:
+    found = _RECORD.search(file.head)
     return found.group(3, 1, 2, 4) if found else ()
 
 
-def _read_block(intake: Intake, block: Block) -> None:
-    starts, lengths = block.starts[:-1], np.diff(block.starts)
+def _records(block: Block) -> tuple[dict[str, pa.Table], pa.Array]:
+    """Returns a block's records by their use, and the ids of the jobs that have moved on."""
+    starts, ends = block.starts[:-1], block.starts[1:] - 1
 
-    def byte(at: int) -> np.ndarray:
-        return np.where(lengths > at, block.data.take(starts + at, mode="clip"), 0)
+    def byte(at: Ints) -> np.ndarray:
+        return np.where(at < ends, block.data.take(at, mode="clip"), 0)
 
-    is_record = np.all([byte(at) == ord(mark) for at, mark in _MARKS.items()], axis=0)
-    kind = byte(_KIND_AT) * is_record
-
-    def is_of(letters: str) -> Flags:
-        return np.isin(kind, list(letters.encode()))
-
-    lines = block.between(block.starts)
-    id_end = pc.find_substring(pc.utf8_slice_codeunits(lines, _ID_AT, 200), ";").to_numpy()
-    has_names = block.data.take(starts + _ID_AT + id_end + 1, mode="clip") == ord("u")
-    is_broken = is_of("QSER") & has_names & (pc.find_substring(lines, " queue=").to_numpy() < 0)
+    marks, queues = block.find(";"), np.append(-1, block.find(" queue=", 1))
+    body = marks.take(marks.searchsorted(starts + _ID_AT), mode="clip") + 1
+    queue = queues[queues.searchsorted(ends) - 1]
+    shape = [byte(starts + at) == ord(mark) for at, mark in _MARKS.items()]
+    is_record = np.all(shape, axis=0) & (body <= ends)
+    kind = byte(starts + _KIND_AT) * is_record
+    is_of_run, has_names = np.isin(kind, list(b"QSER")), byte(body) == ord("u")
+    is_broken = is_of_run & (queue < body) & (has_names | (kind != ord("Q")))
     # A line break in a name would make the rest of that name pass for records.
-    broken_to = np.maximum.accumulate(np.where(is_broken & ~block.is_cut, block.starts[1:], -999))
+    doubted_to = np.where(is_broken & ~block.is_cut, ends + _LONGEST_NAME_BYTES, 0)
     problems = {
         CUT_SHORT: block.is_cut,
         "it breaks off before its queue": is_broken,
-        "it follows a record that breaks off, and may be part of a name there": starts
-        < broken_to + _LONGEST_NAME_BYTES,
-        "it is not a record of PBS": (lengths > 1) & (~is_record | (id_end < 0)),
+        "it may be part of a name in the record before": starts < np.maximum.accumulate(doubted_to),
+        "it is not a record of PBS": (ends > starts) & ~is_record,
     }
     problem = np.select(list(problems.values()), range(len(problems)), -1)
     # Torque's Q record has nothing but the queue.
-    kind = kind * (problem < 0) * (has_names | ~is_of("Q"))
+    kind = kind * (problem < 0) * (has_names | (kind != ord("Q")))
 
-    def heads(which: Flags) -> dict[str, pa.Array]:
-        at = starts[which]
-        return {
-            "_file": pa.array(block.files[which]),
-            "_line": pa.array(block.lines[which]),
-            "_time": block.slices(at, at + _KIND_AT - 1),
-            "id": block.slices(at + _ID_AT, at + _ID_AT + id_end[which]),
-        }
+    def is_of(letters: bytes) -> Flags:
+        return np.isin(kind, list(letters))
 
-    bad = problem >= 0
-    places = {"_file": block.files[bad], "_line": block.lines[bad]}
+    def places(which: Flags) -> dict[str, object]:
+        return {"_file": block.files[which], "_line": block.lines[which]}
+
+    def ids(which: Flags) -> pa.Array:
+        return block.slices(starts[which] + _ID_AT, body[which] - 1)
+
+    def heads(which: Flags) -> dict[str, object]:
+        time = block.slices(starts[which], starts[which] + _KIND_AT - 1)
+        return places(which) | {"_time": time, "id": ids(which)}
+
+    def runs(which: Flags) -> pa.Table:
+        kinds = np.select([kind[which] == letter for letter in b"QSER"], range(4))
+        names = block.slices(body[which], queue[which])
+        values = _attributes(block.slices(queue[which] + 1, ends[which]))
+        named = {"kind": pa.array(["PENDING", "RUNNING", "E", "R"]).take(kinds), **_names(names)}
+        return jobs.with_requests(pa.table(heads(which) | named | values))
+
+    bad, deleted, moves = problem >= 0, is_of(b"DA"), is_of(b"QSERM")
+    moved = ids(moves).dictionary_encode()
+    last = np.zeros(len(moved.dictionary), np.int64)
+    last[moved.indices.to_numpy()] = np.flatnonzero(moves)
+    by = pc.extract_regex(block.slices(body[deleted], ends[deleted]), r"^requestor=(?P<by>[^@\s]*)")
+    # Other records can hold a job's environment, so their text is not saved.
+    text = pc.if_else(is_of_run[bad], pa.scalar(None, pa.string()), "")
     reasons = pa.array(list(problems)).take(problem[bad])
-    # Other records can hold a job's environment.
-    text = pc.if_else(np.isin(byte(_KIND_AT), list(b"QSER"))[bad], pa.scalar(None, pa.string()), "")
-    append(
-        intake, "pbs_bad", pa.table(places | {"_problem": reasons, "_text": text}), "FROM {}".format
-    )
-
-    deleted = is_of("DA")
-    by = "regexp_extract(line, ';requestor=([^@\\s]*)', 1) AS ended_by"
-    rows = pa.table(heads(deleted) | {"line": lines.filter(deleted)})
-    append(intake, "pbs_deleted", rows, f"SELECT * EXCLUDE (line), {by} FROM {{}}".format)
-
-    moves = is_of("QSERM")
-    ids = heads(moves)["id"].dictionary_encode()
-    last = np.zeros(len(ids.dictionary), np.int64)
-    last[ids.indices.to_numpy()] = np.flatnonzero(moves)
-    is_open = np.isin(np.arange(len(kind)), last) & is_of("QS")
-    for table, which in {"pbs_ended": is_of("ER"), "pbs_open": is_open}.items():
-        if table == "pbs_open":
-            _forget_followed(intake, ids.dictionary)
-        kinds = pa.array(["PENDING", "RUNNING", "E", "R"]).take(
-            np.select([kind[which] == letter for letter in b"QSER"], range(4))
-        )
-        body = block.slices((starts + _ID_AT + id_end + 1)[which], block.starts[1:][which] - 1)
-        rows = pa.table(heads(which) | {"kind": kinds} | _attributes(body))
-        append(intake, table, jobs.with_requests(rows), _parsed)
+    tables = {
+        "bad": pa.table(places(bad) | {"_problem": reasons, "_text": text}),
+        "deleted": pa.table(heads(deleted) | {"ended_by": by.flatten()[0].fill_null("")}),
+        "ended": runs(is_of(b"ER")),
+        "last": runs(np.isin(np.arange(len(kind)), last) & is_of(b"QS")),
+    }
+    return tables, moved.dictionary
 
 
-def _forget_followed(intake: Intake, ids: pa.Array) -> None:
-    if intake.db.execute("FROM duckdb_tables() WHERE table_name = 'pbs_open'").fetchall():
-        with provided(intake, pa.table({"id": ids})) as later:
-            intake.db.execute(f"DELETE FROM pbs_open WHERE id IN (FROM {later})")
+def _names(texts: pa.Array) -> dict[str, pa.Array]:
+    """Reads what comes before a record's last ` queue=`."""
+    kinds = texts.dictionary_encode()
+    found = pc.extract_regex(kinds.dictionary, _NAMES).flatten()
+    found.append(pc.match_substring_regex(kinds.dictionary, " ctime=|;user="))
+    names = (*jobs.NAMES, "early_status", "is_joined")
+    return {name: it.take(kinds.indices) for name, it in zip(names, found, strict=True)}
 
 
-def _attributes(bodies: pa.Array) -> dict[str, pa.Array]:
-    """Returns the `names` before a record's last ` queue=`, and the values from there on."""
-    halves = pc.split_pattern(bodies, " queue=", max_splits=1, reverse=True)
-    edges = halves.offsets.to_numpy()
-    names, rest = halves.values.take(edges[:-1]), halves.values.take(edges[1:] - 1)
-    has_quotes = pc.or_(pc.match_substring(rest, '"'), pc.match_substring(rest, "'"))
-    if pc.any(has_quotes).as_py():
-        plain = pc.replace_substring_regex(rest.filter(has_quotes), _QUOTED, "=")
-        rest = pc.replace_with_mask(rest, has_quotes, plain)
-    words = pc.split_pattern(rest, " ")
+def _attributes(texts: pa.Array) -> dict[str, pa.Array]:
+    """Reads the rest of a record."""
+    data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+    if (data == ord('"')).any() or (data == ord("'")).any():
+        texts = pc.replace_substring_regex(texts, _QUOTED, "=")
+    words = pc.split_pattern(texts, " ")
     pairs = pc.split_pattern(words.values, "=", max_splits=1)
     at, firsts = pairs.offsets.to_numpy(), words.offsets.to_numpy()
     keys = pa.array(jobs.ATTRIBUTES, pa.large_string())
     key = pc.index_in(pairs.values.take(at[:-1]), keys).fill_null(-1).to_numpy()
     wanted = np.flatnonzero((key >= 0) & (np.diff(at) == 2))
-    cell = key[wanted] * len(bodies) + firsts.searchsorted(wanted, side="right") - 1
-    found = np.full((len(keys), len(bodies)), -1)
+    cell = key[wanted] * len(texts) + np.repeat(np.arange(len(texts)), np.diff(firsts))[wanted]
+    found = np.full((len(keys), len(texts)), -1)
     found.ravel()[cell] = at[wanted] + 1
-    found[jobs.ATTRIBUTES.index("queue")] = at[firsts[:-1]]
     counts = np.bincount(cell, minlength=found.size).reshape(found.shape)
     is_doubled = counts[[jobs.ATTRIBUTES.index(name) for name in _ONLY_ONCE]].max(axis=0) > 1
     values = {
         name: pairs.values.take(pa.array(places, mask=places < 0))
         for name, places in zip(jobs.ATTRIBUTES, found, strict=True)
     }
-    return values | {"names": names, "is_doubled": pa.array(is_doubled)}
+    return values | {"is_doubled": pa.array(is_doubled)}
 
 
 def _parsed(rows: str) -> str:
-    # One published log has the status among the names.
+    # Some logs have the status among the names.
     return jobs.parsed(f"""(
         SELECT * REPLACE (coalesce(Exit_status, CASE WHEN kind = 'E'
-                THEN nullif(named.status, '') END) AS Exit_status),
-            {", ".join(f'named."{name}"' for name in jobs.NAMES)},
-            CASE WHEN is_doubled OR contains(names, ' ctime=') OR contains(names, ';user=')
+                THEN nullif(early_status, '') END) AS Exit_status),
+            CASE WHEN is_doubled OR is_joined
                 THEN 'it has a field twice: it is two records, or a name imitates one'
-                END AS _problem
-        FROM (SELECT *, regexp_extract(names, '{_NAMES}', {[*jobs.NAMES, "status"]}) AS named
-              FROM {rows}))""")
+                WHEN "user" IS NULL THEN 'it names no user' END AS _problem
+        FROM {rows})""")
 
 
 def _deletions(intake: Intake) -> str:

@@ -21,12 +21,13 @@ def ended_state(
     """Returns SQL for the state of a job that has ended. `ended_by` is who deleted it."""
     text = f"CAST({status} AS VARCHAR)"
     stated = f"if({is_torque}, {lookup(text, _OF_TORQUE)}, {lookup(text, _OF_PBS)})"
-    return f"""coalesce({stated}, CASE
-        WHEN {status} IS NULL AND {started} IS NULL THEN 'CANCELLED'
+    return f"""CASE
+        WHEN {started} IS NULL AND ({status} IS NULL OR {ended_by} IS NOT NULL) THEN 'CANCELLED'
+        WHEN {stated} IS NOT NULL THEN {stated}
         WHEN ({status} > {_SIGNALLED} OR {ended_by} IS NOT NULL) AND {reached_limit} THEN 'TIMEOUT'
         WHEN {ended_by} = 'Scheduler' THEN 'PREEMPTED'
         WHEN {status} = {_SIGNALLED + 15} OR {ended_by} IS NOT NULL THEN 'CANCELLED'
-        WHEN {status} IS NULL THEN 'UNKNOWN' ELSE 'FAILED' END)"""
+        WHEN {status} IS NULL THEN 'UNKNOWN' ELSE 'FAILED' END"""
 
 
 def exit_code(status: str) -> str:

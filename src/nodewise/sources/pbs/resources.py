@@ -36,7 +36,7 @@ def size(text: str) -> int:
         or (amount := float(found[1]) * 1024 ** " kmgtp".index(found[2] or " ")) > 1e17
     ):
         raise ValueError(f"The size {text[:60]!r} cannot be read. Write it like 16gb.")
-    return round(amount * (8 if found[3] == "w" else 1))
+    return int(amount * (8 if found[3] == "w" else 1))
 
 
 def seconds(text: str) -> float:
@@ -97,7 +97,9 @@ def request_of(listed: Mapping[str, str]) -> Request:
     chunk = max(pieces, key=lambda piece: (piece.gpus, piece.cores, piece.mem_bytes or 0))
     if len({(piece.cores, piece.gpus, piece.mem_bytes) for piece in pieces}) > 1:
         notes.append("Its chunks differ, so each is judged and priced as the largest.")
-    if others := dict.fromkeys(word for piece in pieces for word in piece.others):
+    if others := dict.fromkeys(
+        word for piece in pieces for word in piece.others if not word.startswith("ompthreads=")
+    ):
         notes.append(f"nodewise does not check {', '.join(others)}.")
     # Unless told to scatter them, PBS may put several chunks on one node.
     is_apart = count == 1 or "select" not in listed or chunk.gpus or {"scatter", "excl"} & {*place}

@@ -143,7 +143,12 @@ def _options(request: Request, listed: Mapping[str, str] | None = None) -> list[
     model_key = next(
         (it for it in resources.MODEL_KEYS if f"{it}=" in listed.get("select", "")), "gpu_type"
     )
-    tasks = math.ceil(request.task_count / count)
+    # Stored jobs on several nodes have a task for each core, which is only a guess.
+    tasks = (
+        math.ceil(request.task_count / count)
+        if request.tasks_per_node or request.cpus_per_task
+        else 1
+    )
     amounts = {
         "ppn" if is_old else "ncpus": request.cpus and math.ceil(request.cpus / count),
         "mpiprocs": tasks > 1 and not is_old and tasks,
