@@ -2,6 +2,7 @@
 
 from nodewise.analyses.advice.calibration import judged
 from nodewise.analyses.advice.rules import exceeds
+from nodewise.analyses.caveats import has_any
 from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Row
 from nodewise.domain.units import GIB, number, percent
@@ -120,6 +121,6 @@ def coverage_notes(scope: Scope, figures: Row) -> list[str]:
     missing = [
         f"{what} ({how_to_get(scope, need)})"
         for key, (what, need) in needs.items()
-        if figures[key] is None
+        if figures[key] is None and (need != "vram_use" or has_any(scope, scope.jobs, "gpus > 0"))
     ]
     return [f"The data is lacking for advice on {'; '.join(missing)}."] if missing else []
