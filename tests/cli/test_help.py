@@ -31,7 +31,7 @@ def test_every_command_has_an_example_of_itself_and_all_of_them_parse(names, wor
 
 
 def test_a_wrong_example_would_be_noticed():
-    for line in ("wast", "waste --by colour", "backtest jobs --form 2025", "job"):
+    for line in ("wast", "waste --output colour", "backtest jobs --form 2025", "job"):
         with pytest.raises(click.UsageError):
             parse(line.split())
 

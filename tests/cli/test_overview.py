@@ -80,7 +80,7 @@ def test_status_names_what_is_missing_and_its_source(workspace):
 
 def test_status_tells_a_mistyped_cluster_from_an_empty_workspace(workspace, run):
     load(workspace, jobs=[job(1, cluster="north")])
-    assert "Did you mean 'north'?" in run(workspace, "status", "--cluster", "nort").stdout
+    assert "Did you mean 'north'?" in run(workspace, "status", "--cluster", "nort").stderr
 
 
 @pytest.mark.parametrize("command", ["status", "overview"])
