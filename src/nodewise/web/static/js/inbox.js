@@ -15,7 +15,7 @@ let lastClick;
 let isDeciding = false;
 
 // The next warning slides under the pointer, where the second half of a double click would land.
-on("click", "[data-warning] button, button[form^=decide-]", (_, click) => {
+on("click", "[data-warning] button", (_, click) => {
   const isEcho =
     click.detail > 0 &&
     click.timeStamp - lastClick?.timeStamp < DOUBLE_CLICK_MS &&
