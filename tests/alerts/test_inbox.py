@@ -35,6 +35,13 @@ def test_nothing_shown_is_worth_less_than_something_that_waits(site):
     assert result.summary[0] == f"10 warnings; {len(result.table('others'))} more can wait."
 
 
+def test_unused_cores_are_worth_their_partitions_price(new_workspace):
+    workspace = new_workspace(f'[[prices.rates]]\npartition = ["big"]\ncore_hour = 2\n{QUICK}')
+    unused = job(1, 0, 10, gpus=0.0, cpus=32.0, cpu_used_s=0.0, partition_name="big")
+    load(workspace, jobs=[unused])
+    assert found(workspace.warnings(), "cpu_zero_use")["ua"]["worth_cost"] == 10 * 32 * 2
+
+
 def test_every_rule_says_how_it_fared(site):
     rules = site.warnings(record=False).table("rules")
     assert {row["status"] for row in rules.rows} == {"checked", "lacks data", "off"}

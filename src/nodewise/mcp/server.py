@@ -41,8 +41,8 @@ def serve(path: Path) -> None:
     server = server_for(Gate(path))
 
     async def run() -> None:
-        async with stdio_server() as streams:
-            await server.run(*streams, server.create_initialization_options())
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
 
     with one_scratch_folder():
         anyio.run(run)

@@ -59,7 +59,7 @@ def _check(key: str, evidence: Evidence) -> Iterator[Finding]:
     period = days(evidence.recent_days)
     for user in found.offenders:
         name = user.user_name or "an unknown user"
-        stake = Stake(hours=user.hours, unit=found.rule.counts, cost=_cost(evidence, key, user))
+        stake = Stake(hours=user.hours, unit=found.rule.counts, cost=_cost(key, user))
         floor = evidence.settings.notice_share * evidence.recent_cost
         whose = "its" if user.jobs == 1 else "their"
         used = "" if user.efficiency is None else f" {_use(key, user.efficiency, whose)}"
@@ -88,12 +88,10 @@ def _check(key: str, evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _cost(evidence: Evidence, key: str, user: Offender) -> float | None:
+def _cost(key: str, user: Offender) -> float | None:
     """Returns the cost of the hours lost or, where none are, of the jobs concerned."""
     if key not in _LOSSES:
         return user.cost
-    if key.startswith("cpu"):
-        return user.hours * evidence.scope.settings.prices.for_core()
     return None if user.cost is None else user.cost * (1 - (user.efficiency or 0))
 
 

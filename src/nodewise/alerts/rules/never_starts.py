@@ -56,17 +56,21 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
 def _asked_for(evidence: Evidence, jobs: list[Row]) -> Stake:
     """Returns the work that the jobs ask for, each for no longer than other warnings cover."""
     prices, longest_s = evidence.scope.settings.prices, evidence.settings.window_days * DAY_S
+    today = evidence.now.astimezone(evidence.scope.zone).date()
     gpu_hours = core_hours = cost = 0.0
     for job in jobs:
         if not (request := request_of(job)):
             continue
-        hours = (
-            (job["range_tasks"] or 1) * min(request.time_limit_s or longest_s, longest_s) / HOUR_S
-        )
+        limit_s = min(request.time_limit_s or longest_s, longest_s)
+        hours = (job["range_tasks"] or 1) * limit_s / HOUR_S
         gpu_hours += request.gpus * hours
         core_hours += request.cpu_count * hours
-        on_gpus = request.gpus * prices.for_gpu(request.gpu_model)
-        cost += hours * (on_gpus if request.gpus else request.cpu_count * prices.for_core())
+        where = {"cluster": job["cluster"], "partition": request.partition_name, "qos": job["qos"]}
+        tariff, factor = prices.in_force(today, **where)
+        on_gpus = request.gpus * tariff.for_gpu(request.gpu_model)
+        cost += (
+            factor * hours * (on_gpus if request.gpus else request.cpu_count * tariff.for_core())
+        )
     return Stake.held(gpu_hours, core_hours, cost) if core_hours else Stake()
 
 
