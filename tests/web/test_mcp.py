@@ -105,7 +105,7 @@ def test_a_mistake_is_a_tool_error_with_its_fix(owners):
     calls = {
         "waste": ("wast", {}),
         "`script`": ("predict", {"script": "job.sh"}),
-        "'account'": ("waste", {"by": "colour"}),
+        "account, partition": ("waste", {"by": "colour"}),
         "2025-03": ("waste", {"since": "soon"}),
         "one SELECT": ("sql", {"query": "DELETE FROM jobs"}),
         "tool": ("acknowledge", {"ids": ["w00000000"]}),
