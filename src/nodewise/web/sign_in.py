@@ -99,7 +99,9 @@ def _opening(request: Request, new_key: str | None) -> Response:
     """Returns a page without data, whose script stores any `new_key` and opens the address."""
     # Never 401, at which a browser forgets the password that it gives to a proxy.
     status, base = 403 if is_for_programs(request) else 200, request.scope["root_path"]
-    return render_alone("pages/opening", status, base=base, page=None, frame=None, new_key=new_key)
+    return render_alone(
+        "pages/opening", status, base=base, page=None, frame=None, sections=[], new_key=new_key
+    )
 
 
 def _redirect(request: Request, ticket: str) -> Response:
