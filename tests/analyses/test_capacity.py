@@ -116,6 +116,7 @@ def test_what_frees_enough_comes_before_buying(workspace, use, vram_gib, key, fr
 def test_mig_slices_come_before_buying(workspace):
     answer = _ask(workspace, _full(gpu_util=0.4, gpu_mem_peak_bytes=30 * GIB))
     assert answer.summary[0] == "Buy nothing yet: give the small jobs on a100 GPUs MIG slices."
+    assert "Of the GPU-hours, 100% would fit a MIG slice." in answer.summary
     assert answer.figures["mig_gpu_hours"] == answer.figures["gpu_hours"] == 4 * (HOURS - 20)
 
 

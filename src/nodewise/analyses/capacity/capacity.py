@@ -69,7 +69,7 @@ def capacity(scope: Scope) -> Result:
     tables = _tables(scope, found, unit) | {"unfair_waits": unfair}
     return Result(
         TITLE,
-        summary=[*_summary(scope, found, unit), *_unfairness(unfair)],
+        summary=[*_summary(scope, found, unit), *_smaller(figures), *_unfairness(unfair)],
         figures=figures,
         tables=tables,
         charts=_charts(tables, unit),
@@ -129,6 +129,16 @@ def _summary(scope: Scope, found: list[Kind], unit: Unit) -> list[str]:
             said += f" {'First' if verdict.cause == TOO_FEW else 'So'} {verdict.remedy}."
         sentences.append(said if place < _MOST_EXPLAINED else Detail(said))
     return sentences + [Detail(f"On {it.name}, {it.verdict.why}.") for it in unknown]
+
+
+def _smaller(figures: Row) -> list[str]:
+    targets = {"fitting_gpu_hours": "a smaller GPU", "mig_gpu_hours": "a MIG slice"}
+    fits = [
+        f"{percent(figures[key] / figures['gpu_hours'])} would fit {target}"
+        for key, target in targets.items()
+        if figures.get(key) and figures["gpu_hours"]
+    ]
+    return [f"Of the GPU-hours, {' and '.join(fits)}."] if fits else []
 
 
 def _unfairness(unfair: Table) -> list[str]:
