@@ -72,7 +72,8 @@ class Snapshot:
                 self._add(pod_row(item, self.user_labels, is_gone=is_gone) | {"_line": line})
             else:
                 self.nodes.append(nodes.node_row(item) | {"_line": line})
-                self.cluster = (item["metadata"].get("labels") or {}).get(CLUSTER_LABEL)
+                labels = item["metadata"].get("labels") or {}
+                self.cluster = labels.get(CLUSTER_LABEL, self.cluster)
         except UnreadableError as error:
             self.reject(line, str(error), name)
         except MISSHAPEN:
