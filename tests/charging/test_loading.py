@@ -20,8 +20,8 @@ SAVED = {
     "b;1.500 €;01.01.2025;31.12.2025\n".encode("cp1252"),
     "french": "Compte;Budget 2025\na;12\u202f000,50\nb;1\u00a0500\n".encode(),
     "swiss": b"account;budget;period\na;CHF 12'000.50;2025\nb;1'500.-;2025\n",
-    "titled": b'Budgets for 2025,,,\n,,,\n Slurm account ,PI,Total budget,Period\n'
-    b'a,Ada,12000.50,2025\n,,,\n\nb,Bo,1500,2025\nTotal,,"$13,500.50",\n',
+    "titled": b'Budgets for 2025,,,\n,,,\n Slurm account ,Grant,Total budget,Period\n'
+    b'a,4711,12000.50,2025\n,,,\n\nb,4712,1500,2025\nTotal,,"$13,500.50",\n',
     "pipes": b"Account|Budget|Start|End\na|12000.50|2025-01-01|2025-12-31\n"
     b"b|1500|2025-01-01|2025-12-31",
 }  # fmt: skip

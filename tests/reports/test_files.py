@@ -144,6 +144,6 @@ def test_a_wrong_destination_is_refused(workspace, run, tmp_path, to, options, s
 
 
 def test_a_report_on_a_selection_that_misses_every_job_says_so(site, run, tmp_path):
-    done = run(site, "report", "--to", tmp_path / "r.html", "--user", "ana")
+    done = run(site, "report", "--to", tmp_path / "r.html", "--since", "2030-01-01")
     assert (done.exit_code, "It holds no jobs." in done.stdout) == (0, True)
     assert "No jobs match" in (tmp_path / "r.html").read_text()

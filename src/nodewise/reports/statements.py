@@ -169,7 +169,7 @@ def _document(scope: Scope, result: Result, row: Row) -> Report:
     add("Refunded: a fault of the site ended these jobs", refunds,
         "job_id", "user_name", "ended_at", "cause", "refunded_cost")  # fmt: skip
     if under := own("sub_accounts"):
-        lines = [
+        lines: list[Row] = [
             {"account": it.get("sub_account", account) or "Other accounts under it",
              "charged_cost": _cents(it["charged_cost"] or 0, currency)}
             for it in (row, *under)

@@ -37,7 +37,9 @@ _RENEWS = {
     "year": "yearly|annual(?:ly)?|(?:per|each|a)?.?year",
 }
 _PERIOD_IN_NAME = re.compile(rf"(?<![a-z\d])(?:20\d\d|{'|'.join(_RENEWS.values())})(?![a-z\d])")
-_BUDGET = re.compile(r"budgets?|allocat(?:ion|ed)s?|quota|limit|grant(?:ed)?|award(?:ed)?", re.I)
+_BUDGET = re.compile(
+    r"budgets?|allocat(?:ion|ed)s?|quota|limit|(?:grant|award)(?:ed|.?amount)", re.I
+)
 _SYNONYMS = {
     "cluster": "cluster_name",
     "account": "account_name slurm_account acct project project_id project_code project_name "
@@ -53,6 +55,7 @@ _SYNONYMS = {
     "ends_at": "end end_date ends to until valid_to valid_until period_end through expires expiry "
     "expiry_date expiration expiration_date bis ende",
 }
+_LAST_CHOICE = 99
 _AMOUNTS = ("amount", *_HOURS)
 _TEXTS = ("cluster", "account", "parent", "measure", "currency", "renews")
 _TYPES = dict.fromkeys(_TEXTS, pa.string()) | {"amount": pa.float64()}
@@ -71,7 +74,7 @@ class _Budgets(Vocabulary):
         rest = name_key(_BUDGET.sub("", _HOURS[column].sub("", rest) if column in _HOURS else rest))
         says_what = column in _HOURS or _BUDGET.search(name) or _CURRENCY.search(name)
         is_amount = says_what and re.fullmatch("(total|amount|in|of|for)*", rest)
-        return Meaning(column, rank=1) if is_amount else None
+        return Meaning(column, rank=_LAST_CHOICE) if is_amount else None
 
 
 VOCABULARY = _Budgets(
