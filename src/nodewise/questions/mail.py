@@ -49,4 +49,4 @@ class MailMethods(ReportMethods):
         return dispatch.preview(now, due, with_text=True, save=folder.write)
 
     def _mailed_report(self, plan: "MailedReport", about: Selection) -> bytes:
-        return self.report_bytes(about, format=plan.format, short=plan.short)
+        return self.report_bytes(about, format=plan.format, short=plan.short, full=plan.full)

@@ -180,7 +180,7 @@ def _said(text: Text | None) -> Row:
 
 
 def _attempt(now: Round, message: Message, mailer: Mailer) -> tuple[Row, Exception | None]:
-    row = _row(now, message, "sent") | {"error": None}
+    row: Row = _row(now, message, "sent") | {"error": None}
     try:
         row |= _said(text := message.write())
         (mailer.send if message.channel == "email" else notify)(message.target or "", text)

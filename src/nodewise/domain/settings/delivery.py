@@ -97,6 +97,8 @@ class MailedReport(Section):
     """The attachment's format."""
     short: bool = False
     """As `report --short`."""
+    full: bool = False
+    """As `report --full`."""
 
     @model_validator(mode="after")
     def _has_readers(self) -> Self:
