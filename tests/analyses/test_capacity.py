@@ -89,7 +89,7 @@ def test_a_full_pool_is_bought_for_in_whole_nodes(workspace):
     # Waits count after their first ten minutes, also for jobs that start after the window.
     assert row["mean_waiting_gpus"] == pytest.approx(4 * (5 - 1 / 6) / 2, rel=0.02)
     assert answer.figures["lacking_gpus"] == 1
-    assert answer.summary[0] == "Buy 4 more a100 GPUs, worth $70,080 a year."
+    assert answer.summary[0] == "Buy 4 more a100 GPUs, whose hours would cost $70,080 a year."
     assert "Most GPU use is unmeasured, so less waste may free more." in answer.notes
     assert answer.figures["mig_gpu_hours"] is answer.figures["down_gpu_hours"] is None
 

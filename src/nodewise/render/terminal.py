@@ -1,6 +1,7 @@
 """A result as text for a terminal. All of it goes through `Text`, so none is taken for markup."""
 
 import io
+import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from nodewise.domain.result import SIMULATED_NOTE, Detail, Result, Table, plain
-from nodewise.domain.text import QUOTED_COMMAND, printable, with_workspace
+from nodewise.domain.text import printable, with_workspace
 from nodewise.render.text import is_number, value_text
 
 MOST_LINES, MOST_WORDS = 35, 250
@@ -138,7 +139,7 @@ def print_rows(table: Table, console: Console) -> None:
 def _print_wrapped(console: Console, text: str, style: str = "", bullet: str = "") -> None:
     """Prints prose without breaking a path, a flag or a command, so that it can be copied."""
     for line in textwrap.wrap(
-        QUOTED_COMMAND.sub(lambda found: found[0].replace(" ", _GLUE), printable(text)),
+        re.sub("`[^`]*`", lambda found: found[0].replace(" ", _GLUE), printable(text)),
         console.width,
         initial_indent=bullet,
         subsequent_indent=" " * len(bullet),

@@ -112,7 +112,8 @@ def _summary(scope: Scope, found: list[Kind], unit: Unit) -> list[str]:
     if wanted:
         cost = sum(kind.row["lacking_yearly_cost"] for kind in wanted)
         listed = " and ".join(kind.verdict.remedy.removeprefix("buy ") for kind in wanted)
-        first = f"Buy {listed}, worth {money(cost, scope.settings.prices.currency)} a year."
+        yearly = money(cost, scope.settings.prices.currency)
+        first = f"Buy {listed}, whose hours would cost {yearly} a year."
     elif troubled:
         first = f"Buy nothing yet: {troubled[0].verdict.remedy}."
     elif unknown or not found:

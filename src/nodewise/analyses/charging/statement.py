@@ -41,8 +41,8 @@ def charges(scope: Scope) -> Result:
     figures = JOB_HOURS.total(scope, (*_AMOUNTS, "uncounted_jobs"))
     uncounted, (rows, under) = figures.pop("uncounted_jobs"), _accounts(scope, Tree(scope))
     figures["accounts"] = sum(bool(row["account"] and row["jobs"]) for row in rows)
-    hours = "gpu_hours" if figures["gpu_hours"] else "core_hours"
-    shown = ("account", "jobs", hours, *COSTS[:2], *["rolled_up_cost"] * bool(under))
+    hours = [key for key in ("gpu_hours", "core_hours") if figures[key]]
+    shown = ("account", "jobs", *hours, *COSTS[:2], *["rolled_up_cost"] * bool(under))
     columns = ("account", "parent", *_AMOUNTS, "rolled_up_cost")
     tables = {
         "statement": Table.of("Charges by account", rows, columns, shown=shown),

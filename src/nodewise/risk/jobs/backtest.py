@@ -267,7 +267,7 @@ def _workings(replay: Replay) -> dict[str, list[dict[str, object]]]:
 
 def _notes(scope: Scope, jobs: str, evidence: Evidence) -> list[str]:
     figures = evidence.figures
-    notes = [
+    notes: list[str] = [
         Detail(
             "Each prediction used only the request and the jobs that had ended before its "
             f"submission. The test period had {count(figures['refits'], 'refit')}. A timeout "

@@ -129,7 +129,7 @@ def _judge(data: pa.Table, fleets: Sequence[Fleet]) -> Result:
         "base_rate_brier_score": brier(struck, floats(data, "base_rate")),
         "test_from_at": weeks[0]["as_of_at"],
     }
-    notes = [
+    notes: list[str] = [
         Detail(
             "Each forecast uses only what was known at the start of its week. Intervals (95%) come "
             "from resampling nodes. The decaying count weights a fault by exp(-age / 30 days)."

@@ -112,7 +112,7 @@ def method_notes(scope: Scope, ranked: Sequence[Judged]) -> list[str]:
     settings = scope.settings.node_risk
     forecast = any(node.health.can_forecast for node in ranked)
     likely = f", or a fault within 7 days is {percent(settings.critical_probability)} likely"
-    notes = [
+    notes: list[str] = [
         Detail(
             "A flagged node is worse than chance explains, at a false discovery rate of "
             f"{percent(settings.false_discovery_rate)}. A node is critical if it is flagged and "
