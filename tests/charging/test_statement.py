@@ -112,7 +112,7 @@ def test_a_pdf_holds_users_refunds_prices_and_the_budget(site, run, tmp_path):
         )
         for name in ("physics", "science")
     )
-    for text in ("paul 1 10.0 $25.00 $0.00", "node failure $10.00", "GPU 14.0 $2.50 $35.00",
+    for text in ("paul 1 10.0 40.0 $25.00 $0.00", "node failure $10.00", "GPU 14.0 $2.50 $35.00",
                  "theory $5.00", "at assumed prices", "Page 1 of 1"):  # fmt: skip
         assert text in physics
     assert not re.search(r"\b(mia|tom|nora)\b", physics)
