@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Any, cast
 
 from nodewise.analyses.schedulers import how_to_get
-from nodewise.domain.errors import suggest
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count, display, percent
 from nodewise.marts.coverage import COVERAGE, KINDS, Kind
@@ -98,9 +97,7 @@ def status(
     sources = _sources(loaded, live, clock)
     kinds = coverage(scope) if clusters else []
     summary = ["Nothing is loaded. Load an accounting dump with `nodewise ingest FILE`."]
-    if not clusters and (others := scope.refine(cluster=None).clusters):
-        summary = [f"No such cluster is loaded. {suggest(scope.selection.cluster[0], others)}"]
-    elif clusters:
+    if clusters:
         counts = [count(n, key[:-1].replace("_", " ")) for key, n in totals.items() if n]
         held = ", ".join(counts) or "No jobs"
         end = display(scope.data_end, "plain", "", scope.zone)

@@ -75,4 +75,4 @@ def test_thin_data_is_answered_without_inventing_use(thin, workspace, run, analy
         figures = json.loads(shown.stdout)["figures"]
         unknown = ("gpu_efficiency", "used_vram_gib", "stranded_gpu_hours", "idle_gpu_hours")
         assert not any(figures.get(name) for name in unknown)
-    assert "No jobs match" in run(thin["no times"], analysis, "--user", "nobody").stdout
+    assert "No record has" in run(thin["no times"], analysis, "--user", "nobody").stderr

@@ -69,4 +69,4 @@ def test_every_chart_has_data(mixed, method):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_an_empty_selection_says_so(mixed, run, command):
-    assert "No jobs match" in run(mixed, *command.split(), "--user", "nobody").stdout
+    assert "No jobs match" in run(mixed, *command.split(), "--until", "1999-01-01").stdout
