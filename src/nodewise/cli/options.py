@@ -34,17 +34,21 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+class _SomeOf(click.Choice[str]):
+    """One choice, or several with commas between."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        one = super().convert
+        return ",".join(one(each.strip(), param, ctx) for each in value.split(","))
+
+
 def option_for(parameter: Parameter, **traits: Any) -> Callable[[Any], Any]:
     """Returns the decorator that gives a command this parameter, as an option or an argument."""
     name, option, default = parameter.name, parameter.option, parameter.default
     traits |= {"metavar": option.metavar, "required": default is REQUIRED}
     if option.choices and option.as_text:
-        traits |= {
-            "metavar": f"[{'|'.join(option.choices)}]",
-            "shell_complete": click.Choice(option.choices).shell_complete,
-            "multiple": True,
-            "callback": lambda _context, _option, given: ",".join(given).lower() if given else None,
-        }
+        traits |= {"type": _SomeOf(option.choices, case_sensitive=False), "multiple": True}
+        traits["callback"] = lambda _context, _option, given: ",".join(given) or None
     elif option.choices:
         traits["type"] = click.Choice(option.choices, case_sensitive=False)
     elif parameter.kind is os.PathLike:

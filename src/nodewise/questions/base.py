@@ -23,6 +23,7 @@ OF_A_NEW_JOB = "of_a_new_job"
 _THRESHOLDS = ("watch_probability", "critical_probability", "false_discovery_rate")
 _SUMMARISED = (
     "overview", "waste", "failures", "queue", "vram", "hoarding", "advice", "efficiency", "savings",
+    "capacity", "budgets",
 )  # fmt: skip
 # A question sums up this many jobs in a few seconds, and stores that for the next.
 _MOST_LEFT_TO_QUESTIONS = 1_500_000

@@ -46,6 +46,12 @@ QUEUE_HEADER = ["JOBID", "JOBID", "USER", *["-"] * 28]
 SACCT = "JobID|User|State|ExitCode|Submit|Start|Elapsed|NodeList|AllocTRES|QOS"
 
 
+PBS_JOB = (
+    "02/11/2025 02:00:00;E;7.head;user=cyd queue=workq ctime=1739232000 start=1739232000 "
+    "end=1739235600 exec_host=p0/0 Resource_List.ncpus=1 Exit_status=0\n"
+)
+
+
 def at(hours):
     return f"{datetime(2025, 2, 10, tzinfo=UTC) + timedelta(hours=hours):%FT%TZ}"
 
@@ -83,6 +89,7 @@ def _files():
         "events.csv": ["node,started_at,ended_at,category", f"g1,{at(100)},{at(101)},DOWN"],
         "limits.txt": ["PartitionName=gpu AllowAccounts=lab MaxTime=2-00:00:00 TotalNodes=2"],
         "queue.txt": ["<aB3dE6gH>".join([*row, ""]) for row in (QUEUE_HEADER, waiting)],
+        "budgets.csv": ["account,parent,budget", "lab,science,90000"],
         "samples.csv": ["timestamp,node,gpu,gpu_util [%],memory.used [MiB]", *samples],
     }
 
@@ -117,6 +124,8 @@ def _fill_from_files(folder):
     for name, lines in _files().items():
         (folder / name).write_text("\n".join(lines) + "\n")
         workspace.ingest(folder / name, cluster="fjord")
+    (folder / "pbs.log").write_text(PBS_JOB)
+    workspace.ingest(folder / "pbs.log", cluster="sound")
     workspace.erase("gone")
     workspace.overview()
     model_id = workspace.train().figures["model_id"]
