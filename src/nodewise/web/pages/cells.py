@@ -13,7 +13,7 @@ _SUBJECTS = {
     "account": "account", "job_id": "job", "job_ids": "job", "family_id": "job",
     "first_job_id": "job", "last_job_id": "job", "run_id": "run", "suspect_node": "node",
 }  # fmt: skip
-_STATUSES = ("band", "state", "verdict", "severity")
+_STATUSES = ("band", "state", "verdict", "severity", "status")
 # Our own sentences, which may quote a command.
 _SENTENCES = ("source", "detail")
 _MOST_LINKS = 4
@@ -43,8 +43,9 @@ _BAD, _WARN, _GOOD = Look("bad", "cross"), Look("warn", "triangle"), Look("good"
 _LOOKS = {
     **dict.fromkeys(("critical", "failed", "out_of_memory", "node_fail", "boot_fail"), _BAD),
     **dict.fromkeys(("watch", "warning", "timeout", "deadline", "investigate first"), _WARN),
-    "out of service": _WARN,
-    **dict.fromkeys(("healthy", "completed", "safe to reclaim"), _GOOD),
+    **dict.fromkeys(("out of service", "at risk"), _WARN),
+    "used up": _BAD,
+    **dict.fromkeys(("healthy", "completed", "safe to reclaim", "on track"), _GOOD),
     "running": Look("accent"),
 }
 
