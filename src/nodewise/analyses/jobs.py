@@ -11,7 +11,7 @@ from nodewise.domain import states
 from nodewise.domain.arrange import parse_condition, parse_sort
 from nodewise.domain.causes import CAUSE
 from nodewise.domain.errors import ArgumentError, require_choice
-from nodewise.domain.result import Result, Table
+from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.sql import identifier, is_in, literal
 from nodewise.domain.units import count, display, label_of, unit_of
 from nodewise.marts.ledger import JOB_HOURS, with_ledger
@@ -29,6 +29,7 @@ _COLUMNS = f"""cluster, job_id, job_id_raw, family_id, job_name, user_name, acco
 _SEARCHED = ("job_id", "job_id_raw", "job_name", "user_name", "account", "partition_name")
 _AMOUNTS = ("gpu_hours", "core_hours", "cost", "wasted_cost")
 _QUICK_TO_SORT = 20_000
+_MOST_TIMES_NAMED = 500
 _TIME = "coalesce(submitted_at, started_at, ended_at)"
 _NEWEST_FIRST = (
     f"{_TIME} DESC NULLS LAST, cluster, length(job_id) DESC, job_id DESC, job_id_raw DESC, "
@@ -77,14 +78,14 @@ def jobs(
         sort = "cost" if measure.weight else measure.name
     order = _order(sort, schema)
     if search or where or measure:
-        sums = {measure.name: measure.total} if measure else {}
-        sums |= {"jobs": "count(*)", **{amount: f"sum({amount})" for amount in _AMOUNTS}}
-        named = ", ".join(f"{sql} AS {name}" for name, sql in sums.items())
-        totals = scope.engine.row(f"SELECT {named} FROM {matching}")
+        totals, keys = _read_once(scope, matching, order, measure)
+        if limit:
+            first = _within_first(scope, keys, order, offset + limit)
+            matching += f" AND {first} AND {_submitted_with(scope, keys, first)}"
     else:
         totals = JOB_HOURS.total(scope, ("jobs", *_AMOUNTS), _in_states(state))
-    if limit and max(offset + limit, _QUICK_TO_SORT) < totals["jobs"]:
-        matching += f" AND {_within_first(scope, matching, order, offset + limit)}"
+        if limit and max(offset + limit, _QUICK_TO_SORT) < totals["jobs"]:
+            matching += f" AND {_within_first(scope, matching, order, offset + limit)}"
     page = f"LIMIT {min(limit or totals['jobs'], totals['jobs'])} OFFSET {min(offset, 2**53)}"
     columns = ", ".join(name for name in schema.names if name != "own_weight")
     page_rows = scope.engine.table(
@@ -135,13 +136,37 @@ def jobs(
 def _listed(scope: Scope, measure: Divisible | None) -> str:
     """Returns the selected attempts, or else those behind a measure with their part of it."""
     if measure is None:
-        return f"(SELECT {_COLUMNS} FROM {with_ledger(scope, scope.jobs)} j)"
+        return f"(SELECT {_COLUMNS} FROM {with_ledger(scope, scope.jobs, metered=False)} j)"
     slices = scope.slices("cluster")
     # The ledger's working columns would clash with the measure's own.
     kept = scope.engine.table(f"SELECT * FROM {slices} j LIMIT 0").column_names
-    jobs = f"(SELECT {', '.join(kept)}, wasted_cost FROM {with_ledger(scope, slices)} j)"
+    priced = with_ledger(scope, slices, metered=False)
+    jobs = f"(SELECT {', '.join(kept)}, wasted_cost FROM {priced} j)"
     own = f", own_value AS {measure.name}" * (measure.name not in _AMOUNTS)
     return f"(SELECT {_COLUMNS}{own}, own_weight FROM {measure.of(scope, jobs)} j)"
+
+
+def _read_once(
+    scope: Scope, matching: str, order: _Order, measure: Divisible | None
+) -> tuple[Row, str]:
+    """Returns the totals, and a narrow copy of the matching jobs to find a page in."""
+    sums = {measure.name: measure.total} if measure else {}
+    read = [*sums, *_AMOUNTS, *["own_weight"] * bool(measure), "submitted_at"]
+    read += [order.column] if order.column else ["started_at", "ended_at"]
+    keys = scope.engine.keep(f"SELECT {', '.join(dict.fromkeys(read))} FROM {matching}")
+    sums |= {"jobs": "count(*)", **{amount: f"sum({amount})" for amount in _AMOUNTS}}
+    named = ", ".join(f"{sql} AS {name}" for name, sql in sums.items())
+    return scope.engine.row(f"SELECT {named} FROM {keys} j"), f"{keys} j"
+
+
+def _submitted_with(scope: Scope, keys: str, condition: str) -> str:
+    """Returns a test of a stored column that a few jobs pass, so that no other is worked out."""
+    times = scope.engine.column(
+        f"SELECT DISTINCT submitted_at FROM {keys} WHERE {condition} LIMIT {_MOST_TIMES_NAMED}"
+    )
+    if None in times or len(times) == _MOST_TIMES_NAMED:
+        return "TRUE"
+    return is_in("submitted_at", times)
 
 
 def _in_states(names: Sequence[str]) -> str:

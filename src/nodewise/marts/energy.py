@@ -10,13 +10,13 @@ _SHARE = """CASE WHEN nodes[1] IS NULL THEN 1
     ELSE cpus / nullif(meter_cpus * node_count, 0) END"""
 
 
-def with_own_energy(scope: Scope, jobs: str) -> str:
-    """Returns the relation `jobs` with `own_energy_j`, null if unknown.
+def with_own_energy(scope: Scope, jobs: str, *, metered: bool = True) -> str:
+    """Returns the relation `jobs` with `own_energy_j`, null if unknown or not `metered`.
 
     A job has the share of its nodes that it held, so the jobs on a node never add up to more than
     the node drew. Its first node stands for all of them.
     """
-    if not any_job(scope.engine, "metered"):
+    if not (metered and any_job(scope.engine, "metered")):
         return f"(SELECT *, CAST(NULL AS DOUBLE) AS own_energy_j FROM {jobs} j)"
     return f"""(
         SELECT j.*, nullif(energy_j * CASE WHEN {_SHARE} > 1 THEN 1 ELSE {_SHARE} END, 0)

@@ -62,7 +62,7 @@ _UNKNOWN_GPUS = "gpus IS NULL AND hours > 0 AND cpus > 0"
 _Summed = Callable[[str], str]
 
 
-def _with_shares(scope: Scope, jobs: object) -> Relation:
+def _with_shares(scope: Scope, jobs: object, *, metered: bool = True) -> Relation:
     """Idle hours are `low` in a job under the limit of low use, and `spare` in any other."""
     limit = literal(scope.settings.waste.low_use_share)
     shares = {
@@ -76,7 +76,7 @@ def _with_shares(scope: Scope, jobs: object) -> Relation:
         }.items()
     }
     return (
-        Relation.of("metered", with_own_energy(scope, str(jobs)))
+        Relation.of("metered", with_own_energy(scope, str(jobs), metered=metered))
         .adding(
             "used",
             on_gpus="gpus > 0",
@@ -112,11 +112,12 @@ def _line(line: str, amount: str, summed: _Summed) -> str:
     }[line]
 
 
-def with_ledger(scope: Scope, jobs: str) -> str:
-    """Returns `jobs` with `own_energy_j`, and each job's cost on each of `LINES` as `LINE_cost`."""
+def with_ledger(scope: Scope, jobs: str, *, metered: bool = True) -> str:
+    """Returns `jobs` with each one's `LINE_cost` for `LINES` and, if `metered`, `own_energy_j`."""
     prices = scope.hourly_prices()
     lines = {f"{line}_cost": _line(line, "cost", lambda value: f"({value})") for line in LINES}
-    return str(_with_shares(scope, jobs).adding("priced", **prices).adding("on_lines", **lines))
+    shared = _with_shares(scope, jobs, metered=metered)
+    return str(shared.adding("priced", **prices).adding("on_lines", **lines))
 
 
 JOB_HOURS = Model("hours", _with_shares, ("state", "on_gpus"))
