@@ -109,6 +109,7 @@ QUESTIONS = {
     "vram of a user": lambda w: w.vram(Selection(user=_user(w))),
     "one rule": _asking("efficiency", rule="gpu_zero_use"),
     "jobs with odd text": _asking("jobs", Selection(user=ODD), search=ODD),
+    "jobs behind a figure": _asking("jobs", behind="stranded_cost", limit=5),
     "jobs arranged": _asking("jobs", state="failed", where="gpus>0", sort="cost", offset=3),
     "job": lambda w: w.job(_failed(w), _MAIN),
     "capacity": _asking("capacity"),

@@ -97,3 +97,13 @@ def test_a_rate_leads_to_what_it_counts_and_a_mean_to_its_weighed_jobs(workspace
     assert workspace.jobs().figures["wasted_cost"] == 9.75
     with pytest.raises(ArgumentError, match="wasted_cost"):
         workspace.jobs(behind="wasted_costs")
+
+
+def test_a_page_of_them_is_that_part_of_the_whole_list(workspace):
+    jobs = [job(n, n // 2, hours=1 + n % 4, state="FAILED") for n in range(12)]
+    load(workspace, jobs=[*jobs, job(99, hours=3, state="FAILED", submitted_at=None)])
+    for behind in ("wasted_cost", "failed_jobs"):
+        whole = workspace.jobs(behind=behind, limit=None).table().rows
+        pages = (workspace.jobs(behind=behind, limit=5, offset=first) for first in (0, 5, 10))
+        assert [row for page in pages for row in page.table().rows] == whole
+        assert len(whole) == 13

@@ -15,6 +15,8 @@ NEEDED = {
     "job": {"job_id": HER_JOB},
     "node": {"name": "gpu01"},
     "search": {"q": "z"},
+    # Its usual month would hold no job.
+    **{route: {"month": "2025-03"} for route in ("statement", "/statement")},
     "explain": {"kind": "job", "name": HER_JOB},
 }
 
@@ -43,7 +45,7 @@ def ask(server, viewer, method, route, query):
 @pytest.mark.slow
 def test_an_operator_sees_her_and_the_cache_keeps_that_from_a_user(server):
     for route in ("/", "/api/waste", "/api/jobs", "/api/jobs.csv", "/api/job", "/api/search",
-                  "/api/choices", "/api/warnings", "/api/explain"):  # fmt: skip
+                  "/api/choices", "/api/warnings", "/api/explain", "/statement"):  # fmt: skip
         assert leaks(ask(server, "root", "GET", route, {})), route
         assert not leaks(ask(server, "alice", "GET", route, {})), route
 
@@ -120,6 +122,7 @@ def test_what_would_tell_of_others_is_refused(server, path):
 def test_totals_hold_only_their_own_jobs(server):
     assert get(server, "alice", "waste").json()["figures"]["gpu_hours"] == 80
     assert get(server, "pat", "waste").json()["figures"]["gpu_hours"] == 160
+    assert get(server, "alice", "jobs?behind=gpu_hours").json()["figures"]["gpu_hours"] == 80
     assert get(server, "alice", "jobs?user=zelda").json()["figures"]["jobs"] == 0
     assert server.stranger.get("/metrics", headers=as_user("alice")).status_code == 403
 
