@@ -4,6 +4,7 @@ import ast
 import io
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -166,6 +167,38 @@ def test_a_suggested_command_keeps_the_workspace_and_the_filters(spaced, run):
     line = f"`nodewise jobs --where outcome=failed --user ada --workspace '{spaced.path}'`"
     assert line in run(spaced, "failures", "-u", "ada").stdout
     assert f"`nodewise nodes --workspace '{spaced.path}'`" in run(spaced, "node", "x").stderr
+
+
+def test_a_line_to_paste_names_the_workspace_and_a_mail_stays_as_it_is():
+    lines = {"Run": "nodewise job 7", "Mail": "nodewise found this.\nRead it."}
+    text = printed(Result("", commands=lines), workspace="/my site")
+    assert "nodewise job 7 --workspace '/my site'\n" in text
+    assert lines["Mail"] in text
+
+
+def test_the_next_step_gets_only_the_filters_that_it_takes(workspace, run):
+    waiting = job(2, state="PENDING", user_name="ada", started_at=None, ended_at=None)
+    load(workspace, jobs=[job(1, user_name="ada"), waiting])
+    text = run(workspace, "queue", "--since", "30d", "-u", "ada").stdout
+    assert f"`nodewise now --user ada --workspace {workspace.path}`" in text
+
+
+def test_no_other_table_stands_in_when_no_row_matches(spaced, run):
+    text = run(spaced, "waste", "--by", "user", "--where", "jobs>9").stdout
+    assert ("No row of the table breakdown matches" in text, "─" in text) == (True, False)
+
+
+def test_a_limit_lengthens_the_table_that_was_cut():
+    assert "c39" in printed(replace(LONG, brief_tables=["c"]), limit=0)
+
+
+def test_all_warnings_are_all_listed(workspace, run):
+    idle = {"hours": 150, "gpus": 4.0, "gpu_util": 0.05}
+    load(workspace, jobs=[job(n, user_name=f"user{n}", **idle) for n in range(20)])
+    ids = [row["id"] for row in workspace.warnings(all=True).table().rows]
+    text = run(workspace, "warnings", "--all").stdout
+    assert len(ids) >= 20
+    assert ([key for key in ids if key not in text], "--all" in text) == ([], False)
 
 
 def test_sums_of_money_say_what_days_they_cover(spaced, run):

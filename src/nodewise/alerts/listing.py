@@ -76,7 +76,7 @@ def list_warnings(scope: Scope, done: Scan, *, everything: bool) -> Result:
         charts=[Chart("Worth", "bar", "warnings", "worth_cost", "title", "severity",
                       limit=15)] if priced else [],
         commands={"To drain the nodes": "\n".join(drains)} if drains else {},
-        notes=[*_rule_notes(rules), *_notes(scope, listed, priced=priced)],
+        notes=[*_rule_notes(rules), *_notes(scope, listed, priced=priced, has_rest=bool(rest))],
         labels=LABELS,
     )  # fmt: skip
 
@@ -161,12 +161,11 @@ def _rule_notes(rules: Sequence[Row]) -> list[str]:
     return notes
 
 
-def _notes(scope: Scope, listed: Sequence[Entry], *, priced: bool) -> list[str]:
+def _notes(scope: Scope, listed: Sequence[Entry], *, priced: bool, has_rest: bool) -> list[str]:
     notes = []
     if listed:
-        notes.append(
-            "Next: `nodewise explain ID`, then `acknowledge` or `snooze` it. --all lists the rest."
-        )
+        rest = " --all lists the rest." * has_rest
+        notes.append(f"Next: `nodewise explain ID`, then `acknowledge` or `snooze` it.{rest}")
     if priced:
         notes.append("Worth is an estimate of the likely loss. Warnings overlap.")
         notes += price_notes(scope)

@@ -1,6 +1,7 @@
 """Runs a command: opens the workspace, shows progress, and prints the result."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ import nodewise
 from nodewise.cli.options import ENGINE, WORKSPACE
 from nodewise.domain.progress import Progress
 from nodewise.domain.text import printable, with_options
-from nodewise.questions.declaration import SELECTION
+from nodewise.questions.declaration import QUESTIONS, SELECTION
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -66,7 +67,11 @@ def show(result: "Result", view: View) -> None:
             )
         table = arrange(held, zone, where=view.where, sort=view.sort, limit=limit)
         result = replace(result, tables={**result.tables, key: table}, notes=notes)
-        if view.where or view.sort:
+        if view.output == "table" and view.where and not len(table):
+            # Another table in its place would pass for the rows that match.
+            summary = [*result.summary, f"No row of the table {key} matches --where."]
+            result = replace(result, summary=summary, tables={key: table})
+        elif view.where or view.sort:
             result = replace(result, brief_tables=[key])
     if view.output == "json":
         data.write_json(result.to_dict(), sys.stdout)
@@ -79,7 +84,7 @@ def show(result: "Result", view: View) -> None:
         from nodewise.render.terminal import print_result
 
         print_result(
-            replace(result, next_step=with_options(result.next_step, _filters_given())),
+            replace(result, next_step=_with_filters(result.next_step)),
             stdout_console(),
             only=view.table,
             limit=view.limit,
@@ -88,17 +93,18 @@ def show(result: "Result", view: View) -> None:
         )
 
 
-def _filters_given() -> list[str]:
-    """Returns the command's filters as words, so that the next step is about the same jobs."""
+def _with_filters(step: str) -> str:
+    """Adds this command's filters to the one that `step` quotes, as far as that takes them."""
+    quoted = re.search(r"`nodewise (\w+)", step)
+    if not (quoted and (question := QUESTIONS.get(quoted[1]))):
+        return step
     given = click.get_current_context().params
-    words = ["--me"] if given.get("me") else []
-    for name in filter(given.get, SELECTION):
-        value = given[name]
-        words += [
-            f"--{name.replace('_', '-')}",
-            value if isinstance(value, str) else ",".join(value),
-        ]
-    return words
+    words = ["--me"] if given.get("me") and question.selects else []
+    for name in SELECTION:
+        if (value := given.get(name)) and (question.selects or name in question.parameters):
+            text = value if isinstance(value, str) else ",".join(value)
+            words += [f"--{name.replace('_', '-')}", text]
+    return with_options(step, words)
 
 
 def stdout_console() -> "Console":

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,8 @@ def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> int | N
 
 @adapts("warnings")
 def _warnings(view: View, /, **given: Any) -> None:
+    if given["all"] and view.limit is None:
+        view = replace(view, limit=0)
     show(result := ask("warnings", **given), view)
     if _print_errors(result):
         click.get_current_context().exit(1)

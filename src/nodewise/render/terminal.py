@@ -2,6 +2,7 @@
 
 import io
 import re
+import shlex
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -55,18 +56,18 @@ def print_result(
     """
     keys = [key for key, table in result.tables.items() if len(table) and not table.detail]
     rows = _FULL_ROWS if limit is None else limit or None
-    layout = _Layout(
-        dict.fromkeys(keys if full else keys[:1], rows), full=full, workspace=workspace
-    )
+    brief = [key for key in result.brief_tables if key in keys] or keys
+    # A limit is on the main table, and lengthens those that were seen to be cut too.
+    listed = keys if full else [*keys[:1], *brief[:2]]
+    layout = _Layout(dict.fromkeys(listed, rows), full=full, workspace=workspace)
     if only:
         layout = replace(layout, rows={only: rows}, figures=False, full=True, every_column=True)
     elif not full and limit is None:
-        keys = [key for key in result.brief_tables if key in keys] or keys
         for counts, figures in (
             *((counts, True) for counts in _BRIEF_ROWS),
             *(((count, 0), False) for count in (5, 3, 2, 1)),
         ):
-            kept = {key: count for key, count in zip(keys, counts, strict=False) if count}
+            kept = {key: count for key, count in zip(brief, counts, strict=False) if count}
             layout = replace(layout, rows=kept, figures=figures)
             trial = io.StringIO()
             _print(result, Console(file=trial, width=console.width, color_system=None), layout)
@@ -100,7 +101,11 @@ def _print(result: Result, console: Console, layout: _Layout) -> None:
     for purpose in shown(result.commands):
         console.print()
         console.print(_text(purpose, "bold"))
-        for line in result.commands[purpose].split("\n"):
+        lines = result.commands[purpose].split("\n")
+        # A text of several lines is a script or a mail.
+        if layout.workspace and len(lines) == 1 and lines[0].startswith("nodewise "):
+            lines[0] += f" --workspace {shlex.quote(layout.workspace)}"
+        for line in lines:
             console.print(_text(line, "cyan"), soft_wrap=True)
     words = [*result.summary, *result.commands, *result.notes]
     has_more = not layout.full and (

@@ -102,8 +102,8 @@ def _repeated_failure(job: Candidate) -> Iterator[str]:
         if own.values("state", last).to_pylist() == [need.ending]:
             had = float(own.numbers[need.asked][last[0]])
             if job.asked.get(need.asked, np.nan) <= had:
+                job_id = shlex.quote(str(own.job_ids[int(last[0])]))
                 yield (
                     f"The last run of {job.values['job_name']} {need.ended} {need.words(had)}, and "
-                    f"this one asks for no more. `nodewise job {own.job_ids[int(last[0])]}` says "
-                    "what to request."
+                    f"this one asks for no more. `nodewise job {job_id}` says what to request."
                 )
