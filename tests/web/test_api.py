@@ -157,6 +157,13 @@ def test_an_export_holds_the_rows_that_an_answer_cuts(new_workspace):
     with serving(load_site(new_workspace(f"{SETTINGS}[lists]\nmax_rows = 3"))) as short:
         assert len(short.operator.get("/api/hoarding").json()["tables"]["jobs"]) == 3
         assert len(rows_of(short.operator.get("/api/hoarding.csv?table=jobs"))) == 160
+        last = rows_of(short.operator.get("/api/hoarding.csv?table=jobs"))[-1]["job_id"]
+        for asked in (f"where=job_id={last}", "offset=159"):
+            found = short.operator.get(f"/api/hoarding?table=jobs&{asked}").json()
+            assert [row["job_id"] for row in found["tables"]["jobs"]] == [last]
+        in_order = short.operator.get("/api/hoarding?table=jobs&sort=job_id")
+        assert len(in_order.json()["tables"]["jobs"]) == 3
+        assert in_order.headers["X-Total-Count"] == "160"
 
 
 def test_a_job_name_stays_text(server):

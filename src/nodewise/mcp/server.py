@@ -4,6 +4,7 @@ import inspect
 import json
 import logging
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -90,14 +91,13 @@ def _answer(gate: Gate, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     question = _TOOLS[require_choice("tool", name, _TOOLS)]
     view: Any = _read(view_model(question), arguments)
     view.limit = USUAL_ROWS if view.limit is None else min(view.limit or MOST_ROWS, MOST_ROWS)
-    if question is _SQL:
-        result = gate.sql(view.query)
-    else:
-        result = gate.ask(gate.unix_viewer(), question, own_part(question, view))
+    ask = partial(gate.ask, gate.unix_viewer(), question, own_part(question, view))
+    result = gate.sql(view.query) if question is _SQL else ask()
     if not result.tables:
         return result.to_dict()
     main = view.table or next(iter(result.tables))
-    tables = {**({} if view.table else result.tables), main: arranged(question, result, view)}
+    table = arranged(question, result, view, partial(ask, export=True))
+    tables = {**({} if view.table else result.tables), main: table}
     rows = view.limit
     while True:
         document = _first_rows(replace(result, tables=tables), rows, {main: view.offset})

@@ -1,5 +1,6 @@
 """Which rows of which table a program gets. Every answer takes what the list of jobs takes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -45,11 +46,18 @@ def own_part(question: Question, view: BaseModel) -> BaseModel:
     return question.model(**{name: getattr(view, name) for name in question.model.model_fields})
 
 
-def arranged(question: Question, result: Result, view: Any) -> Table:
-    """Returns the rows of a table that `view` asks for. `total_rows` counts all that match."""
+def arranged(question: Question, result: Result, view: Any, uncut: Callable[[], Result]) -> Table:
+    """Returns the rows of a table that `view` asks for. `total_rows` counts all that match.
+
+    A long list holds only its first rows, so `uncut` is asked for any that may lie beyond them.
+    """
     table = result.table(view.table)
     if question.arranges_itself:
         return table
+    limit = view.limit or len(table)
+    is_cut = (table.total_rows or 0) > len(table)
+    if is_cut and (view.where or view.sort or view.offset + limit > len(table)):
+        table = uncut().table(view.table)
     table = arrange(table, ZoneInfo(result.timezone), where=view.where, sort=view.sort)
-    page = table.data.slice(min(view.offset, len(table)), view.limit or None)
+    page = table.data.slice(min(view.offset, len(table)), min(limit, len(table)))
     return replace(table, data=page, total_rows=table.total_rows or len(table))

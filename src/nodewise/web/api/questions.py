@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -74,7 +75,7 @@ def _as_json(caller: Caller, question: Question, given: Any, view: Any) -> Respo
     result = caller.ask(question.name, given)
     if not result.tables:
         return _document(result, {"X-Total-Count": "0"})
-    table = arranged(question, result, view)
+    table = arranged(question, result, view, partial(caller.ask, question.name, given, export=True))
     # After an offset, a note would wrongly call these the first rows.
     shown = replace(table, total_rows=None) if view.offset else table
     tables = {**result.tables, view.table or next(iter(result.tables)): shown}
@@ -100,7 +101,7 @@ def _whole(
         return result, iter([Table.of(result.title, [result.figures])])
     if (table := result.table(view.table)).total_rows and table.total_rows > len(table):
         result = caller.ask(question.name, given, export=True)
-    return result, iter([arranged(question, result, view)])
+    return result, iter([arranged(question, result, view, lambda: result)])
 
 
 def _in_batches(
