@@ -115,11 +115,16 @@ def test_only_an_operator_is_told_of_paths_and_a_sources_error(new_workspace):
     stored = json.loads(manifest.read_text())
     stored["marks"]["live"] = {"slurm": {"error": "sacct choked on zelda's job."}}
     manifest.write_text(json.dumps(stored))
-    with serving(workspace) as running:
+    with serving(workspace, public=True) as running:
+        for path in ("/api/overview", "/api/status"):
+            assert "zelda" in get_as(running, "root", path).text
+            told = running.stranger.get(path).text
+            assert ("slurm is failing" in told, "zelda" in told) == (True, False)
         for path in ("/api/status", "/data"):
             for private in ("zelda", str(workspace.path)):
                 assert private in get_as(running, "root", path).text
                 assert private not in get_as(running, "alice", path).text
+                assert private not in running.stranger.get(path).text
         assert "slurm is failing" in get_as(running, "alice", "/api/status").text
         for file in (workspace.path / "tables" / "jobs").rglob("*.parquet"):
             file.unlink()

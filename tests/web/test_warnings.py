@@ -38,6 +38,17 @@ def test_nobody_else_does(site, action, headers):
     assert response.status_code == 403
 
 
+def test_only_operators_see_a_note_and_who_acted(site):
+    hers = next(key for key, row in listed(site).items() if row["user_name"] == "zelda")
+    decision = {"ids": [hers], "note": "ring her supervisor"}
+    site.operator.post("/api/warnings/acknowledge", json=decision)
+    for path in ("/api/warnings", f"/api/explain?kind=warning&name={hers}"):
+        for headers, is_told in ((as_user("root"), True), ({}, False), (as_user("zelda"), False)):
+            text = site.stranger.get(path, headers=headers).text
+            assert "acknowledged" in text
+            assert ("supervisor" in text, "token's holder" in text) == (is_told, is_told)
+
+
 def test_a_wrong_id_or_duration_is_refused(site):
     assert site.operator.post("/api/warnings/snooze", json={"ids": ["no"]}).status_code == 404
     response = site.operator.post("/api/warnings/snooze", json={"ids": ["no"], "duration": "ages"})

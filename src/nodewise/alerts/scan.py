@@ -46,6 +46,19 @@ def scan(scope: Scope, around: Surroundings, keeper: AlertKeeper) -> Scan:
     return done
 
 
+def for_others(site: Scan) -> Scan:
+    """Returns a scan without who acted, their notes, and rules' errors, which may name anything."""
+    unsaid = {"note": None, "acted_by": None}
+    return replace(
+        site,
+        entries=[replace(it, record=it.record.model_copy(update=unsaid)) for it in site.entries],
+        checks=[
+            replace(it, detail=_FOR_OPERATORS) if it.status == "failed" else it
+            for it in site.checks
+        ],
+    )
+
+
 def visible_part(
     site: Scan, scope: Scope, around: Surroundings, viewer: str, *, is_lead: bool
 ) -> Scan:
@@ -62,9 +75,7 @@ def visible_part(
         whole = entry.finding
         if own := whole if whole.user_name == viewer else found.get(whole.id):
             finding = own.model_copy(update={"severity": whole.severity})
-            # Operators write notes for each other, and may name anyone.
-            changes = {"finding": finding, "note": None, "acted_by": None}
-            changes |= {} if own is whole else {"outcome": None}
+            changes = {"finding": finding, **({} if own is whole else {"outcome": None})}
             seen[whole.id] = replace(entry, record=entry.record.model_copy(update=changes))
     chosen = selected_ids(scope, (entry.finding for entry in seen.values()))
     listed = in_order(
@@ -72,12 +83,7 @@ def visible_part(
         for key, entry in seen.items()
         if key in chosen
     )
-    # An error may quote anyone's job.
-    told = [
-        replace(it, findings={}, detail=_FOR_OPERATORS if it.status == "failed" else it.detail)
-        for it in site.checks
-    ]
-    return Scan(told, listed, [], State())
+    return Scan([replace(it, findings={}) for it in site.checks], listed, [], State())
 
 
 def _reconciled(scope: Scope, around: Surroundings, checks: list[Check], state: State) -> Scan:

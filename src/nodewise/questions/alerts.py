@@ -61,10 +61,7 @@ _Reword = Annotated[
 class AlertMethods(JobRiskMethods, MailMethods):
     """Warnings and explanations."""
 
-    # Whom a server is answering. Without one, it is whoever runs the process.
-    _asker: rights.Viewer | None = None
-
-    @question(_SECTION, rights.OWN_JOBS, volatile=True)
+    @question(_SECTION, rights.OWN_JOBS_AND_SERVER, volatile=True)
     def warnings(
         self,
         selection: Selection | None = None,
@@ -207,18 +204,21 @@ class AlertMethods(JobRiskMethods, MailMethods):
 
     def _look(self, scope: "Scope", around: "Surroundings", only: str | None = None) -> "Scan":
         """Returns the warnings unrecorded. They are judged on all jobs, whoever asks."""
-        from nodewise.alerts.scan import look, visible_part
+        from nodewise.alerts.scan import for_others, look, visible_part
 
         stored = self._keeper().read()
         if not around.is_limited:
-            return look(scope, around, stored, only)
+            site = look(scope, around, stored, only)
+            return site if self._is_for_operator else for_others(site)
         everyones, chosen = copy.copy(self._store), scope.selection
         everyones.visible_jobs = None
         with everyones.reading() as snapshot:
             whole = Selection(cluster=chosen.cluster, since=chosen.since, until=chosen.until)
             site = look(replace(scope.select(whole), engine=snapshot.engine), around, stored, only)
         asker = self._asker or rights.Viewer("user")
-        return visible_part(site, scope, around, asker.name, is_lead=bool(asker.accounts))
+        return visible_part(
+            for_others(site), scope, around, asker.name, is_lead=bool(asker.accounts)
+        )
 
     def _actor(self) -> str:
         if self._asker:

@@ -10,6 +10,7 @@ from nodewise.domain.errors import ArgumentError, NodewiseError
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.selection import Selection
 from nodewise.questions.declaration import SELECTION, P
+from nodewise.questions.rights import Viewer
 
 if TYPE_CHECKING:
     from nodewise.domain.result import Result
@@ -34,7 +35,8 @@ class WorkspaceBase:
 
     # Slurm answers with this process's rights, so a server never asks it for a viewer.
     _may_ask_slurm = True
-    _names_paths = True
+    # Whom a server is answering. Without one, it is whoever runs the process.
+    _asker: Viewer | None = None
     # The filters in which a name that no record has is refused, with the nearest.
     _checked_names: tuple[str, ...] = ("cluster", "partition", "account", "user")
 
@@ -48,6 +50,11 @@ class WorkspaceBase:
     def path(self) -> Path:
         """The workspace's folder."""
         return self._store.root
+
+    @property
+    def _is_for_operator(self) -> bool:
+        """Whether an answer may name the server's files, and quote errors and operators' notes."""
+        return not (self._store.visible_jobs or (self._asker and self._asker.role != "operator"))
 
     @contextmanager
     def _reading(

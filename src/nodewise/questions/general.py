@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class GeneralMethods(JobRiskMethods, WorkloadMethods):
     """Overview, status and SQL."""
 
-    @question("Start here", rights.OWN_TOTALS)
+    @question("Start here", rights.OWN_TOTALS_AND_SERVER)
     def overview(
         self,
         selection: Selection | None = None,
@@ -47,7 +47,7 @@ class GeneralMethods(JobRiskMethods, WorkloadMethods):
             troubles = live_troubles(snapshot.manifest.marks.get(LIVE_MARK, {}))
             return scope.stamp(replace(found, notes=[*troubles, *found.notes]))
 
-    @question("Start here", rights.OWN_JOBS_AND_PATHS, volatile=True)
+    @question("Start here", rights.OWN_JOBS_AND_SERVER, volatile=True)
     def status(self, selection: Selection | None = None, **filters: Unpack[Filters]) -> "Result":
         """What is loaded, what is missing, and how to add it.
 
@@ -63,7 +63,7 @@ class GeneralMethods(JobRiskMethods, WorkloadMethods):
             loaded, live = marks.get(LOADED_MARK, {}), marks.get(LIVE_MARK, {})
             found = scope.stamp(status(scope, loaded, live, datetime.now(UTC)))
         # A file's name or a removed selection may name anyone.
-        is_told = self._names_paths and not self._store.visible_jobs
+        is_told = self._is_for_operator
         loads = recent_loads(marks)[::-1] if is_told else []
         where = f"The workspace, with its nodewise.toml, is {self.path}."
         rows = [

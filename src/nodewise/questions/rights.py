@@ -60,7 +60,8 @@ class Rights:
             It is then answered as an `own` one.
         changes: It writes to the workspace, so not even the public may ask it.
         quotes_logs: It may quote a job's log, which only its user and operators get to see.
-        names_paths: It may name files on the server, which the public does not get to see.
+        tells_of_server: It may name the server's files, or quote an error or an operator's note.
+            The public gets it without those, as users do.
     """
 
     users_get: Literal["own", "all", "nothing"]
@@ -68,7 +69,7 @@ class Rights:
     is_about_others: Callable[[Given, Viewer], bool] = lambda *_: False
     changes: bool = False
     quotes_logs: bool = False
-    names_paths: bool = False
+    tells_of_server: bool = False
 
 
 def _as_theirs(given: Given, viewer: Viewer, _own: OwnJob) -> Given:
@@ -128,9 +129,10 @@ NO_USERS = Rights("nothing")
 OPERATORS_CHANGE = Rights("nothing", changes=True)
 OWN_JOBS = Rights("own")
 OWN_JOBS_AND_LOGS = Rights("own", quotes_logs=True)
-OWN_JOBS_AND_PATHS = Rights("own", names_paths=True)
+OWN_JOBS_AND_SERVER = Rights("own", tells_of_server=True)
 OWN_TOTALS = Rights("own", _as_theirs)
-OWN_BUT_NO_NODE = Rights("own", _not_a_node)
+OWN_TOTALS_AND_SERVER = Rights("own", _as_theirs, tells_of_server=True)
+OWN_BUT_NO_NODE = Rights("own", _not_a_node, tells_of_server=True)
 ALL_NODES = Rights("all", _naming_no_one_else)
 ALL_NODES_NO_REASONS = Rights("all", _without_reasons)
 ALL_BUT_OWN_NAMES = Rights("all", _listing_theirs)

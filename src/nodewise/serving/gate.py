@@ -171,8 +171,8 @@ class Gate:
                 workspace, audience = own, viewer
         if rights.quotes_logs:
             workspace, audience = workspace.quoting_logs_for(viewer), viewer
-        if rights.names_paths and viewer.role == "public":
-            workspace, audience = workspace.without_paths(), viewer
+        if rights.tells_of_server and viewer.role == "public":
+            workspace, audience = workspace.asked_by(viewer), viewer
         # An operator's change must show at once, so no earlier answer may stand in.
         changes = self._changes if question.volatile else 0
         key = (lineage, changes, audience, question.name, repr(sorted(given.items())))

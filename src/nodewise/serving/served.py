@@ -121,7 +121,7 @@ class ServedWorkspace(Workspace, LookUps):
         return limited
 
     def asked_by(self, viewer: Viewer) -> Self:
-        """Returns this workspace, on which a change is recorded as the viewer's."""
+        """Returns this workspace, which then answers the viewer and records a change as theirs."""
         changed = self._copy()
         changed._asker = viewer
         return changed
@@ -149,7 +149,7 @@ class ServedWorkspace(Workspace, LookUps):
         self, selection: Selection | None, given: Keywords | None = None
     ) -> Iterator[tuple[Scope, Snapshot]]:
         with super()._reading(selection, given) as (scope, snapshot):
-            if self._store.visible_jobs:
+            if not self._is_for_operator:
                 # An error quotes its source, and so may hold an address or anyone's job.
                 for health in snapshot.manifest.marks.get(LIVE_MARK, {}).values():
                     if health.get("error"):
@@ -160,12 +160,6 @@ class ServedWorkspace(Workspace, LookUps):
         """Returns this workspace for a viewer who may be told which users and accounts exist."""
         changed = self._copy()
         changed._checked_names = Workspace._checked_names
-        return changed
-
-    def without_paths(self) -> Self:
-        """Returns this workspace for a viewer who is not told of the server's files."""
-        changed = self._copy()
-        changed._names_paths = False
         return changed
 
     def _copy(self) -> Self:
