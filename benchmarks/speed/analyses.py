@@ -11,6 +11,7 @@ _JOBS = 10 * MILLION
 _DEMO_JOBS = 40_000
 _BROKEN_DOWN = ("waste", "failures", "efficiency", "vram", "hoarding", "queue", "advice")
 _OTHERS = ("nodes", "overview", "jobs", "status", "node r01n01", "place --gpus 4")
+_MONEY = ("statement", "budgets", "savings", "capacity", "waste --by account,qos")
 _BY = ("account", "month", "node")
 _MOST_TIMES, _MOST_GIB = 2, 2
 _HELP_S = 0.3
@@ -37,7 +38,8 @@ def measure(data: Data) -> Iterator[Line]:
 
 def _commands(*workspaces: Path) -> dict[str, list[str]]:
     """Returns each piece of work with its command for each workspace."""
-    plain = [*_BROKEN_DOWN, *_OTHERS, *(f"{it} --by {by}" for by in _BY for it in _BROKEN_DOWN)]
+    plain = [*_BROKEN_DOWN, *_OTHERS, *_MONEY]
+    plain += [f"{it} --by {by}" for by in _BY for it in _BROKEN_DOWN]
     commands = {command: [command] * len(workspaces) for command in plain}
     early = "SELECT strftime(min(submitted_at) + INTERVAL 31 DAY, '%Y-%m-15') AS it FROM jobs"
     days = [_value(workspace, early) for workspace in workspaces]

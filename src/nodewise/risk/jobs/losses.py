@@ -56,7 +56,8 @@ def hourly_costs(scope: Scope, jobs: pa.Table) -> Array:
     firsts = jobs.select(PRICED_BY).take(np.unique(group, return_index=True)[1])
     prices = np.array([_prices(scope, job) for job in firsts.to_pylist()]).reshape(-1, 2)
     gpus, cpus = as_facts(jobs.select(["gpus", "cpus"])).values()
-    return np.where(gpus > 0, gpus * prices[group, 0], cpus * prices[group, 1])
+    costs: Array = np.where(gpus > 0, gpus * prices[group, 0], cpus * prices[group, 1])
+    return costs
 
 
 def _prices(scope: Scope, job: Mapping[str, Any]) -> tuple[float, float]:
