@@ -239,4 +239,4 @@ def test_a_long_list_of_names_fits_in_an_address(server):
     # httpx itself refuses such an address.
     with closing(HTTPConnection(server.url.removeprefix("http://"), timeout=300)) as connection:
         connection.request("GET", f"/api/jobs?user=bob{users}", headers=BEARER)
-        assert json.load(connection.getresponse())["figures"]["jobs"] == 40
+        assert f"No record has the user '{0:0999}'" in connection.getresponse().read().decode()

@@ -86,7 +86,13 @@ _IDLE_CORES = if_known("has_low_cpu_use", "core_hours * (1 - cpu_use)")
 _LOW = "of `ranked_jobs` under `waste.low_use_share`"
 _define("low_use_gpu_hours", _sum(_IDLE_GPUS), f"The idle GPU-hours {_LOW}")
 _define("low_use_core_hours", _sum(_IDLE_CORES), f"The idle core-hours {_LOW}")
-_define("low_use_cost", _cost(_IDLE_GPUS, _IDLE_CORES), f"The cost of the idle hours {_LOW}")
+_IDLE_COST = _cost(_IDLE_GPUS, _IDLE_CORES)
+_define(
+    "low_use_cost",
+    f"""CASE WHEN {_sum("gpu_hours")} > 0 AND {_sum(_IDLE_GPUS)} IS NULL
+        THEN nullif({_IDLE_COST}, 0) ELSE {_IDLE_COST} END""",
+    f"The cost of the idle hours {_LOW}; unknown if there are none and no GPU is measured",
+)
 _define("gpu_cost_lead", _cost("gpu_hours", "-core_hours"))
 
 

@@ -47,7 +47,7 @@ class Option:
         flags: The command's flags, if they are not `--name`.
         choices: The values that it can take.
         as_text: A command or a request gives it as one text, though Python may give a list.
-            With `choices`, that text holds some of them, with commas between.
+            With `choices`, that text holds one, or two with a comma between.
         command: Whether the command has it.
         served: Whether a request may give it. One that names a file is never served.
         server: What differs in a request: its `default`, which may be `REQUIRED`, and limits as
@@ -114,6 +114,9 @@ class Parameter:
             limits = {"min_length": int(default is REQUIRED), "max_length": _MOST_ITEMS} | limits
             hint = Annotated[names, Field(**limits)]
         else:
+            if self.option.choices:
+                one = f"({'|'.join(self.option.choices)})"
+                limits["pattern"] = f"^{one}(,{one})?$"
             limits = _TEXT_LIMITS | limits if self.kind is str else limits
             hint = Annotated[self.kind, Field(**limits)]
         meaning = self.option.help + " Repeat it for several." * self.many

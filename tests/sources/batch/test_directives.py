@@ -26,7 +26,7 @@ def totals(request):
         (
             PBS,
             [
-                "-l select=2:ncpus=8:ngpus=2:mem=32gb,walltime=1:30:00",
+                "-l select=2:ncpus=8:ngpus=2:mem=32gb,place=scatter,walltime=1:30:00",
                 "-q gpu@srv -V -A ml",
                 "-Nx -J 1-9:2",
             ],

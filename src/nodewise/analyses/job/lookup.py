@@ -17,6 +17,8 @@ _REUSE_GAP_S = 7 * DAY_S
 _REQUEUE_GAP_S = 180 * DAY_S
 _IDS = ("job_id", "family_id", "job_id_raw")
 _PASTED = re.compile(r"(?:(?:.*/)?slurm-)?(?P<job>\d+(?:[_+]\d+)?)\.\w+", re.ASCII)
+# PBS and LSF write a task as `12[3]`, and PBS an array as `12[]`.
+_BRACKETED = re.compile(r"(\d+)\[(\d*)\](?:[.@].*)?", re.ASCII)
 _TASK = re.compile(r"(?P<array>\d+)_.+", re.ASCII)
 
 
@@ -42,6 +44,8 @@ def find(scope: Scope, job_id: str) -> Found:
         NotFoundError: There is none.
     """
     job_id = job_id.strip()
+    if task := _BRACKETED.fullmatch(job_id):
+        job_id = "_".join(filter(None, task.groups()))
     pasted = _PASTED.fullmatch(job_id)
     if found := _find(scope, job_id) or (pasted and _find(scope, pasted["job"])):
         return found
@@ -52,6 +56,11 @@ def find(scope: Scope, job_id: str) -> Found:
 def _way_on(scope: Scope, job_id: str) -> str:
     if (task := _TASK.fullmatch(job_id)) and _find(scope, task["array"]):
         return f"`nodewise job {task['array']}` shows its array."
+    longer = (
+        f"SELECT min(job_id) FROM {scope.jobs} j WHERE ends_with(job_id, {literal('/' + job_id)})"
+    )
+    if pod := scope.engine.value(longer):
+        return f"Did you mean {pod!r}?"
     if not scope.clusters or not scope.data_end:
         return "Nothing is loaded: run `nodewise sync` on a login node, or `nodewise ingest FILE`."
     end = display(scope.data_end, "plain", "", scope.zone)

@@ -36,7 +36,7 @@ UNAVAILABLE = Reason(
     "Only waiting for them helps.",
 )
 MAINTENANCE = Reason("ReservedForMaintenance", "its time limit reaches into maintenance")
-HELD = Reason("JobHeldUser", "its user or a coordinator holds it", "Release it.")
+HELD = Reason("JobHeldUser", "its user or an administrator holds it", "Release it.")
 HELD_BY_OPERATOR = Reason(
     "JobHeldAdmin", "an operator holds it", "Only an operator can release it."
 )

@@ -97,6 +97,8 @@ def by_partition(offer: Offer, request: Request) -> list[Fit]:
     if wrong := next(_wrong_anywhere(offer, request), None):
         return [Fit(Verdict.REFUSED, wrong[1], wrong[0], request)]
     names: Sequence[str | None] = offer.partition_names or [None]
+    if request.gpus:
+        names = sorted(names, key=lambda name: all(it.gpus == 0 for it in offer.nodes_in(name)))
     return sorted((_fit_in(offer, request, name) for name in names), key=_rank)
 
 

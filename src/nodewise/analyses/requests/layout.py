@@ -148,7 +148,8 @@ def _needs(request: Request, cores_allowed: float) -> Iterator[_Need]:
 def _kind_needs(request: Request) -> Iterator[_Need]:
     def has_type(make: Hardware) -> bool:
         if make.gres is None:
-            return make.gpu_model is None or has_model(make, request.gres_type)
+            is_unknown = make.gpu_model is None and make.gpus != 0
+            return is_unknown or has_model(make, request.gres_type)
         return request.gres_type in make.gres_types or set(types) <= set(make.gres_types)
 
     def types_on_offer(left: Nodes) -> str:

@@ -102,17 +102,20 @@ def request_of(listed: Mapping[str, str]) -> Request:
     ):
         notes.append(f"nodewise does not check {', '.join(others)}.")
     # Unless told to scatter them, PBS may put several chunks on one node.
-    is_apart = count == 1 or "select" not in listed or chunk.gpus or {"scatter", "excl"} & {*place}
+    tasks = chunk.tasks if chunk.tasks and chunk.cores % chunk.tasks == 0 else 1
+    is_apart = count == 1 or "select" not in listed or {"scatter", "excl"} & {*place}
+    # A request can keep a chunk's GPUs on one node only as those of one task.
+    is_apart = is_apart or bool(chunk.gpus and tasks > 1)
     nodes = 1 if "pack" in place else count if is_apart else None
     together = count // (nodes or count)
-    tasks = chunk.tasks if chunk.tasks and chunk.cores % chunk.tasks == 0 else 1
     mem = chunk.mem_bytes and chunk.mem_bytes * together
     return Request(
         nodes=nodes,
         tasks=None if nodes else count * tasks,
         tasks_per_node=tasks * together if nodes and tasks * together > 1 else None,
         cpus_per_task=chunk.cores // tasks or None,
-        gpus_per_node=chunk.gpus * together or None,
+        gpus_per_node=(chunk.gpus * together or None) if nodes else None,
+        gpus_per_task=None if nodes else chunk.gpus or None,
         gres_type=chunk.model if chunk.gpus else None,
         gpu_model=chunk.model.lower() if chunk.gpus and chunk.model else None,
         mem_per_node_bytes=mem if nodes else None,

@@ -136,7 +136,9 @@ def _request(script: str) -> Request:
 
 def _options(request: Request, listed: Mapping[str, str] | None = None) -> list[str]:
     """`listed` is the script's resource list, whose spelling and other resources are kept."""
-    is_loose = bool(request.tasks and not request.nodes and not request.gpus)
+    is_loose = bool(
+        request.tasks and not request.nodes and (request.gpus_per_task or not request.gpus)
+    )
     count = request.task_count if is_loose else request.node_count
     mib, listed = math.ceil((request.mem_bytes or 0) / count / MIB), listed or {}
     is_old = "nodes" in listed
