@@ -156,7 +156,7 @@ def placement(page: CurrentPage) -> Response:
     on = {it: found for it in ("partition", "gpu_model") if (found := page.values(f"on_{it}"))}
     try:
         # A filter on people, kept from another page, must not narrow the nodes to theirs.
-        places = page.ask("place", user=None, account=None, script_text=script, **on)
+        places = page.ask("place", filtered=True, user=None, account=None, script_text=script, **on)
     except ArgumentError as error:
         return render(page, "placement", status=400, places=None, problem=str(error))
     risk, problem = _risk(page, places, script) if places.get("fitting_nodes") else (None, None)
