@@ -191,6 +191,14 @@ def test_a_cordon_is_an_event_and_a_dump_is_not_doubled(plane, lab, tmp_path):
     assert events == [{"category": "DRAIN", "is_over": True}]
 
 
+def test_a_cluster_that_is_stored_under_another_name_is_refused(plane, lab, tmp_path):
+    start(plane, "train", gpu=1)
+    (dump := tmp_path / "pods.json").write_text(plane.admin.get("/api/v1/pods").text)
+    lab.ingest(dump, cluster="old")
+    assert "to [clusters.old]" in lab.sync().table().rows[0]["error"]
+    assert lab.sql("SELECT cluster FROM jobs").rows == [{"cluster": "old"}]
+
+
 def test_each_failure_names_its_fix_and_stops_no_other_cluster(plane, new_workspace):
     start(plane, "train")
     other = plane.admin.post(

@@ -20,7 +20,7 @@ _OPTIONS = {
     "--gpu-price": ("--since", "Set [prices] in the workspace's nodewise.toml."),
 }
 _COMMANDS = {
-    "drain": "`nodewise nodes` says which nodes to drain, and prints the scontrol lines.",
+    "drain": "`nodewise nodes` says which nodes to drain, and prints the commands.",
     "fleet": "Use `nodewise nodes`.",
     "cost": "Use `nodewise waste`.",
     "evidence": "Use `nodewise backtest`.",

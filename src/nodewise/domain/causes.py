@@ -90,14 +90,14 @@ CAUSES = (
     Cause("stopped by a signal", f"{_SIGNAL} IN (1, 2, 15)",
           "Another process told it to stop, as a launcher does when one of its workers dies."),
     Cause("could not launch", f"{_SIGNAL} = 53",
-          "Slurm could not start it. Check that the folder for its output exists and is writable."),
+          "It could not be started. Check that the folder for its output exists and is writable."),
     Cause("other signal", f"{_SIGNAL} IS NOT NULL", "A signal ended it. Its output may say why."),
     *(Cause(f"exit code {code}", f"exit_code = {code}",
-            f"The program may have chosen that code, or Slurm may have shortened {128 + code}, "
-            f"which means {what}. Its output should say which.")
+            f"The program may have chosen that code, or accounting may have shortened "
+            f"{128 + code}, which means {what}. Its output should say which.")
       for code, what in ((6, "an abort"), (9, "a kill"), (11, "a segmentation fault"))),
     Cause("command not found", "exit_code = 127",
-          "A command or library was missing, unless Slurm shortened 255 to 127. "
+          "A command or library was missing, unless accounting shortened 255 to 127. "
           "Check its modules, environment and PATH."),
     Cause("not executable", "exit_code = 126",
           "A command could not be run. Check its permissions."),

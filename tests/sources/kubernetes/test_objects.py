@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -122,6 +123,51 @@ def test_how_a_pod_ended(given, state):
     assert (row["state"], hours) == (state, 2)
 
 
+def unready(at):
+    return {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": stamp(at)}]}
+
+
+LOST = {"containerStatuses": [container_status(code=137, reason="ContainerStatusUnknown")]}
+REFUSED = {"reason": "UnexpectedAdmissionError", "containerStatuses": []}
+
+
+@pytest.mark.parametrize(
+    ("status", "state", "hours"),
+    [
+        (evicted(LOW), "INTERRUPTED", 2),
+        (REFUSED | hit("EvictionByEvictionAPI", 700), "BOOT_FAIL", 0),
+        (REFUSED | hit("DeletionByTaintManager", 700), "BOOT_FAIL", 0),
+        (LOST | unready(3), "FAILED", 2),
+        # It never got its image, and held its GPU until it was deleted.
+        (LOST | unready(1.5), "CANCELLED", 699),
+    ],
+)
+def test_tidying_a_failed_pod_away_adds_no_hours(status, state, hours):
+    row = pod_row(pod(code=137, status=status, meta=deleted(700)), (), is_gone=True)
+    assert (row["state"], row["ended_at"] - row["started_at"]) == (state, timedelta(hours=hours))
+
+
+def test_a_pod_of_a_dead_node_ends_when_it_is_given_up(workspace, tmp_path):
+    given_up = {"status": hit("DeletionByTaintManager", 2), "meta": deleted(2)}
+    stuck, leaving = pod(code=None, **given_up), pod("leaving", code=None, meta=deleted(2))
+    workspace.ingest(saved(tmp_path / "a.json", new_node("gpu01", changed=9), stuck, leaving))
+    expected = {"train": "NODE_FAIL 3600.0", "leaving": "RUNNING 28800.0"}
+    assert by_name(workspace, "state || ' ' || elapsed_s") == expected
+    workspace.ingest(saved(tmp_path / "back.json", pod(code=137, **given_up)))
+    assert by_name(workspace, "state || ' ' || elapsed_s") == expected
+
+
+def test_each_labelled_cluster_keeps_its_own_pods(workspace, tmp_path):
+    files = [
+        saved(tmp_path / f"{it}.json", new_node("gpu01", {"nodewise/cluster": it}), pod(it))
+        for it in ("east", "west")
+    ]
+    with pytest.raises(InputError, match=r"bare\.json is not of just one"):
+        workspace.ingest(*files, saved(tmp_path / "bare.json", pod()))
+    workspace.ingest(*files)
+    assert by_name(workspace, "cluster") == {"east": "east", "west": "west"}
+
+
 def test_a_sidecars_end_is_not_the_pods_and_an_init_containers_is():
     init = [container("logs") | {"restartPolicy": "Always"}, container("fetch")]
     ends = [container_status("logs", 143, stamp(2)), container_status("fetch", 4, stamp(2.5))]
@@ -203,6 +249,7 @@ def test_an_owner_is_a_family_and_restarts_are_one_attempt(sliced):
     looping = sliced.job("vision/looping")
     assert looping.figures["attempts"] == 1
     assert "restarted 7 times. One ran out of memory" in " ".join(looping.summary)
+    assert "`kubectl -n vision logs burstable`" in " ".join(sliced.job("vision/burstable").summary)
 
 
 def test_advice_after_a_memory_kill_exceeds_the_limit_and_not_just_the_request(sliced):

@@ -93,8 +93,7 @@ def circumstances(scheduler: Scheduler, latest: Row) -> list[str]:
         if latest["submitted_at"] and not latest["started_at"] and not latest["elapsed_s"]:
             also = ", as happens when a dependency cannot be met" * (by_root is not False)
             sentences.append(f"It never started{also}.")
-    has_output = _SLURM_ID.fullmatch(latest["job_id"]) and latest["started_at"]
-    if has_output and (latest["cause"] or sentences) and state != "CANCELLED":
+    if latest["started_at"] and (latest["cause"] or sentences) and state != "CANCELLED":
         sentences.append(_output_file(scheduler, latest))
     return list(filter(None, sentences))
 

@@ -9,7 +9,7 @@ from nodewise.domain.sql import is_in, literal
 from nodewise.domain.units import count
 from nodewise.sources.base import InputFile, Intake
 from nodewise.sources.live.commands import Commands
-from nodewise.sources.live.run import LiveIntake, LiveRun
+from nodewise.sources.live.run import LiveIntake, LiveRun, require_own_name
 
 Words = Sequence[str]
 # A reader, which is told the time, and the commands that it reads: the first that works.
@@ -26,11 +26,7 @@ def sync_present(
     if "next" not in run.place:
         with run.load(cluster) as intake:
             _ask(run, commands, intake, jobs)
-            if (same := run.stored_as(intake)) not in (None, cluster) and not intake.incoming:
-                raise InputError(
-                    f"The jobs of {run.name} are stored as cluster {same}, and would count twice. "
-                    f"Rename [clusters.{run.name}] to [clusters.{same}]."
-                )
+            require_own_name(run, intake)
     run.place["cluster"] = cluster
     with run.step(), run.load(cluster) as intake:
         _ask(run, commands, intake, nodes)

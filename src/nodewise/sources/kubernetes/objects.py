@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from nodewise.domain.errors import InputError
 from nodewise.domain.result import Row
 from nodewise.domain.sql import literal
 from nodewise.domain.times import horizon
@@ -48,7 +49,7 @@ class Snapshot:
     user_labels: Sequence[str]
     seen_at: datetime | None = None
     parts: set[str] = field(default_factory=set)
-    cluster: str | None = None
+    clusters: set[str] = field(default_factory=set)
     nodes: list[Row] = field(default_factory=list)
     rejects: list[Row] = field(default_factory=list)
     others: Counter[str] = field(default_factory=Counter)
@@ -72,8 +73,8 @@ class Snapshot:
                 self._add(pod_row(item, self.user_labels, is_gone=is_gone) | {"_line": line})
             else:
                 self.nodes.append(nodes.node_row(item) | {"_line": line})
-                labels = item["metadata"].get("labels") or {}
-                self.cluster = labels.get(CLUSTER_LABEL, self.cluster)
+                if label := (item["metadata"].get("labels") or {}).get(CLUSTER_LABEL):
+                    self.clusters.add(str(label))
         except UnreadableError as error:
             self.reject(line, str(error), name)
         except MISSHAPEN:
@@ -201,6 +202,22 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
 
 def _read(files: Sequence[InputFile], intake: Intake) -> None:
     snapshots = [_snapshot(file, intake) for file in files]
+    labels = sorted({label for it in snapshots for label in it.clusters})
+    if len(labels) < 2:
+        _add_cluster(
+            intake, snapshots, None if intake.options.cluster else min(labels, default=None)
+        )
+        return
+    if unclear := [it.file.name for it in snapshots if len(it.clusters) != 1]:
+        raise InputError(
+            f"The nodes' label {CLUSTER_LABEL} names several clusters, and {unclear[0]} is not "
+            "of just one of them. Load each cluster's files on their own."
+        )
+    for label in labels:
+        _add_cluster(intake, [it for it in snapshots if label in it.clusters], label)
+
+
+def _add_cluster(intake: Intake, snapshots: list[Snapshot], cluster: str | None) -> None:
     snapshots.sort(key=lambda it: it.seen_at.timestamp() if it.seen_at else 0)
     # No file says when it was saved. Those that no later one repeats were saved together.
     latest = [
@@ -210,8 +227,7 @@ def _read(files: Sequence[InputFile], intake: Intake) -> None:
     ]
     for seen in latest:
         seen.seen_at = snapshots[-1].seen_at
-    labelled = next((it.cluster for it in snapshots if isinstance(it.cluster, str)), None)
-    handover = Handover(intake, None if intake.options.cluster else labelled)
+    handover = Handover(intake, cluster)
     for seen in snapshots:
         handover.add_nodes(seen)
     for seen in snapshots:

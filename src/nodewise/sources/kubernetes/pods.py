@@ -47,6 +47,8 @@ _BY_REASON = {
 _OVER_ITS_RAM = re.compile("larger consumption of memory|resource: memory.*exceeds its request")
 _OVER_ITS_DISK = re.compile("ephemeral (local )?storage|EmptyDir", re.IGNORECASE)
 _STOPPED = (137, 143)
+_UNKNOWN = "ContainerStatusUnknown"
+_OVER = ("Succeeded", "Failed")
 # The first that its message holds is why a pod waits. A node is only tried for room if it matches.
 _WAITS = {
     "Insufficient|Too many pods": "Insufficient",
@@ -113,7 +115,8 @@ def pod_row(pod: Json, user_labels: Sequence[str], *, is_gone: bool) -> dict[str
         **(_demands(spec) if spec else {}),
         **_restarts(spec, status),
     }
-    if is_gone or status.get("phase") in ("Succeeded", "Failed"):
+    pod = _as_it_ended(pod)
+    if is_gone or status.get("phase") in _OVER or _lost_at(pod):
         row |= _ending(pod)
         row["ended_at"] = max(row["ended_at"], began or created)
     elif began:
@@ -161,6 +164,37 @@ def _restarts(spec: Json, status: Json) -> dict[str, Any]:
     return row
 
 
+def _as_it_ended(pod: Json) -> Json:
+    """Forgets how a failed pod was tidied away, maybe weeks on. That is not when it ended."""
+    status = pod.get("status") or {}
+    target, deleted_at = _condition(status, "DisruptionTarget"), _deleted_at(pod)
+    unready_at = time_of(_condition(status, "Ready").get("lastTransitionTime"))
+    # One that was ready, and then had no container left, says when that was.
+    was_lost = (
+        not target
+        and any(it.get("reason") == _UNKNOWN for it in _container_states(status, "state"))
+        and (started_at := time_of(status.get("startTime")))
+        and unready_at
+        and deleted_at
+        and started_at + timedelta(minutes=1) < unready_at < deleted_at
+    )
+    if status.get("phase") != "Failed" or not (status.get("reason") or was_lost):
+        return pod
+    later = None if target.get("reason") == "TerminationByKubelet" else target
+    conditions = [it for it in status.get("conditions") or () if it is not later]
+    meta = {**pod["metadata"], "deletionTimestamp": None}
+    return {**pod, "metadata": meta, "status": {**status, "conditions": conditions}}
+
+
+def _lost_at(pod: Json) -> datetime | None:
+    """A pod of a dead node is listed as running until that node is back, which may be never."""
+    target = _condition(pod.get("status") or {}, "DisruptionTarget")
+    is_lost = (
+        target.get("status") == "True" and _BY_REASON.get(target.get("reason", "")) == "NODE_FAIL"
+    )
+    return _deleted_at(pod) if is_lost else None
+
+
 def _ending(pod: Json) -> dict[str, Any]:
     spec, status = pod.get("spec") or {}, pod.get("status") or {}
     sidecars = {it["name"] for it in spec.get("initContainers") or () if is_sidecar(it)}
@@ -172,7 +206,7 @@ def _ending(pod: Json) -> dict[str, Any]:
     mains = {it["name"] for it in status.get("containerStatuses") or ()}
     is_whole = code or (own and mains <= {it["name"] for it in own})
     finishes = filter(None, (time_of(it.get("finishedAt")) for it in ends))
-    is_over = status.get("phase") in ("Succeeded", "Failed")
+    is_over = status.get("phase") in _OVER
     ended = max(finishes) if is_whole and is_over else last_sign(pod)
 
     def cut_it_short(moment: datetime | None) -> bool:
@@ -186,7 +220,7 @@ def _ending(pod: Json) -> dict[str, Any]:
         time_of(target.get("lastTransitionTime")) or ended
     )
     if state := _imposed(status, target.get("reason") if is_hit else None):
-        return {"state": state, "ended_at": ended}
+        return {"state": state, "ended_at": min(filter(None, (ended, _lost_at(pod))))}
     if code and own[0].get("reason") == "OOMKilled":
         return {"state": "OUT_OF_MEMORY", "ended_at": ended}
     if cut_it_short(_deleted_at(pod)) or not is_over:

@@ -115,10 +115,10 @@ class _Kubernetes(Scheduler):
             for namespace, names in pods.items()
         )
 
-    def output_file(self, job: str) -> str:
+    def output_file(self, job: str) -> str | None:
         namespace, _, name = job.rpartition("/")
         logs = _kubectl(None, "-n", namespace, "logs", name)
-        return f"While the pod is kept, `{logs}` has its output."
+        return f"While the pod is kept, `{logs}` has its output." if namespace else None
 
 
 def _request(manifest: Json, pod: Json) -> Request:

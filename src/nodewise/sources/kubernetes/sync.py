@@ -9,7 +9,7 @@ from nodewise.sources.base import InputFile
 from nodewise.sources.kubernetes.client import ExpiredError, KubernetesClient
 from nodewise.sources.kubernetes.objects import Handover, Snapshot
 from nodewise.sources.live.retry import with_retries
-from nodewise.sources.live.run import LiveIntake, LiveRun
+from nodewise.sources.live.run import LiveIntake, LiveRun, require_own_name
 
 
 def sync_kubernetes(run: LiveRun) -> None:
@@ -41,7 +41,7 @@ def sync_kubernetes(run: LiveRun) -> None:
         with run.load(run.cluster) as intake:
             intake.begin(file, run.name)
             Handover(intake, None).add_pods(seen, with_queue=False)
-            run.stored_as(intake)
+            require_own_name(run, intake)
             intake.incoming.clear()
     with run.load(run.cluster) as intake:
         intake.begin(file, run.name)

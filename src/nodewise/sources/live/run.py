@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Protocol
 
+from nodewise.domain.errors import InputError
 from nodewise.domain.progress import Progress
 from nodewise.domain.result import Row
 from nodewise.domain.settings import Settings
@@ -69,6 +70,15 @@ class LiveRun(Protocol):
 
     def read_logs(self, cluster: str, since: datetime, places_of: Locate) -> None:
         """Stores why jobs failed, from their logs. Once all are read, `place["logs"]` is now."""
+
+
+def require_own_name(run: LiveRun, intake: LiveIntake) -> None:
+    """Refuses a first sync if the intake's jobs are stored under another name."""
+    if (same := run.stored_as(intake)) not in (None, run.cluster) and not intake.incoming:
+        raise InputError(
+            f"The jobs of {run.name} are stored as cluster {same}, and would count twice. "
+            f"Rename [clusters.{run.name}] to [clusters.{same}]."
+        )
 
 
 def as_time(text: str | None) -> datetime | None:

@@ -136,7 +136,9 @@ class _Slurm(Scheduler):
     def rerun_tasks(self, ranges: Sequence[str]) -> str:
         return f"#SBATCH --array={','.join(ranges)}"
 
-    def output_file(self, job: str) -> str:
+    def output_file(self, job: str) -> str | None:
+        if not re.fullmatch(r"[0-9]+(_[0-9]+)?", job):
+            return None
         return (
             f"Unless its script names another file, its output is slurm-{job}.out, in the folder "
             "that it was submitted from."
