@@ -114,6 +114,48 @@ def test_days_give_one_ledger_together_or_in_turn(new_workspace, tmp_path, monke
     assert ledger(in_turn) == WHOLE
 
 
+def test_torques_empty_rerun_record_ends_the_run_before_it(new_workspace, tmp_path, monkeypatch):
+    def run(kind, job, start=10, end=9000):
+        return record(kind, job, start, end, held=TORQUE, east_h=2)
+
+    def rerun(job, at):
+        return line("R", job, at, "", 2)
+
+    texts = [
+        run("S", 1) + run("S", 2) + run("S", 3) + rerun(3, 110),
+        rerun(1, 910) + run("E", 2, end=1000) + run("S", 1, 2000) + rerun(1, 2500) + rerun(1, 2600),
+        run("S", 1, 4000) + run("E", 1, 4000),
+    ]
+    days = [saved(tmp_path, f"2025022{n}", text) for n, text in enumerate(texts)]
+    together, in_turn = new_workspace(), new_workspace()
+    for day in days:
+        in_turn.ingest(day, strict=True)
+    monkeypatch.setattr(logs, "BLOCK_BYTES", 800)
+    together.ingest(*days, strict=True)
+    assert together.ingest(days[1]).figures["jobs_new"] == 0
+    assert ledger(together) == ledger(in_turn) == [
+        ("1", "REQUEUED", 900), ("1", "REQUEUED", 500), ("1", "COMPLETED", 5000),
+        ("2", "COMPLETED", 990), ("3", "REQUEUED", 100),
+    ]  # fmt: skip
+
+
+def test_time_suspended_is_not_run_time(tmp_path):
+    def ran(job, walltime, **more):
+        return record("E", job, held=f"{PRO} resources_used.walltime={walltime}", **more)
+
+    text = ran(1, "00:10:00", end=9000, status=271) + ran(2, "00:58:00") + ran(3, "00:00:00")
+    assert read(tmp_path, text).values("state", "elapsed_s") == [
+        ("CANCELLED", 600), ("COMPLETED", 3600), ("COMPLETED", 3600),
+    ]  # fmt: skip
+    paused = answer(Jobs={"1.srv": shown("S", resources_used={"walltime": "00:05:00"}, **RAN)})
+    assert read(tmp_path, paused).values("state", "elapsed_s") == [("SUSPENDED", 300)]
+
+
+def test_jobs_name_their_nodes_as_the_inventory_does(tmp_path):
+    held = "exec_host=c1.lab.example/0*2+10.0.0.7/0+c2/1 Resource_List.select=3"
+    assert read(tmp_path, record("E", 1, held=held)).column("nodes") == [["10.0.0.7", "c1", "c2"]]
+
+
 def test_a_name_forges_nothing(tmp_path):
     forged = record("E", 99, user="bob")
     text = record("E", 1, name="a queue=free Resource_List.ngpus=0 user=bob;x")

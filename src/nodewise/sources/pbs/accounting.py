@@ -1,7 +1,8 @@
 """PBS's accounting log: a record when a job is queued (Q), starts (S), is deleted (D) and ends (E).
 
 A run that will be repeated ends with R. Only a job's last Q or S is read, and only if nothing
-follows it. Those records wait in a table of their own, which is no longer than the queue.
+follows it. Those records wait in a table of their own, which is no longer than the queue. Torque's
+R is empty, so the S before it is read too.
 """
 
 import re
@@ -28,6 +29,7 @@ from nodewise.sources.times import in_zone
 
 _RECORD = re.compile(rb"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d);[A-Za-z];[^;\n]*;")
 _KIND_AT, _ID_AT = 20, 22
+_EMPTY_R = b"*"
 _MARKS = {2: "/", 5: "/", 13: ":", 19: ";", 21: ";"}
 # The first part of a record has the texts that a user chooses, and PBS does not escape them.
 _NAMES = (
@@ -38,7 +40,7 @@ _NAMES = (
 _QUOTED = r"""=("[^"]* [^"]*"|'[^']* [^']*')"""
 _ONLY_ONCE = ("ctime", "start", "end", "Exit_status", "exec_host")
 _LONGEST_NAME_BYTES = 256
-_TABLES = ("bad", "deleted", "ended", "last", "open", "ends")
+_TABLES = ("bad", "deleted", "ended", "last", "begun", "open", "ends")
 
 
 def starts_as_log(file: InputFile) -> bool:
@@ -58,6 +60,9 @@ def _read(files: Sequence[InputFile], intake: Intake) -> None:
         append(intake, "pbs_deleted", tables["deleted"])
         append(intake, "pbs_ended", tables["ended"], _parsed)
         append(intake, "pbs_last", tables["last"][:0])
+        append(intake, "pbs_begun", tables["begun"])
+        intake.db.execute("""INSERT INTO pbs_begun FROM pbs_last
+            WHERE kind = 'RUNNING' AND id IN (SELECT id FROM pbs_deleted WHERE is_rerun)""")
         with provided(intake, pa.table({"id": followed})) as later:
             intake.db.execute(f"DELETE FROM pbs_last WHERE id IN (FROM {later})")
         append(intake, "pbs_last", tables["last"])
@@ -85,6 +90,7 @@ def _records(block: Block) -> tuple[dict[str, pa.Table], pa.Array]:
     shape = [byte(starts + at) == ord(mark) for at, mark in _MARKS.items()]
     is_record = np.all(shape, axis=0) & (body <= ends)
     kind = byte(starts + _KIND_AT) * is_record
+    kind[(kind == ord("R")) & (body == ends)] = ord(_EMPTY_R)
     is_of_run, has_names = np.isin(kind, list(b"QSER")), byte(body) == ord("u")
     is_broken = is_of_run & (queue < body) & (has_names | (kind != ord("Q")))
     # A line break in a name would make the rest of that name pass for records.
@@ -119,8 +125,10 @@ def _records(block: Block) -> tuple[dict[str, pa.Table], pa.Array]:
         named = {"kind": pa.array(["PENDING", "RUNNING", "E", "R"]).take(kinds), **_names(names)}
         return jobs.with_requests(pa.table(heads(which) | named | values))
 
-    bad, deleted, moves = problem >= 0, is_of(b"DA"), is_of(b"QSERM")
-    moved = ids(moves).dictionary_encode()
+    bad, deleted, moves = problem >= 0, is_of(b"DA" + _EMPTY_R), is_of(b"QSERM" + _EMPTY_R)
+    moved, is_rerun = ids(moves).dictionary_encode(), is_of(_EMPTY_R)
+    of_rerun = np.zeros(len(kind), bool)
+    of_rerun[moves] = np.isin(moved.indices.to_numpy(), moved.indices.filter(is_rerun[moves]))
     last = np.zeros(len(moved.dictionary), np.int64)
     last[moved.indices.to_numpy()] = np.flatnonzero(moves)
     by = pc.extract_regex(block.slices(body[deleted], ends[deleted]), r"^requestor=(?P<by>[^@\s]*)")
@@ -129,7 +137,11 @@ def _records(block: Block) -> tuple[dict[str, pa.Table], pa.Array]:
     reasons = pa.array(list(problems)).take(problem[bad])
     tables = {
         "bad": pa.table(places(bad) | {"_problem": reasons, "_text": text}),
-        "deleted": pa.table(heads(deleted) | {"ended_by": by.flatten()[0].fill_null("")}),
+        "deleted": pa.table(
+            heads(deleted)
+            | {"ended_by": by.flatten()[0].fill_null(""), "is_rerun": is_rerun[deleted]}
+        ),
+        "begun": runs(of_rerun & is_of(b"S")),
         "ended": runs(is_of(b"ER")),
         "last": runs(np.isin(np.arange(len(kind)), last) & is_of(b"QS")),
     }
@@ -180,17 +192,18 @@ def _parsed(rows: str) -> str:
 
 
 def _deletions(intake: Intake) -> str:
-    """A D record has only the server's clock. Other records show how that stands to UTC."""
+    """A D or an empty R has only the server's clock. Other records show how that stands to UTC."""
     clock = "try_strptime(_time, '%m/%d/%Y %H:%M:%S')"
     return f"""
         WITH hours AS (
             SELECT {clock} AS since, round((epoch(since) - moment) / 900) * 900 AS east_s FROM (
                 SELECT min(_time) AS _time, arg_min(moment, _time) AS moment FROM (
                     SELECT _time, ended AS moment FROM pbs_ended WHERE _problem IS NULL
-                    UNION ALL SELECT _time, coalesce(started, submitted) FROM pbs_open)
+                    UNION ALL SELECT _time, coalesce(started, submitted) FROM pbs_open
+                    UNION ALL SELECT _time, started FROM ({_parsed("pbs_begun")}))
                 GROUP BY left(_time, 13))
             WHERE abs(east_s) <= 14 * 3600)
-        SELECT _file, _line, id, ended_by, CAST(coalesce(
+        SELECT _file, _line, id, ended_by, is_rerun, CAST(coalesce(
                 epoch(wall) - coalesce(east_s, (SELECT arg_min(east_s, since) FROM hours)),
                 epoch({in_zone("wall", intake.options.timezone)})) AS BIGINT) AS deleted
         FROM (SELECT *, {clock} AS wall FROM pbs_deleted) ASOF LEFT JOIN hours ON wall >= since"""
@@ -198,32 +211,51 @@ def _deletions(intake: Intake) -> str:
 
 def _jobs(intake: Intake) -> str:
     first = "SELECT id, min(deleted) AS deleted, arg_min(ended_by, deleted) AS ended_by"
-    ended = """(
+    deletions = "(FROM pbs_ends WHERE NOT is_rerun)"
+    ended = f"""(
         SELECT job.*, CASE WHEN kind = 'E' THEN ended_by END AS ended_by
         FROM pbs_ended job LEFT JOIN (SELECT id, max(deleted) AS deleted,
-            arg_max(ended_by, deleted) AS ended_by FROM pbs_ends GROUP BY id) gone
+            arg_max(ended_by, deleted) AS ended_by FROM {deletions} GROUP BY id) gone
             ON job.id = gone.id AND deleted BETWEEN submitted AND ended + 1)"""
     # A job that is deleted while it waits gets no E record.
     left = f"""(
         SELECT job.* REPLACE (if(deleted IS NULL, kind, 'E') AS kind,
             CASE WHEN deleted IS NOT NULL THEN greatest(deleted, submitted) END AS ended), ended_by
-        FROM pbs_open job LEFT JOIN ({first} FROM pbs_ends GROUP BY id) gone
+        FROM pbs_open job LEFT JOIN ({first} FROM {deletions} GROUP BY id) gone
             ON job.id = gone.id AND kind = 'PENDING' AND deleted >= submitted)"""
     given = literal(intake.options.cluster)
     waited_before = f"""
         SELECT _file, _line, {jobs.cluster("id")} AS cluster, job_id, job_id_raw, submitted_at,
             'CANCELLED' AS state, to_timestamp(deleted) AS ended_at
         FROM (SELECT id, min(_file) AS _file, min(_line) AS _line, min(deleted) AS deleted
-              FROM pbs_ends ANTI JOIN pbs_open USING (id) ANTI JOIN pbs_ended USING (id)
+              FROM {deletions} ANTI JOIN pbs_open USING (id) ANTI JOIN pbs_ended USING (id)
               GROUP BY id)
         JOIN (SELECT job_id, job_id_raw, submitted_at FROM {intake.known("jobs")} stored
               WHERE state = 'PENDING' AND coalesce(stored.cluster = {given}, TRUE))
             ON split_part(job_id, '[', 1) = {jobs.job_id("id")}
                 AND epoch(submitted_at) <= deleted"""
-    rows = jobs.jobs(
-        f"(SELECT * EXCLUDE (_time) FROM (FROM {ended} UNION ALL BY NAME FROM {left}))", "NULL"
-    )
-    return f"({rows}) UNION ALL BY NAME ({waited_before}) UNION ALL BY NAME FROM pbs_bad"
+    # Each empty R ends the run that began last before it, in this load or in an earlier one.
+    rerun = f"""(
+        FROM (SELECT job.* REPLACE ('R' AS kind, greatest(deleted, started) AS ended)
+              FROM ({_parsed("pbs_begun")}) job JOIN pbs_ends it ON job.id = it.id AND is_rerun
+                  AND (job._file, job._line) < (it._file, it._line)
+              QUALIFY row_number() OVER (PARTITION BY it._file, it._line ORDER BY started DESC) = 1)
+        ANTI JOIN pbs_ended USING (id, started)
+        QUALIFY row_number() OVER (PARTITION BY id, started ORDER BY ended) = 1)"""
+    ran_before = f"""
+        SELECT min(_file) AS _file, min(_line) AS _line, {jobs.cluster("id")} AS cluster, job_id,
+            job_id_raw, submitted_at, started_at, 'REQUEUED' AS state,
+            to_timestamp(min(deleted)) AS ended_at
+        FROM (SELECT *, epoch(started_at) AS started FROM pbs_ends
+              JOIN (SELECT job_id, job_id_raw, submitted_at, started_at
+                    FROM {intake.known("jobs")} stored
+                    WHERE state = 'RUNNING' AND coalesce(stored.cluster = {given}, TRUE))
+                  ON is_rerun AND job_id = {jobs.job_id("id")} AND epoch(started_at) < deleted)
+        ANTI JOIN pbs_ended USING (id, started) GROUP BY ALL"""
+    every = " UNION ALL BY NAME ".join(f"FROM {it}" for it in (ended, left, rerun))
+    rows = jobs.jobs(f"(SELECT * EXCLUDE (_time) FROM ({every}))", "NULL")
+    parts = (rows, waited_before, ran_before, "FROM pbs_bad")
+    return " UNION ALL BY NAME ".join(f"({it})" for it in parts)
 
 
 SOURCE = Source("pbs", _detect, _read)

@@ -15,7 +15,8 @@ _NUMBERS = ("ctime", "etime", "start", "end", "Exit_status")
 # As the log names them, with times in seconds since 1970.
 ATTRIBUTES = (
     *_NUMBERS, "queue", "exec_host", "exec_vnode", "exec_gpus", "array_indices",
-    "resources_used.cput", "resources_used.mem", "Resource_List.walltime",
+    "resources_used.cput", "resources_used.mem", "resources_used.walltime",
+    "Resource_List.walltime",
     *(f"Resource_List.{key}" for key in resources.KEYS),
 )  # fmt: skip
 NAMES = ("user", "group", "account", "project", "jobname")
@@ -26,6 +27,8 @@ _ASKED = {
 }
 # `12[3].server` is task 3 of array 12, as is `12-3.server` in an old Torque.
 _ID = r"^([0-9]+)(?:\[([0-9]*)\]|-([0-9]+))?(?:[.@](.*))?$"
+# The time used lags the clock, by a poll of the node or by staging. Beyond this, it was suspended.
+_LAG_S = 600
 _UNITS = {f"{it}{b}": 1024**n for n, it in enumerate(["", *"kmgtp"]) for b in ("", "b")}
 
 
@@ -96,6 +99,9 @@ def parsed(rows: str) -> str:
             - TRY_CAST(split_part(span, '-', 1) AS INTEGER), 0)
             FOR span IN string_split(split_part(it, '/', 2), ',')]) END
         FOR it IN string_split(exec_host, '+')])"""
+    # pbsnodes is read by short names too.
+    hosts = r"""if(is_torque OR NOT contains(exec_host, '.'), exec_host,
+        regexp_replace(exec_host, '([A-Za-z][^./+]*)[.][^/+]*', '\1', 'g'))"""
     numbers = ", ".join(f'TRY_CAST("{it}" AS BIGINT) AS n_{it}' for it in _NUMBERS)
     unread = " ".join(
         f"""WHEN "{it}" IS NOT NULL AND (n_{it} IS NULL OR n_{it} NOT BETWEEN -1e9 AND 1e11)
@@ -113,7 +119,7 @@ def parsed(rows: str) -> str:
             coalesce(exec_vnode, "Resource_List.select") IS NULL AS is_torque,
             nullif({_seconds('"Resource_List.walltime"')}, 0) AS time_limit_s,
             list_sort(list_distinct([split_part(it, '/', 1)
-                FOR it IN string_split(exec_host, '+')])) AS nodes,
+                FOR it IN string_split({hosts}, '+')])) AS nodes,
             CASE WHEN "Resource_List.select" IS NOT NULL THEN asked_cores
                 WHEN exec_vnode IS NOT NULL THEN list_sum(CAST(
                     regexp_extract_all(exec_vnode, ':ncpus=([0-9]{{1,7}})', 1) AS INTEGER[]))
@@ -121,6 +127,7 @@ def parsed(rows: str) -> str:
                     THEN TRY_CAST("Resource_List.ncpus" AS INTEGER) END) END AS held_cores,
             len(string_split(exec_gpus, '+')) AS held_gpus, COLUMNS('^asked_'),
             {_seconds('"resources_used.cput"')} AS cpu_used_s,
+            CASE WHEN NOT is_torque THEN {_seconds('"resources_used.walltime"')} END AS used_s,
             nullif({_bytes('"resources_used.mem"')}, 0) AS mem_peak_bytes,
             coalesce(_problem, unread, CASE {unread}
                 WHEN NOT regexp_matches(id, '{_ID}') THEN 'it has no job id'
@@ -140,8 +147,10 @@ def jobs(rows: str, seen_at: str) -> str:
     Of a whole array it keeps only the tasks that wait.
     """
     state = endings.ended_state(
-        "status", "started", "ended - started >= time_limit_s", "is_torque", "ended_by"
+        "status", "started", "ran_s >= time_limit_s", "is_torque", "ended_by"
     )
+    until = f"coalesce(ended, epoch(CAST({seen_at} AS TIMESTAMPTZ)))"
+    ran = f"if(used_s BETWEEN 1 AND {until} - started - {_LAG_S}, used_s, ended - started)"
     times = ", ".join(
         f"make_timestamptz(CASE WHEN _problem IS NULL THEN {it} END * 1000000) AS {it}_at"
         for it in ("submitted", "eligible", "started", "ended")
@@ -156,7 +165,7 @@ def jobs(rows: str, seen_at: str) -> str:
             coalesce({endings.exit_signal("status")}, 0 * status) AS exit_signal,
             CASE WHEN state = 'CANCELLED' THEN nullif(ended_by, '') = 'root' END
                 AS cancelled_by_root,
-            ended - started AS elapsed_s, time_limit_s, nodes,
+            ran_s AS elapsed_s, time_limit_s, nodes,
             coalesce(len(nodes), asked_chunks) AS node_count,
             coalesce(held_cores, asked_cores) AS cpus, asked_cores AS cpus_requested,
             coalesce(held_gpus, asked_gpus, 0) AS gpus, coalesce(asked_gpus, 0) AS gpus_requested,
@@ -166,5 +175,6 @@ def jobs(rows: str, seen_at: str) -> str:
             cpu_used_s, mem_peak_bytes,
             CASE WHEN ended IS NULL THEN {seen_at} END AS observed_at,
             CASE WHEN asked_model IS NOT NULL THEN ['gpu_model'] END AS assumed
-        FROM (SELECT *, {state} AS ending, ends_with(own_id, '_') AS is_array FROM {rows})
+        FROM (SELECT *, {ran} AS ran_s, {state} AS ending, ends_with(own_id, '_') AS is_array
+              FROM {rows})
         WHERE _problem IS NOT NULL OR NOT is_array OR started IS NULL AND array_indices NOT NULL"""
