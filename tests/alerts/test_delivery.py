@@ -359,6 +359,20 @@ def test_what_is_ignored_goes_once_to_the_lead_with_only_their_accounts_jobs(sit
     assert not any("your accounts" in mail["Subject"] for mail in mailbox.to(ADA))
 
 
+def test_a_lead_hears_of_a_loop_that_goes_on_and_not_of_a_user_who_stopped(site, mailbox, on_day):
+    def tries(first, last):
+        same = {"user_name": "cy", "account": "a", "job_name": "x", "state": "FAILED"}
+        return [job(f"7{hour}", hour, 0.1, **same) for hour in range(first * DAY, last * DAY)]
+
+    toml = settings(mailbox, "escalate_days = 2") + '\n[web]\nleads = { a = ["pi"] }'
+    workspace = site(toml, [idler("ada", account="a"), *tries(0, 2)])
+    on_day(workspace, 2).warnings(send=True)
+    assert "ada" in found(on_day(workspace, 5, *tries(2, 5)).warnings(send=True))
+    (mail,) = mailbox.to("pi@example.edu")
+    assert mail["Subject"].endswith(": cy")
+    assert f"Job 7{5 * DAY - 1}: the latest try" in mail.get_content()
+
+
 def reports(mailbox, *plans):
     tables = "".join(f'\n[[delivery.reports]]\nevery = "week"\nshort = true\n{p}' for p in plans)
     return settings(mailbox, "user_rules = []") + tables
@@ -366,6 +380,13 @@ def reports(mailbox, *plans):
 
 def attached(mailbox, address):
     return [file.get_filename() for mail in mailbox.to(address) for file in mail.iter_attachments()]
+
+
+def test_a_short_and_a_full_report_to_one_address_are_both_due(site, mailbox, on_day):
+    to = 'to = ["head@example.edu"]'
+    full = f'\n[[delivery.reports]]\nevery = "week"\nfull = true\n{to}'
+    due = on_day(site(reports(mailbox, to) + full, [tick(1)]), 8).warnings()
+    assert due.figures["due_messages"] == 2
 
 
 def test_each_period_is_reported_once_though_the_server_was_down(site, on_day, monkeypatch):

@@ -135,6 +135,14 @@ def test_advice_is_recorded_whole_or_not_at_all_and_erased_with_its_user(site):
     assert "little" not in (site.path / "documents" / "warnings.json").read_text()
 
 
+def test_a_user_whose_jobs_are_gone_is_erased_from_the_record_of_advice(workspace):
+    load(workspace, jobs=[job(1, user_name="gone"), job(2, 48)])
+    workspace.advised("gone")
+    workspace.remove(until=at(24))
+    workspace.erase("gone")
+    assert "gone" not in (workspace.path / "documents" / "warnings.json").read_text()
+
+
 def test_mail_from_before_the_record_began_counts(site):
     mailed = {"left": {"gpu_low_use": {"at": TOLD_AT.isoformat(), "about": ""}}}
     (site.path / "documents").mkdir(exist_ok=True)

@@ -23,7 +23,7 @@ def _kinds(answer, table="kinds"):
     ("built", "advice"),
     [
         ("room", "Buy nothing: waits for GPUs are no problem."),
-        ("too few", "more h100 GPUs, worth $"),
+        ("too few", "more h100 GPUs, whose hours would cost $"),
         ("limits", "Buy nothing yet: raise MaxTRESPU gres/gpu=8 of QOS h100."),
         ("scattered", "Buy nothing yet: pack the small jobs on h100 GPUs onto fewer nodes."),
         ("stranded", "Buy nothing yet: cut the requests for cores or RAM that strand h100 GPUs."),
@@ -92,6 +92,12 @@ def test_a_full_pool_is_bought_for_in_whole_nodes(workspace):
     assert answer.summary[0] == "Buy 4 more a100 GPUs, whose hours would cost $70,080 a year."
     assert "Most GPU use is unmeasured, so less waste may free more." in answer.notes
     assert answer.figures["mig_gpu_hours"] is answer.figures["down_gpu_hours"] is None
+
+
+def test_more_gpus_cost_the_rate_that_is_in_force(new_workspace):
+    rates = ("since = 2025-03-05\ngpu_hour = 3", "partition = 'big'\nfactor = 2")
+    answer = _ask(new_workspace("".join(f"[[prices.rates]]\n{it}\n" for it in rates)), _full())
+    assert answer.figures["lacking_yearly_cost"] == 4 * 6 * 8760
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,11 @@ class AlertKeeper:
         """Returns the user of each warning."""
         return [record.finding.user_name for record in self.read().records.values()]
 
+    def knows(self, user: str) -> bool:
+        """Returns whether the record of mail and advice names a user."""
+        state = self.read()
+        return user in state.told or any(it.user_name == user for it in state.outbox.values())
+
     @contextmanager
     def rewording(self, erased: Erased) -> Iterator[None]:
         """Takes names out of others' warnings and the log, and keeps scans waiting meanwhile."""

@@ -103,8 +103,7 @@ def _unmatched_rates(scope: Scope) -> list[str]:
             sentences.append(
                 f"prices.rates names the {place} {', '.join(unused)}, which no job has."
             )
-    is_billed = any(tariff.billing_hour is not None for tariff in (prices, *prices.rates))
-    if is_billed and not any(row["billed_jobs"] for row in known):
+    if prices.has_billing and not any(row["billed_jobs"] for row in known):
         sentences.append(
             "billing_hour is set, but no job has billing units. Load the jobs again with AllocTRES."
         )
@@ -112,13 +111,21 @@ def _unmatched_rates(scope: Scope) -> list[str]:
 
 
 def _unmatched_models(scope: Scope) -> list[str]:
-    named = scope.settings.prices.gpu_models
+    prices = scope.settings.prices
+    named = list(dict.fromkeys(name for it in (prices, *prices.rates) for name in it.gpu_models))
     if not named:
         return []
     loaded = _models(scope.refine(cluster=None))
     unused = [name for name in named if not any(is_model(model, name) for model in loaded)]
-    unpriced = [model for model in _models(scope) if not any(is_model(model, n) for n in named)]
-    if not (unused and unpriced):
+    unpriced = [
+        model
+        for model in _models(scope)
+        if any(
+            set(it.gpu_models) & set(unused) and not any(is_model(model, n) for n in it.gpu_models)
+            for it in (prices, *prices.rates)
+        )
+    ]
+    if not unpriced:
         return []
     return [
         f"prices.gpu_models names {', '.join(unused)}, which no loaded GPU is. It lacks "

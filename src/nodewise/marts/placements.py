@@ -7,7 +7,7 @@ from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import literal
 from nodewise.marts.gpu_memory import constraint_gib, partition_gib, sized_nodes
-from nodewise.marts.whole_nodes import node_price
+from nodewise.marts.whole_nodes import priced_inventory
 from nodewise.query.engine import Engine
 from nodewise.query.facts import of_site
 from nodewise.query.relation import Relation
@@ -187,8 +187,9 @@ def with_node_price(scope: Scope, rows: str) -> str:
     return f"""(
         SELECT j.*, node_gpu_price FROM {rows} j LEFT JOIN (
             SELECT k.cluster, priced_nodes,
-                sum(gpus * {node_price(scope)}) / nullif(sum(gpus), 0) AS node_gpu_price
+                sum(gpus * gpu_price) / nullif(sum(gpus), 0) AS node_gpu_price
             FROM (SELECT *, unnest({each_node("priced_nodes")}) AS node
                   FROM (SELECT DISTINCT cluster, priced_nodes FROM {rows} j) k) k
-            JOIN nodes n ON n.cluster = k.cluster AND n.node = k.node GROUP BY 1, 2
+            JOIN {priced_inventory(scope)} n ON n.cluster = k.cluster AND n.node = k.node
+            GROUP BY 1, 2
         ) p ON p.cluster = j.cluster AND p.priced_nodes = j.priced_nodes)"""

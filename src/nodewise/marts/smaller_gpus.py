@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from nodewise.domain.gpus import identify
 from nodewise.domain.selection import Selection
-from nodewise.domain.sql import SqlValue, is_in, literal
+from nodewise.domain.sql import SqlValue, is_in, literal, lookup
 from nodewise.domain.states import ACTIVE, FAILED
 from nodewise.marts.gpu_memory import OwnedGpu, owned_gpus
+from nodewise.marts.whole_nodes import priced_inventory
 from nodewise.query.scope import Scope
 
 # Telemetry and the catalogue give one GPU sizes that differ by a few percent.
@@ -44,9 +45,17 @@ def smaller_gpu(scope: Scope) -> str:
     return _of_fit(scope, lambda gpu: f"{gpu.gpu_model} ({gpu.gpu_gib:.0f} GiB)", "VARCHAR")
 
 
-def smaller_gpu_price(scope: Scope) -> str:
-    """Returns SQL for the price of an hour on a job's `fit`."""
-    return _of_fit(scope, lambda gpu: scope.settings.prices.for_gpu(gpu.gpu_model), "DOUBLE")
+def saved_by_smaller_gpu(scope: Scope) -> str:
+    """Returns SQL for how much less an hour costs on the nodes of a job's `fit` than on its own."""
+    prices = {
+        f"{row['cluster']} {row['gpu_model']}": row["price"]
+        for row in scope.engine.rows(f"""
+            SELECT cluster, gpu_model, round(avg(gpu_price), 9) AS price
+            FROM {priced_inventory(scope)} n WHERE gpus > 0 GROUP BY 1, 2 ORDER BY 1, 2""")
+    }
+    held = lookup("concat(cluster, ' ', gpu_key)", prices, scope.gpu_price("gpu_key"))
+    smaller = _of_fit(scope, lambda gpu: prices.get(f"{gpu.cluster} {gpu.gpu_model}"), "DOUBLE")
+    return f"{held} - {smaller}"
 
 
 def _of_fit(scope: Scope, value: Callable[[OwnedGpu], SqlValue], kind: str) -> str:

@@ -1,6 +1,9 @@
 """For questions about nodes, on which every job counts, whoever ran it."""
 
-from nodewise.domain.sql import literal, lookup
+from nodewise.domain.selection import Selection
+from nodewise.domain.sql import literal
+from nodewise.query import facts
+from nodewise.query.relation import Relation
 from nodewise.query.scope import Scope
 
 
@@ -12,11 +15,21 @@ def on_whole_nodes(scope: Scope) -> Scope:
     return scope.refine(user=None, account=None, partition=None, gpu_model=None, node=None)
 
 
-def node_price(scope: Scope) -> str:
-    """Returns SQL for the price of an hour on one GPU of the model in a `gpu_model` column."""
-    prices = scope.settings.prices
-    usual = prices.for_gpu(None)
-    unusual = {
-        model: price for model in scope.gpu_keys if (price := prices.for_gpu(model)) != usual
-    }
-    return lookup("gpu_model", unusual, literal(usual))
+def with_node_prices(scope: Scope, nodes: str) -> Relation:
+    """Adds to nodes the mean price from `from_s` to `to_s`: `gpu_price`, or else `core_price`.
+
+    A node gets a partition's rate only if it is in no other.
+    """
+    site = scope.select(Selection())
+    placed = f"""(SELECT *, CASE WHEN len(partitions) = 1 THEN partitions[1] END AS partition_name,
+        CAST(NULL AS VARCHAR) AS qos, CAST(NULL AS DOUBLE) AS billing FROM {nodes} n)"""
+    rated = Relation.of("rated_nodes", site.priced(placed, "gpu_model"))
+    return rated.adding("priced_nodes", **site.hourly_prices("gpu_model"))
+
+
+def priced_inventory(scope: Scope) -> Relation:
+    """Returns all the nodes, with their prices over the selection's time."""
+    (first, last), (since, until) = facts.span(scope.engine), scope.window
+    from_s = literal(max(first, since or first).timestamp())
+    to_s = literal(min(last, until or last).timestamp())
+    return with_node_prices(scope, f"(SELECT *, {from_s} AS from_s, {to_s} AS to_s FROM nodes)")

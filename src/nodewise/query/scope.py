@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any, cast
 from zoneinfo import ZoneInfo
@@ -38,7 +38,6 @@ GROUP_COLUMNS = {
     "month": "month",
     "cluster": "cluster",
 }
-PEOPLE_COLUMNS = ("user_name", "account")
 # A row for each of a job's nodes, or one with a null if it names none.
 EACH_NODE = "unnest(CASE WHEN len(nodes) > 0 THEN nodes ELSE [CAST(NULL AS VARCHAR)] END)"
 # A job that never ran has no hours, where another without an elapsed time has unknown ones.
@@ -251,6 +250,12 @@ class Scope:
         listed = {"gpu": self.gpu_price(key), "core": literal(self.settings.prices.for_core())}
         return {f"{unit}_price": f"coalesce(own_price, {sql})" for unit, sql in listed.items()}
 
+    def prices_now(self, model: str | None, **where: str | None) -> tuple[float, float]:
+        """Returns the price of an hour on a GPU and on a core, for work to come in some places."""
+        today = (self.now or datetime.now(UTC)).astimezone(self.zone).date()
+        tariff, factor = self.settings.prices.in_force(today, **where)
+        return factor * tariff.for_gpu(model), factor * tariff.for_core()
+
     def priced(self, rows: str, key: str) -> str:
         """Returns rows as `with_own_price` does, at the site's prices."""
         prices = self.settings.prices
@@ -408,6 +413,11 @@ class Scope:
 def group_columns(by: str) -> list[str]:
     """Returns the columns of a result that hold a breakdown by one key, or by two."""
     return [GROUP_COLUMNS[name] for name in by.split(",")]
+
+
+def is_by_people(by: str) -> bool:
+    """Returns whether either key of a breakdown is users or accounts."""
+    return not {"user", "account"}.isdisjoint(by.split(","))
 
 
 def _holds_any(column: str, names: tuple[str, ...]) -> str:

@@ -105,9 +105,10 @@ def test_a_changed_rate_changes_a_summarised_answer(new_workspace, monkeypatch):
 
 
 def test_a_rate_for_a_name_that_no_job_has_is_pointed_out(priced, new_workspace):
-    made = new_workspace("[[prices.rates]]\npartition = 'gpuu'\nfactor = 2")
-    load(made, jobs=[job(1, partition_name="gpu")])
+    made = new_workspace("[[prices.rates]]\npartition = 'gpuu'\ngpu_models = { h10O = 2 }")
+    load(made, jobs=[job(1, partition_name="gpu", gpu_model="h100")])
     result = made.waste()
+    assert "names h10O, which no loaded GPU is. It lacks h100" in " ".join(result.summary)
     assert "names the partition gpuu, which no job has" in " ".join(result.summary)
     assert "Costs assume $2.50" in " ".join(result.notes)
 
@@ -156,7 +157,21 @@ def test_time_lost_to_a_node_is_refunded_and_held_against_nobody(workspace):
     assert [figures[f"{it}cost"] for it in ("", "refunded_", "charged_")] == [400, 375, 25]
     for question in ("waste", "failures", "efficiency"):
         assert getattr(workspace, question)().table("breakdown").rows[0]["user_name"] == "careless"
+        rows = getattr(workspace, question)(by="cluster,user").table("breakdown").rows
+        assert rows[0]["user_name"] == "careless"
     assert "unlucky" not in " ".join(workspace.overview().summary)
+
+
+def test_trying_again_after_a_nodes_fault_is_no_retry_loop(workspace):
+    ends = {"careless": ("FAILED", None), "a": ("FAILED", "node_fault"), "b": ("NODE_FAIL", None)}
+    tries = [
+        job(f"{n}{user}", n, 0.5, user_name=user, job_name="x", state=state, log_cause=cause)
+        for user, (state, cause) in ends.items()
+        for n in range(9)
+    ]
+    load(workspace, jobs=tries)
+    loops = workspace.failures().table("retry_loops").rows
+    assert [loop["user_name"] for loop in loops] == ["careless"]
 
 
 def test_energy_has_a_cost_and_carbon_only_from_the_sites_own_figures(new_workspace):

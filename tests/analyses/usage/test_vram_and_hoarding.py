@@ -204,6 +204,16 @@ def test_stranded_gpus_that_another_job_took_up_were_not_left_unallocated(hoards
     assert per_node(Selection(node="mid")) == {"mid": pytest.approx([9, 9])}
 
 
+def test_stranded_gpus_and_a_smaller_gpu_have_their_nodes_rates(loaded):
+    held = job(1, cpus=40.0, mem_bytes=GIB, nodes=["big"], partition_name="big")
+    rates = "[[prices.rates]]\ngpu_hour = 1\n[[prices.rates]]\npartition = 'big'\ngpu_hour = 7"
+    site = loaded(rates, nodes=NODES, jobs=[held | {"gpu_mem_peak_bytes": GIB}])
+    assert site.hoarding().figures["stranded_cost"] == pytest.approx(3 * 7)
+    table = site.vram().table("smaller_gpus")
+    assert table.rows[0]["saving_cost"] == pytest.approx(7 - 1)
+    assert "saving_cost" in (table.shown or table.columns)
+
+
 def test_stranded_hours_on_nodes_of_two_models_have_their_mean_price(loaded):
     held = job(1, gpus=2.0, cpus=80.0, mem_bytes=GIB, nodes=["big", "small"])
     result = loaded("[prices]\ngpu_models = { t4 = 0.5 }", nodes=NODES, jobs=[held]).hoarding()

@@ -124,6 +124,15 @@ def test_a_job_that_fits_nowhere_has_no_risk(calm):
     assert (result.figures["failure_probability"], result.tables) == (None, {})
 
 
+def test_the_cost_has_the_rate_of_its_qos(loaded):
+    usual = {"partition_name": "gpu", "time_limit_s": 3600.0, "qos": "low"}
+    rate = "[prices]\ngpu_hour = 4\n[[prices.rates]]\nqos = 'low'\nfactor = 0.25"
+    site = loaded(rate, jobs=[job(n, n, **usual) for n in range(8)])
+    asked = [{"options": f"-G 1 -t 60 {it}", "user": "ua"} for it in ("-q high", "-q low", "")]
+    costs = [site.predict(**it).figures["at_stake_cost"] for it in (*asked, {"job_id": "7"})]
+    assert costs == pytest.approx([4, 1, 1, 1])
+
+
 def test_the_cost_is_that_of_its_kinds_run_on_its_partitions_gpus(calm):
     figures = calm.predict(options="-J a -G 2 -p gpu -t 5:00:00 -a 1-3", user="ua").figures
     assert figures["at_stake_cost"] == pytest.approx(3 * 2 * 5 * 2)

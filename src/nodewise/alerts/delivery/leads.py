@@ -31,13 +31,15 @@ def lead_mails(now: Round) -> Iterator[Message]:
         entry
         for entry in now.pressing
         if wait and (told_at := entry.record.told_at) and entry.record.seen_at - told_at >= wait
+        if may_escalate(entry.finding)
     ]
     if not (ignored and leads):
         return
     ids = is_in("job_id", sorted({job.job_id for e in ignored for job in e.finding.jobs}))
     columns = "cluster, job_id, submitted_at, user_name, account"
     jobs = now.scope.engine.rows(
-        " UNION ".join(f"SELECT {columns} FROM {table} WHERE {ids}" for table in ("jobs", "queue"))
+        f"""SELECT {columns}, ended_at FROM jobs WHERE {ids}
+        UNION SELECT {columns}, CAST(NULL AS TIMESTAMPTZ) FROM queue WHERE {ids}"""
     )
     for lead in sorted({name for names in leads.values() for name in names}):
         key = f"lead {short_hash(lead)}"
@@ -46,18 +48,30 @@ def lead_mails(now: Round) -> Iterator[Message]:
             (entry, shown)
             for entry in ignored
             if key not in entry.record.announced and entry.finding.user_name != lead
-            if (shown := _among(entry.finding, theirs))
+            if (shown := _since_told(entry, theirs, wait))
         ]
         if entries := [entry for entry, _ in cases]:
             write = partial(_text, now, lead, cases)
             yield now.mail_to(lead, key, "escalation", entries, write, announcing(key, entries))
 
 
-def _among(finding: Finding, jobs: Sequence[Row]) -> list[JobLine]:
+def may_escalate(finding: Finding) -> bool:
+    """Returns whether a lead may hear of it. What a node does to someone's jobs is not theirs."""
+    return finding.node is None
+
+
+def _since_told(entry: Entry, jobs: Sequence[Row], wait: timedelta) -> list[JobLine]:
+    """Returns the warning's jobs among `jobs` that came after the mail, or long outlasted it."""
+    finding, told_at = entry.finding, entry.record.told_at
+    assert told_at
     own = {
-        (job["job_id"], job["submitted_at"])
+        (job["job_id"], submitted_at)
         for job in jobs
         if (job["cluster"], job["user_name"]) == (finding.cluster, finding.user_name)
+        if (job["submitted_at"] or told_at) > told_at
+        or (job["ended_at"] or entry.record.seen_at) - told_at >= wait
+        # Some rules name a job by its id alone.
+        for submitted_at in (job["submitted_at"], None)
     }
     return [job for job in finding.jobs if (job.job_id, job.submitted_at) in own]
 

@@ -29,7 +29,8 @@ def report_mails(now: Round, reporter: Reporter) -> list[Message]:
     messages = {}
     for plan in now.settings.reports:
         # Another format or list of addresses is the same report, and is not sent again.
-        schedule = short_hash(plan.model_dump_json(exclude={"to", "format", "short", "full"}))
+        stated = plan.model_dump_json(exclude={"to", "format"}, exclude_defaults=True)
+        schedule = short_hash(stated)
         sent = now.state.reported.get(schedule, {})
         whole = Selection(cluster=plan.cluster, account=plan.account, user=plan.user)
         for period, since, until in _periods(now, plan, whole, sorted(sent)):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 
+from nodewise.alerts.delivery.leads import may_escalate
 from nodewise.alerts.delivery.lines import LinesToChange
 from nodewise.alerts.delivery.message import Message, Round, Text, as_values, short_hash
 from nodewise.alerts.inbox import Entry
@@ -85,7 +86,8 @@ def _told(now: Round, user: str, news: _ByRule, state: State) -> None:
 
 def _text(now: Round, lines: LinesToChange, user: str, news: _ByRule) -> Text:
     clusters = dict.fromkeys(entry.finding.cluster or "" for entry in _all(news))
-    is_led = any(entry.finding.account in now.scope.settings.web.leads for entry in _all(news))
+    leads = now.scope.settings.web.leads
+    is_led = any(it.finding.account in leads and may_escalate(it.finding) for it in _all(news))
     shared = {
         "user": printable(user),
         "cluster": printable(" and ".join(clusters)),

@@ -55,8 +55,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
 
 def _asked_for(evidence: Evidence, jobs: list[Row]) -> Stake:
     """Returns the work that the jobs ask for, each for no longer than other warnings cover."""
-    prices, longest_s = evidence.scope.settings.prices, evidence.settings.window_days * DAY_S
-    today = evidence.now.astimezone(evidence.scope.zone).date()
+    longest_s = evidence.settings.window_days * DAY_S
     gpu_hours = core_hours = cost = 0.0
     for job in jobs:
         if not (request := request_of(job)):
@@ -66,11 +65,8 @@ def _asked_for(evidence: Evidence, jobs: list[Row]) -> Stake:
         gpu_hours += request.gpus * hours
         core_hours += request.cpu_count * hours
         where = {"cluster": job["cluster"], "partition": request.partition_name, "qos": job["qos"]}
-        tariff, factor = prices.in_force(today, **where)
-        on_gpus = request.gpus * tariff.for_gpu(request.gpu_model)
-        cost += (
-            factor * hours * (on_gpus if request.gpus else request.cpu_count * tariff.for_core())
-        )
+        on_gpu, on_core = evidence.scope.prices_now(request.gpu_model, **where)
+        cost += hours * (request.gpus * on_gpu if request.gpus else request.cpu_count * on_core)
     return Stake.held(gpu_hours, core_hours, cost) if core_hours else Stake()
 
 

@@ -16,7 +16,7 @@ from nodewise.analyses.capacity.causes import (
     without_supply,
 )
 from nodewise.analyses.capacity.moments import moments
-from nodewise.analyses.capacity.pools import IN_GPUS, PARTS, Supply
+from nodewise.analyses.capacity.pools import IN_GPUS, PARTS, Supply, Unit
 from nodewise.analyses.compose import ratio
 from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Row
@@ -167,9 +167,15 @@ def _move_to_smaller(scope: Scope, found: list[Kind]) -> None:
             held.row[key] = held.row.get(key, 0.0) + more
 
 
+def _price(scope: Scope, unit: Unit, node: Row) -> float:
+    sole = node["partitions"][0] if len(node["partitions"] or ()) == 1 else None
+    on_gpu, on_core = scope.prices_now(node["gpu_model"], cluster=node["cluster"], partition=sole)
+    return on_gpu if unit is IN_GPUS else on_core
+
+
 def _decide(scope: Scope, supply: Supply, kind: Kind) -> None:
     """Adds what is lacking and what would free as much, and advises buying only if nothing does."""
-    unit, row, node = supply.unit, kind.row, kind.nodes[0]
+    unit, row = supply.unit, kind.row
     waste_frees = _held_by(kind, unit.hours, row[f"wasted_{unit.hours}"] * _CURABLE)
     row[f"less_waste_frees_{unit.key}"] = waste_frees
     row["mig_frees_gpus"] = _held_by(kind, unit.hours, row.get("mig_freed_gpu_hours"))
@@ -185,8 +191,7 @@ def _decide(scope: Scope, supply: Supply, kind: Kind) -> None:
     )
     size = median(node[unit.column] for node in kind.nodes)
     in_nodes = math.ceil(lacking / size - 1e-9) * size
-    prices = scope.settings.prices
-    price = prices.for_gpu(node["gpu_model"]) if unit is IN_GPUS else prices.for_core()
+    price = fmean(_price(scope, unit, node) for node in kind.nodes)
     if lacking and frees < lacking and not kind.verdict.cheaper:
         row[f"to_buy_{unit.key}"] = in_nodes
         remedy = f"buy {number(in_nodes)} more {kind.name.removeprefix('the ')}"

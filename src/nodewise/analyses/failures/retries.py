@@ -6,7 +6,7 @@ from datetime import datetime
 import pyarrow as pa
 
 from nodewise.analyses.recurring import SCRIPT
-from nodewise.domain.causes import CAUSE
+from nodewise.domain.causes import CAUSE, SITE_FAULT
 from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.domain.units import DAY_S
 from nodewise.marts.endings import FAILED
@@ -50,6 +50,7 @@ def retry_loops(scope: Scope) -> list[RetryLoop]:
 
     A loop ends at a long pause, or when a try completes. Jobs that were submitted together, as an
     array's are, make one try. Timeouts make no loop, as chains of checkpointed jobs end that way.
+    Nor does a node's fault, after which it is right to try again.
     """
     runs = f"""(
         SELECT cluster, user_name, {SCRIPT} AS script, job_name, job_id, family_id, state,
@@ -57,7 +58,7 @@ def retry_loops(scope: Scope) -> list[RetryLoop]:
             {seconds("submitted_at")} AS submit_s, end_s AS done_s, gpu_hours, core_hours, cost
         FROM {scope.jobs} j
         WHERE user_name IS NOT NULL AND submitted_at IS NOT NULL AND ended_at IS NOT NULL
-            AND {scope.ends_in_time})"""
+            AND {scope.ends_in_time} AND NOT {SITE_FAULT})"""
     key = f"{runs} {scope.settings.failures}"
     rows = stored_table(scope, "retry-loops", key, lambda: _loops(scope, runs)).to_pylist()
     return [RetryLoop(**row) for row in rows]

@@ -27,7 +27,7 @@ from nodewise.domain.causes import MEANINGS
 from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.units import count, number, percent
 from nodewise.marts.endings import COUNTS, ENDINGS, LOSSES
-from nodewise.query.scope import PEOPLE_COLUMNS, Scope, group_columns
+from nodewise.query.scope import Scope, group_columns, is_by_people
 
 TITLE = "How jobs fail"
 TOO_FEW_FOR_BURSTS = "The selection names too few users to look for bursts."
@@ -169,7 +169,7 @@ def _breakdown(scope: Scope, by: str | None, hours: str, shown: tuple[str, ...])
     keys = group_columns(by or "user")
     group, rows = keys[0], by_name(_outcomes(scope, by or "user"), keys)
     # What a node's fault cost is not held against people.
-    is_excused = group in PEOPLE_COLUMNS
+    is_excused = is_by_people(by or "user")
 
     def lost(row: Row, amount: str) -> float:
         return float((row[f"failed_{amount}"] or 0) - is_excused * (row[f"refunded_{amount}"] or 0))

@@ -242,13 +242,14 @@ def _judged(
 
 def _qos_of(offer: Offer, request: Request, partition: str | None) -> list[Qos]:
     """Returns the QOS whose limits hold. Of two that set one limit, the first counts."""
-    own = offer.qos.get(_qos_name(offer, request, partition))
+    own = offer.qos.get(qos_name(offer, request, partition))
     shared = offer.qos.get(offer.partitions.get(partition or "", Partition()).qos or "")
     both = [own, shared] if own and "overpartqos" in own.flags else [shared, own]
     return [qos for qos in both if qos] if offer.enforces_qos else []
 
 
-def _qos_name(offer: Offer, request: Request, partition: str | None) -> str:
+def qos_name(offer: Offer, request: Request, partition: str | None) -> str:
+    """Returns the QOS that a request names, or else is likely to get."""
     return request.qos or offer.seen.get(partition, Seen()).usual_qos or "normal"
 
 
@@ -375,7 +376,7 @@ def _over_partition(offer: Offer, request: Request, name: str) -> Iterator[tuple
     accounts = accounts and (*accounts, *offer.seen.get(name, Seen()).accounts)
     if request.account and _is_barred(request.account, accounts, partition.deny_accounts):
         yield "account", f"The account {request.account} may not use {name}."
-    if _is_barred(own := _qos_name(offer, request, name), partition.allow_qos, partition.deny_qos):
+    if _is_barred(own := qos_name(offer, request, name), partition.allow_qos, partition.deny_qos):
         hint = f" Use --qos={partition.allow_qos[0]}." if partition.allow_qos else ""
         yield "qos", f"The QOS {own} may not use {name}.{hint}"
 

@@ -4,14 +4,14 @@ from nodewise.analyses.compose import ratio
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.marts.job_metrics import BANDS, UNUSED_BAND
-from nodewise.marts.smaller_gpus import smaller_gpu, smaller_gpu_price
+from nodewise.marts.smaller_gpus import saved_by_smaller_gpu, smaller_gpu
 from nodewise.marts.vram_use import AMOUNTS, BY_STEP, STEPS
 from nodewise.query.scope import Scope
 
 _UNKNOWN_BAND = "unmeasured"
 _JOBS = "CAST(sum(jobs) AS BIGINT) AS jobs"
 _COLUMNS = ("vram_band", "allocated_step", "requested_step", "size", "gpu_key", "fit", "jobs",
-            "gpu_hours", "vram_gib_hours", *AMOUNTS,
+            "cluster", "gpu_hours", "vram_gib_hours", *AMOUNTS,
             *(f"{it}_weight" for it in AMOUNTS))  # fmt: skip
 
 
@@ -93,7 +93,7 @@ class Spread:
 
     def smaller_gpus(self) -> Table:
         """Returns the jobs and hours that each smaller GPU would take from each larger one."""
-        saved = f"{self._scope.gpu_price('gpu_key')} - {smaller_gpu_price(self._scope)}"
+        saved = saved_by_smaller_gpu(self._scope)
         held = "concat(coalesce(gpu_key, 'GPU'), ' (', CAST(size AS BIGINT), ' GiB)')"
         return Table(
             "Jobs that would have fitted a smaller GPU",

@@ -142,7 +142,7 @@ def _used_none(ranking: Ranking) -> Result:
 
 def _smaller_gpus(ranking: Ranking, spread: Spread) -> Result:
     table = spread.smaller_gpus()
-    if not ranking.scope.settings.prices.gpu_models:
+    if not any(row["saving_cost"] for row in table.rows):
         table = replace(table, shown=("held_gpu", "smaller_gpu", "jobs", "fitting_gpu_hours"))
     jobs = ranking.jobs(
         "Each job that would have fitted a smaller GPU",

@@ -11,7 +11,7 @@ from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.units import count, number, percent
 from nodewise.marts.ledger import CORES, GPUS, JOB_HOURS, Resource
 from nodewise.marts.node_time import free_while, has_unseen_time, watched_nodes
-from nodewise.marts.whole_nodes import on_whole_nodes
+from nodewise.marts.whole_nodes import on_whole_nodes, with_node_prices
 from nodewise.query.scope import GROUP_COLUMNS, Scope
 
 PARTS = ("capacity", "allocated", "down", "unallocated", "overallocated")
@@ -145,10 +145,9 @@ def _per_node(scope: Scope, placed: str) -> str:
             f"{_at_least_0(spare)} AS unallocated_{hours}",
             f"{_at_least_0(f'-({spare})')} AS overallocated_{hours}",
         ]
-    on_gpus, on_cores = scope.hourly_prices("gpu_model").values()
     costs = ", ".join(
-        f"""CASE WHEN gpus > 0 THEN {part}_gpu_hours * {on_gpus}
-            ELSE {part}_core_hours * {on_cores} END AS {part}_cost"""
+        f"""CASE WHEN gpus > 0 THEN {part}_gpu_hours * gpu_price
+            ELSE {part}_core_hours * core_price END AS {part}_cost"""
         for part in PARTS
     )
     named = " AND ".join(
@@ -156,18 +155,16 @@ def _per_node(scope: Scope, placed: str) -> str:
         f"<= {_MOST_UNPLACED} * sum({hours}), TRUE)"
         for hours in _UNITS
     )
-    # A node gets a partition's rate only if it is in no other.
     rows = f"""(
-            SELECT w.node, w.cluster, gpu_model, w.gpus, cpus, from_s, to_s, {", ".join(columns)},
-                CASE WHEN len(partitions) = 1 THEN partitions[1] END AS partition_name,
-                CAST(NULL AS VARCHAR) AS qos, CAST(NULL AS DOUBLE) AS billing
+            SELECT w.node, w.cluster, gpu_model, w.gpus, cpus, from_s, to_s, partitions,
+                {", ".join(columns)}
             FROM {watched} w
             LEFT JOIN {placed} a ON a.cluster = w.cluster AND a.node = w.node
             JOIN {down} d ON d.cluster = w.cluster AND d.node = w.node
             {f"JOIN {unseen} x ON x.cluster = w.cluster AND x.node = w.node" if unseen else ""}
             LEFT JOIN (SELECT cluster, {named} AS named FROM {placed} j GROUP BY cluster) u
                 ON u.cluster = w.cluster)"""
-    return f"SELECT *, {costs} FROM {scope.priced(rows, 'gpu_model')} n"
+    return f"SELECT *, {costs} FROM {with_node_prices(scope, rows)} n"
 
 
 def _at_least_0(amount: str) -> str:

@@ -16,7 +16,7 @@ from nodewise.domain.chart import Chart
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.states import OUTCOMES
 from nodewise.marts.ledger import CORES, GPUS, JOB_HOURS, LINES, USES, Resource
-from nodewise.query.scope import PEOPLE_COLUMNS, Scope, group_columns
+from nodewise.query.scope import Scope, group_columns, is_by_people
 
 TITLE = "Where the hours went"
 AMOUNTS = [
@@ -76,7 +76,7 @@ def waste_ledger(scope: Scope, by: str | None = None, *, prices_nodes: bool = Fa
         title, shown = "Run time by outcome", ("jobs", "run_hours")
     ledger = Table.of(title, cells, shown=("outcome", *shown))
     groups = scope.engine.table(_breakdown(scope, grouping))
-    own = "own_" if group in PEOPLE_COLUMNS and figures["refunded_cost"] else ""
+    own = "own_" if is_by_people(grouping) and figures["refunded_cost"] else ""
     share = "own_waste_share" if own else "all_waste_share"
     breakdown = Table(
         f"Waste by {group_noun(grouping)}",
@@ -132,7 +132,7 @@ def _of_no_jobs(scope: Scope, by: str) -> Result:
 
 def _breakdown(scope: Scope, by: str) -> str:
     keys = group_columns(by)
-    wasted = "own_wasted_cost" if keys[0] in PEOPLE_COLUMNS else "wasted_cost"
+    wasted = "own_wasted_cost" if is_by_people(by) else "wasted_cost"
     worst = [] if keys[0] == "month" else [f"{wasted} DESC", "cost DESC"]
     return f"""
         SELECT *, wasted_cost / nullif(sum(wasted_cost) OVER (), 0) AS all_waste_share,

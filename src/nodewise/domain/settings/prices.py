@@ -96,6 +96,11 @@ class Prices(Tariff):
         """Whether a job's price depends on more than its GPU model."""
         return bool(self.rates) or self.billing_hour is not None
 
+    @property
+    def has_billing(self) -> bool:
+        """Whether any job may be charged by its billing units."""
+        return any(tariff.billing_hour is not None for tariff in (self, *self.rates))
+
     def in_force(self, day: date, **where: str | None) -> tuple[Tariff, float]:
         """Returns the prices on a day, in the `PLACES` given, and the factor on them.
 

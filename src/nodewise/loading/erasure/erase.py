@@ -30,6 +30,9 @@ class Warnings(Protocol):
     def warned_users(self) -> list[str | None]:
         """Returns the user of each warning."""
 
+    def knows(self, user: str) -> bool:
+        """Returns whether the record of mail and advice names a user."""
+
     def rewording(self, erased: Erased) -> AbstractContextManager[None]:
         """Takes the names out of other people's warnings, and keeps scans waiting."""
 
@@ -52,7 +55,8 @@ def erase(
         found = Records(snapshot.engine, tables, names, erased).counts()
     found["rejected_rows"] = count_rejects_naming(store.folder, erased)
     found["warnings"] = sum(name in names for name in warned)
-    if not (found["jobs"] or found["warnings"] or any(name in before for name in names)):
+    is_known = any(name in before or warnings.knows(name) for name in names)
+    if not (found["jobs"] or found["warnings"] or is_known):
         raise NotFoundError(
             f"The workspace holds nothing of a user {user!r}, so nothing was erased. Check the "
             "spelling with `nodewise waste --by user`."

@@ -1,7 +1,6 @@
 """What a job is expected to lose: its probability, times its hourly cost, times its run."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -66,10 +65,5 @@ def _prices(scope: Scope, job: Mapping[str, Any]) -> tuple[float, float]:
         (r["cluster"], r["name"]): r["model"] for r in rows_of_site(scope.engine, _PARTITION_MODELS)
     }
     model = job["gpu_model"] or sole.get((job["cluster"], job["partition_name"]))
-    tariff, factor = scope.settings.prices.in_force(
-        (scope.now or datetime.now(UTC)).astimezone(scope.zone).date(),
-        cluster=job["cluster"],
-        partition=job["partition_name"],
-        qos=job.get("qos"),
-    )
-    return factor * tariff.for_gpu(model), factor * tariff.for_core()
+    where = {"cluster": job["cluster"], "partition": job["partition_name"], "qos": job.get("qos")}
+    return scope.prices_now(model, **where)

@@ -55,6 +55,7 @@ _LATEST_OUTCOMES = 1000
 _WIDER_WEIGHT = 3
 _REASONS_SHOWN = 6
 _OLD_DAYS = 30
+_UNBILLED = "Its billing units are not known yet, so costs assume the price of its GPUs or cores."
 
 
 def predict(
@@ -226,7 +227,7 @@ def _amounts(scope: Scope, job: Candidate, past: Past, probability: float) -> Ro
     most_s = job.limit_s or float(
         np.fmax.reduce([whole_s, usual_s, usual_run_s(facts, "failed_runs")[0]])
     )
-    hourly = hourly_cost(scope, job.values)
+    hourly = hourly_cost(scope, job.values | {"qos": job.qos})
     cost = math.nan if hourly is None else hourly * job.tasks / HOUR_S
     gpu_hours = job.values["gpus"] * job.tasks / HOUR_S
     return {
@@ -288,4 +289,5 @@ def _notes(scope: Scope, model: SavedModel | None, job: Candidate, figures: Row)
         yield "The user's record holds only the jobs that you may see."
     if values["gpus"] and job.limit_s is None:
         yield "With no time limit, a full run is as long as those of similar jobs."
+    yield from [_UNBILLED] * scope.settings.prices.has_billing
     yield from price_notes(scope, cores=not values["gpus"])

@@ -11,7 +11,7 @@ from nodewise.analyses.now import reasons
 from nodewise.analyses.now.capacity import capacity
 from nodewise.analyses.now.pending import pending, wait_of
 from nodewise.analyses.now.waiting import why_it_waits
-from nodewise.analyses.requests.fit import Fit, Verdict, fit
+from nodewise.analyses.requests.fit import Fit, Verdict, fit, qos_name
 from nodewise.analyses.requests.offer import offer_of
 from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError, NotFoundError, require_choice
@@ -54,6 +54,7 @@ class Candidate:
         doubts: Sentences on what sbatch may pass over or refuse, which cannot be told here.
         delay: Sentences on its wait, where the waits of like jobs do not tell.
         has_started: It is a known job that is no longer queued.
+        qos: The QOS that it has, or is likely to get.
     """
 
     values: dict[str, Any]
@@ -65,6 +66,7 @@ class Candidate:
     doubts: tuple[str, ...] = ()
     delay: str = ""
     has_started: bool = False
+    qos: str | None = None
 
     @property
     def limit_s(self) -> float | None:
@@ -122,7 +124,8 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
         borrowed.append("cluster")
     delay = _outage(scope, placed, found)
     values |= implied(values)
-    return Candidate(values, own, asked, found, tasks, tuple(borrowed), doubts, delay)
+    qos = qos_name(offer_of(scope, cluster or ""), request, values["partition_name"])
+    return Candidate(values, own, asked, found, tasks, tuple(borrowed), doubts, delay, qos=qos)
 
 
 def _outage(scope: Scope, request: Request, found: Fit) -> str:
@@ -219,12 +222,14 @@ def known_job(scope: Scope, job_id: str, now_s: int) -> Candidate:
         SELECT sum(tasks) FROM (SELECT max(coalesce(range_tasks, 1)) AS tasks FROM jobs
             WHERE {here} AND (job_id = {wanted} OR {is_task}) AND {is_waiting if queued else "TRUE"}
             GROUP BY job_id) t""")
+    qos = scope.engine.value(f"""SELECT max(qos) FROM jobs WHERE {here}
+        AND job_id = {literal(row["job_id"])} AND submitted_at = {literal(row["submitted_at"])}""")
     values = row | implied(row) | ({"submit_s": now_s} if queued else {})
     own = earlier_jobs.jobs_before(scope, values)
     asked = {name: row[name] for name in _LIMITS if row[name]}
     stuck, delay = _in_the_queue(scope, row) if queued else (None, "")
     return Candidate(
-        values, own, asked, stuck, int(tasks or 1), delay=delay, has_started=not queued
+        values, own, asked, stuck, int(tasks or 1), delay=delay, has_started=not queued, qos=qos
     )
 
 
