@@ -61,8 +61,19 @@ def test_accounts_roll_up_and_the_total_counts_each_hour_once(site):
         "theory": ("physics", 5, 0, 5), None: (None, 2.5, 0, 2.5), "science": ("root", 0, 0, 30),
     }  # fmt: skip
     assert found.figures["cost"] == site.waste(**MARCH).figures["cost"] == 197.5
-    (alone,) = site.statement(account="science").table().rows
-    assert alone["rolled_up_cost"] == 30
+    alone = site.statement(account="science")
+    assert [row["rolled_up_cost"] for row in alone.table().rows] == [30]
+    assert alone.summary == ["science and the accounts under it are charged $30.00."]
+    assert not [note for note in alone.notes if "name no account" in note]
+
+
+def test_a_period_that_has_not_ended_says_so(workspace):
+    load(workspace, jobs=[job(n, 24 * n - 240, 18) for n in range(39)])
+    assert "before this period does" in workspace.statement(**MARCH).summary[0]
+
+
+def test_budgets_of_a_past_month_say_as_of_when(site):
+    assert site.budgets(**MARCH).summary[0].startswith("1 budget on 31 March 2025:")
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -40,7 +40,7 @@ def headline(subject: Subject) -> tuple[list[Tile], Section]:
     ]
     figures = subject.ledger.figures
     wasted = [
-        f"Of the {subject.money(figures['cost'])} that jobs cost, {subject.money(amount)} "
+        f"Of the {subject.money(figures['cost'])} that all jobs cost, {subject.money(amount)} "
         f"({percent(figures['wasted_cost_share'])}) went to jobs that failed or barely used what "
         "they held."
         for amount in filter(None, [figures["wasted_cost"]])
@@ -99,7 +99,7 @@ def _charged(subject: Subject) -> Section:
         rest = rows[_ROWS:]
         lines = [*rows[:_ROWS], *[summed(count(len(rest), "other"), rest)] * bool(rest)]
         labelled = replace(
-            found, labels={**found.labels, "wasted": "Wasted"}, units={"wasted": "money"}
+            found, labels={**found.labels, "wasted": "Own waste"}, units={"wasted": "money"}
         )
         lines.append(summed("Total", rows))
         section.blocks.append(Bill(labelled, "The largest accounts", lines, ("account", *amounts)))
@@ -132,6 +132,8 @@ def _energy(subject: Subject) -> Section:
         section.say("No job has a record of the energy that it drew.")
         return section
 
+    pue = subject.scope.settings.energy.pue
+
     def amounts(part: str) -> str:
         cost, carbon = figures[f"{part}energy_cost"], figures[f"{part}carbon_kg"]
         known = [] if cost is None else [subject.money(cost)]
@@ -141,6 +143,7 @@ def _energy(subject: Subject) -> Section:
 
     section.say(
         f"Jobs drew {amounts('')}, of which {amounts('wasted_')} were wasted.",
+        f"Money and carbon include the building's share, at a PUE of {pue:g}." * (pue != 1),
         f"The meters cover {percent(figures['energy_coverage'] or 0)} of the {subject.lead.noun}.",
         "Set [energy] in nodewise.toml for its cost and carbon."
         * (figures["energy_cost"] is None and figures["carbon_kg"] is None),

@@ -210,6 +210,7 @@ def test_a_site_without_gpus_gets_the_headline_in_cores(workspace):
     load(workspace, nodes=[{"node": "c", "gpus": 0.0, "cpus": 8.0}], jobs=rows)
     stages = _stages(workspace.overview(), "core_hours")
     assert [stages[it] for it in ("owned", "available", "allocated", "busy")] == [80, None, 40, 10]
+    assert _stages(workspace.overview(), "core_cost")["owned"] == pytest.approx(80 * 0.03)
 
 
 def test_without_an_inventory_or_telemetry_the_headline_is_unknown_and_not_zero(workspace):

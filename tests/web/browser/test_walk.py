@@ -20,7 +20,7 @@ OPEN_TO_ALL = (
 )  # fmt: skip
 FIXED = (
     *OPEN_TO_ALL, "/compare", "/evidence", "/evidence/nodes", "/evidence/placement",
-    "/evidence/advice", "/savings", "/capacity",
+    "/evidence/advice", "/budgets", "/savings", "/capacity",
 )  # fmt: skip
 PHONE = {"width": 390, "height": 844}
 MARKUP = "<img src=x onerror=alert(1)>'\"</script>&amp;{{7*7}}`<b>`"

@@ -69,7 +69,7 @@ def capacity(scope: Scope) -> Result:
     tables = _tables(scope, found, unit) | {"unfair_waits": unfair}
     return Result(
         TITLE,
-        summary=[*_summary(scope, found, unit), *_smaller(figures), *_unfairness(unfair)],
+        summary=[*_summary(scope, found, unit), *_smaller(figures, found), *_unfairness(unfair)],
         figures=figures,
         tables=tables,
         charts=_charts(tables, unit),
@@ -122,6 +122,8 @@ def _summary(scope: Scope, found: list[Kind], unit: Unit) -> list[str]:
     else:
         return [f"Buy nothing: waits for {unit.noun}s are no problem."]
     sentences = [first]
+    # The first sentence has dealt with what is to be bought, so another remedy comes next.
+    troubled[1:] = sorted(troubled[1:], key=lambda kind: kind in wanted)
     for place, kind in enumerate(troubled):
         verdict = kind.verdict
         share = percent(verdict.shares[str(verdict.cause)])
@@ -132,14 +134,19 @@ def _summary(scope: Scope, found: list[Kind], unit: Unit) -> list[str]:
     return sentences + [Detail(f"On {it.name}, {it.verdict.why}.") for it in unknown]
 
 
-def _smaller(figures: Row) -> list[str]:
+def _smaller(figures: Row, found: list[Kind]) -> list[str]:
     targets = {"fitting_gpu_hours": "a smaller GPU", "mig_gpu_hours": "a MIG slice"}
     fits = [
         f"{percent(figures[key] / figures['gpu_hours'])} would fit {target}"
         for key, target in targets.items()
         if figures.get(key) and figures["gpu_hours"]
     ]
-    return [f"Of the GPU-hours, {' and '.join(fits)}."] if fits else []
+    is_short = any(kind.verdict.cause in CAUSES for kind in found)
+    is_stuck = is_short and not any(kind.row.get("moving_frees_gpus") for kind in found)
+    but = " Moving them would not shorten waits." * bool(
+        is_stuck and figures.get("fitting_gpu_hours")
+    )
+    return [f"Of the GPU-hours, {' and '.join(fits)}.{but}"] if fits else []
 
 
 def _unfairness(unfair: Table) -> list[str]:

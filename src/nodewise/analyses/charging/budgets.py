@@ -107,7 +107,9 @@ def _summary(scope: Scope, rows: list[Row], tally: dict[str, int]) -> list[str]:
             "and end: `nodewise ingest FILE`."
         ]
     counts = ", ".join(f"{many:,} {status}" for status, many in tally.items() if many)
-    lead = f"{count(len(rows), 'budget')}: {counts or 'none at risk'}."
+    is_past = scope.now and scope.now != scope.data_end
+    when = f" on {day_text(scope.now - _INSTANT, scope.zone)}" if scope.now and is_past else ""
+    lead = f"{count(len(rows), 'budget')}{when}: {counts or 'none at risk'}."
     return [lead, in_words(rows[0])]
 
 

@@ -15,7 +15,7 @@ from nodewise.domain.causes import CAUSE, SITE_FAULT
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.selection import Selection
-from nodewise.domain.units import count, money
+from nodewise.domain.units import count, display, money
 from nodewise.marts.ledger import JOB_HOURS
 from nodewise.query.scope import Scope
 
@@ -47,12 +47,16 @@ def charges(scope: Scope) -> Result:
     tables = {
         "statement": Table.of("Charges by account", rows, columns, shown=shown),
         "sub_accounts": Table.of(
-            "Accounts under others", under, ("account", "sub_account", "charged_cost"), detail=True
+            "Accounts under others",
+            under,
+            ("account", "sub_account", "charged_cost"),
+            detail=bool(figures["jobs"]) or not under,
         ),
     }
     if not rows:
         return replace(no_jobs(scope, TITLE), figures=figures, tables=tables)
     unknown = [f"{count(uncounted, 'job')} with unknown hours could not be charged."]
+    unnamed = unnamed_group_notes(scope, "account") if figures["jobs"] else []
     return Result(
         TITLE,
         summary=[*_summary(scope, figures, rows), *unknown * bool(uncounted)],
@@ -60,7 +64,7 @@ def charges(scope: Scope) -> Result:
         tables=tables,
         charts=[Chart("Charges by account", "bar", "statement", "cost", "account",
                       series=COSTS[:2], limit=15)],
-        notes=[*price_notes(scope), *unnamed_group_notes(scope, "account")],
+        notes=[*price_notes(scope), *unnamed],
         labels=_LABELS,
     )  # fmt: skip
 
@@ -68,6 +72,9 @@ def charges(scope: Scope) -> Result:
 def statement(scope: Scope) -> Result:
     """Returns the charges with the lines behind them, after a sentence if jobs are missing."""
     share, partial = covered(scope)
+    if not partial and (until := scope.window[1]) and scope.data_end and scope.data_end < until:
+        end = display(scope.data_end, "plain", "", scope.zone)
+        partial = [f"The data ends at {end}, before this period does."]
     users = JOB_HOURS.summarise(scope, _AMOUNTS, "account", "user")
     users.sort(key=lambda row: (*_costliest(row), row["user_name"] or ""))
     columns = ("account", "user_name", *_AMOUNTS)
@@ -163,6 +170,11 @@ def _summary(scope: Scope, figures: Row, rows: list[Row]) -> list[str]:
         cost = money(unnamed, scope.settings.prices.currency)
         sentences = [f"{charged} is charged, of which {cost} is for jobs that name no account."]
         sentences = sentences if figures["accounts"] else [f"{charged} is charged, to no account."]
+    sentences = sentences if figures["jobs"] else []
+    for row in rows if scope.selection.account else ():
+        if (whole := row["rolled_up_cost"]) != row["charged_cost"]:
+            cost = money(whole, scope.settings.prices.currency)
+            sentences.append(f"{row['account']} and the accounts under it are charged {cost}.")
     if figures["refunded_cost"]:
         sentences.append(f"Another {refunded} was lost to the site's faults, and is refunded.")
     return sentences

@@ -27,7 +27,12 @@ def headline(amounts: Mapping[str, Any], lead: Resource, currency: str) -> Resul
 
     Those start with `owned_`, `down_` and `unallocated_`.
     """
-    columns = (lead.hours, "gpu_cost" if lead is GPUS else "cost")
+    columns = (lead.hours, "gpu_cost" if lead is GPUS else "core_cost")
+    amounts = dict(amounts) | {
+        key.replace("gpu_cost", "core_cost"): whole - (on_gpus or 0)
+        for key, on_gpus in amounts.items()
+        if key.endswith("gpu_cost") and (whole := amounts[key.replace("gpu_", "")]) is not None
+    }
     steps: dict[str, Row] = {
         step: {it: amounts.get(it if step == "allocated" else f"{step}_{it}") for it in columns}
         for step in _STEPS
@@ -58,5 +63,5 @@ def headline(amounts: Mapping[str, Any], lead: Resource, currency: str) -> Resul
         figures=figures,
         tables={"headline": Table.of(title, rows)},
         charts=[Chart(title, "bar", "headline", lead.hours, "stage")],
-        labels={"owned_share": "Share of owned", "gpu_cost": "GPU cost"},
+        labels={"owned_share": "Share of owned", "gpu_cost": "GPU cost", "core_cost": "Core cost"},
     )

@@ -47,7 +47,7 @@ def waste(scope: Scope, by: str | None = None, gpu_price: float | None = None) -
         trend(scope, lead),
         change(scope, lead),
         underused_nodes(scope, ledger.figures),
-        _energy(ledger.figures, lead),
+        _energy(ledger.figures, lead, scope.settings.energy.pue),
         priced,
         Result("", tables={"prices": price_table(scope)}, labels={"hour_cost": "Price"}),
     )
@@ -73,7 +73,7 @@ def at_gpu_price(scope: Scope, price: float) -> Scope:
     return replace(scope, settings=settings)
 
 
-def _energy(figures: Mapping[str, Any], lead: Resource) -> Result:
+def _energy(figures: Mapping[str, Any], lead: Resource, pue: float) -> Result:
     if figures["energy_kwh"] is None:
         return Result("")
     amounts = ["energy_kwh", "energy_cost", "carbon_kg"]
@@ -83,11 +83,12 @@ def _energy(figures: Mapping[str, Any], lead: Resource) -> Result:
         for part, prefix in (("all", ""), ("wasted", "wasted_"))
     ]
     unset = " Set [energy] in nodewise.toml for its cost and carbon." * (len(known) == 1)
+    title = "Energy" + f", with money and carbon at a PUE of {pue:g}" * (pue != 1)
     covered = f"{percent(figures['energy_coverage'] or 0)} of the {lead.noun}"
     labels = {"energy_kwh": "energy (kWh)", "carbon_kg": "carbon (kg CO2e)"}
     return Result(
         "",
-        tables={"energy": Table.of("Energy", rows, shown=("part", *known))},
+        tables={"energy": Table.of(title, rows, shown=("part", *known))},
         notes=[
             Detail(f"Energy is measured for {covered}, and is divided as the hours are.{unset}")
         ],

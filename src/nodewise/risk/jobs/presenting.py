@@ -116,8 +116,9 @@ def trust(figures: Mapping[str, Any], how: str = "on", noun: str = "job") -> str
     jobs = count(figures["test_jobs"], noun)
     if whole := figures.get("sampled_from_jobs"):
         jobs += f" (an even sample of {whole:,})"
+    why = f"{hits}, against {_in_ten(figures['failure_rate'])} of all"
     return (
-        f"Predictions {word}: {hits}, against {_in_ten(figures['failure_rate'])} of all. "
+        f"Predictions {word}: {why if low > 0.5 else 'they may rank jobs no better than chance'}. "
         f"Backtested {how} {jobs}, the model {comparison(figures)} a simple rule."
     )
 

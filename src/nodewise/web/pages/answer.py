@@ -51,7 +51,9 @@ class Answer:
 
     @property
     def measure(self) -> str:
-        """The ending of the keys for hours: a site without GPUs counts in core-hours."""
+        """The ending of the keys for hours: a site whose cores cost more counts in core-hours."""
+        if (self.get("core_cost") or 0) > (self.get("gpu_cost") or 0):
+            return "core_hours"
         return "gpu_hours" if self.get("gpu_hours") or not self.get("core_hours") else "core_hours"
 
     @property

@@ -60,7 +60,8 @@ _SECTIONS = (
         Destination("Now", "/now", "now", "pending live"),
     )),
     Section("Spending", "cost", "Did acting pay, and what should we buy?", (
-        Destination("Statement", "/statement", "statement", "budgets charges bill refunds"),
+        Destination("Statement", "/statement", "statement", "charges bill refunds"),
+        Destination("Budgets", "/budgets", "budgets", "allocations"),
         Destination("Savings", "/savings", "savings", "saved"),
         Destination("Capacity", "/capacity", "capacity", "buy demand"),
         Destination("Energy", "/energy", "waste", "carbon power"),

@@ -33,7 +33,7 @@ _HANDLED = ("acknowledged", "snoozed")
 _WARNINGS_PER_PAGE = 20
 MOST_COMPARED = 4
 _TABS = ("vram", "hoarding", "queue", "advice")
-_OWN_PAGES = ("now", "failures", "runs", "statement", "savings", "capacity")
+_OWN_PAGES = ("now", "failures", "runs", "statement", "budgets", "savings", "capacity")
 # The pages that show one answer: the question and the template, by route.
 _PLAIN_PAGES = {
     **{f"/{name}": (name, name) for name in _OWN_PAGES},
@@ -47,7 +47,7 @@ _PLAIN_PAGES = {
 # A command's name, typed as an address, leads to the page that shows its answer.
 PAGE_OF_COMMAND = {
     "overview": "/", "waste": "/cost", "nodes": "/fleet", "place": "/placement", "status": "/data",
-    "backtest": "/evidence", "report": "/reports", "budgets": "/statement",
+    "backtest": "/evidence", "report": "/reports",
     **{name: f"/efficiency/{name}" for name in _TABS},
 }  # fmt: skip
 
