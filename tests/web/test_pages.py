@@ -123,3 +123,11 @@ def test_a_copied_command_names_the_workspace_but_never_to_the_public(awkward):
     for address in ("/data", "/api/status", "/tables/status?table=loads", "/reports", "/savings"):
         assert path not in awkward.stranger.get(address).text
     assert awkward.stranger.get("/api/status").json()["tables"]["loads"] == []
+
+
+def test_a_site_with_a_few_gpus_counts_its_waste_in_cores(new_workspace):
+    workspace = new_workspace()
+    load(workspace, jobs=[job(1), job(2, gpus=0.0, cpus=500.0, state="FAILED")])
+    with serving(workspace) as running:
+        page = running.operator.get("/cost").text
+    assert re.search(r"<dt>Wasted core-hours</dt>\s*<dd[^>]*><a[^>]*>500<", page)
