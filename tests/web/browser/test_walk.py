@@ -22,6 +22,7 @@ FIXED = (
     *OPEN_TO_ALL, "/compare", "/evidence", "/evidence/nodes", "/evidence/placement",
     "/evidence/advice", "/budgets", "/savings", "/capacity",
 )  # fmt: skip
+TARGETS = """(all) => all.map((e) => e.getAttribute("href") ?? e.getAttribute("action"))"""
 PHONE = {"width": 390, "height": 844}
 MARKUP = "<img src=x onerror=alert(1)>'\"</script>&amp;{{7*7}}`<b>`"
 
@@ -137,9 +138,7 @@ def test_an_ordinary_user_starts_on_their_own_page_and_is_offered_nothing_closed
         links, closed = set(), set(FIXED) - {*OPEN_TO_ALL, "/evidence/advice"}
         for path in OPEN_TO_ALL:
             page = tab.open(path)
-            links |= set(
-                page.locator("a[href]").evaluate_all("(all) => all.map((a) => a.pathname)")
-            )
+            links |= {to.partition("?")[0] for to in page.locator("a[href]").evaluate_all(TARGETS)}
         assert not [link for link in links if link in closed or link.startswith("/nodes/")]
         assert {link for link in links if link.startswith("/users/")} == {f"/users/{name}"}
         expect(tab.open("/").locator("h1")).to_have_text("Your jobs")
@@ -149,10 +148,9 @@ def test_an_ordinary_user_starts_on_their_own_page_and_is_offered_nothing_closed
 def test_every_link_and_request_stays_below_the_base_path(new_workspace, visit):
     workspace = new_workspace('[web]\nbase_path = "/hpc/nodewise"\n')
     load(workspace, jobs=[job(n, 24 * n, nodes=["n1"], account="lab") for n in range(20)])
-    targets = """(all) => all.map((e) => e.getAttribute("href") ?? e.getAttribute("action"))"""
     with serving(workspace) as server, visit(server, base="/hpc/nodewise") as tab:
         for path in ("/", "/warnings", "/fleet", "/cost", "/reports", "/nodes/n1", "/jobs/3"):
-            found = tab.open(path).locator("a[href], form[action]").evaluate_all(targets)
+            found = tab.open(path).locator("a[href], form[action]").evaluate_all(TARGETS)
             assert [to for to in found if not to.startswith(("/hpc/nodewise/", "#"))] == []
         tab.page.keyboard.press("Control+k")
         tab.page.keyboard.type("lab")
