@@ -16,11 +16,11 @@ pytestmark = pytest.mark.integration
 OPEN_TO_ALL = (
     "/", "/warnings", "/fleet", "/placement", "/cost", "/efficiency", "/efficiency/vram",
     "/efficiency/hoarding", "/efficiency/queue", "/efficiency/advice", "/failures", "/jobs",
-    "/reports", "/data", "/runs", "/now", "/energy", "/statement",
+    "/reports", "/data", "/runs", "/now", "/energy", "/statement", "/budgets",
 )  # fmt: skip
 FIXED = (
     *OPEN_TO_ALL, "/compare", "/evidence", "/evidence/nodes", "/evidence/placement",
-    "/evidence/advice", "/budgets", "/savings", "/capacity",
+    "/evidence/advice", "/savings", "/capacity",
 )  # fmt: skip
 TARGETS = """(all) => all.map((e) => e.getAttribute("href") ?? e.getAttribute("action"))"""
 PHONE = {"width": 390, "height": 844}
