@@ -8,6 +8,7 @@ import pytest
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.sacct_fields import DUMP_COMMAND, KINDS, Use, fields
+from nodewise.sources.schedulers import SCHEDULERS
 from nodewise.sources.slurm.sacct import sections
 from support.sacct import parsable
 
@@ -45,8 +46,7 @@ def test_the_manual_asks_for_the_dump_that_the_table_of_fields_gives():
 
 
 def test_messages_ask_only_for_fields_that_the_dump_has():
-    paths = (it for part in ("analyses", "marts") for it in ROOT.glob(f"src/*/{part}/**/*.py"))
-    code = "".join(path.read_text("utf-8") for path in paths)
+    code = " ".join(SCHEDULERS["slurm"].data.values())
     hints = re.findall(r"sacct's (?:column )?([A-Z]\w+)(?: and ([A-Z]\w+))?", code)
     named = {name for hint in hints for name in hint} & KINDS.keys()
     assert {"AllocTRES", "MaxRSS"} <= named <= set(fields(Use.DUMPED))

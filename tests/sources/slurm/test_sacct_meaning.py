@@ -217,7 +217,7 @@ def test_an_exit_code_is_a_signal_only_if_a_step_had_it(workspace, ingest):
     names = ["exit code 6", "exit code 9", "exit code 11", "segmentation fault"]
     assert causes(workspace) == dict.fromkeys(names, 1)
     answer = workspace.job("9")
-    assert "may stand for 137" in " ".join(answer.summary)
+    assert "may have shortened 137" in " ".join(answer.summary)
     assert not answer.commands
 
 
