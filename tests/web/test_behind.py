@@ -9,8 +9,9 @@ import pytest
 
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.units import display, unit_of
-from support.drilling import ROLES, sum_of_jobs
+from support.drilling import ROLES, SETTINGS, sum_of_jobs
 from support.records import job, load
+from support.server import serving
 
 WINDOW = "since=2025-03-10T05:30&until=2025-04-05T02:00"
 NEAR = (1 - 1e-9, 1, 1 + 1e-9)
@@ -67,6 +68,23 @@ def check(server, role, links):
 )
 def test_the_jobs_behind_each_kind_of_figure_add_up_to_it(awkward, role, path, least):
     assert check(awkward, role, linked(awkward, role, path)) >= least
+
+
+def test_a_cluster_whose_data_ends_earlier_keeps_the_window_and_a_name_stays_a_name(new_workspace):
+    workspace = new_workspace(SETTINGS)
+    load(workspace, cluster="new", jobs=[job(1, start=24 * 9, qos="a or b=c")])
+    load(workspace, cluster="old", jobs=[job(n, start=24 * n, qos="'q'") for n in range(8)])
+    with serving(workspace) as server:
+        for by, names in (("cluster", {"new", "old"}), ("qos", {"qos=\"'q'\"", 'qos="a or b=c"'})):
+            links = linked(server, "operator", f"/cost?since=5d&by={by}")
+            queries = {link: parse_qs(urlsplit(link).query) for link in links}
+            counts = {
+                name: (links[link], sum_of_jobs(server, ROLES["operator"], link)[1])
+                for link, query in queries.items()
+                for name in names & {*query.get("cluster", ()), *query.get("where", ())}
+                if "behind" not in query
+            }
+            assert sorted(counts.values()) == [("1", 1), ("3", 3)]
 
 
 def test_what_no_job_held_or_others_jobs_made_is_no_link(awkward):

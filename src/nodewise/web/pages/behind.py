@@ -3,6 +3,7 @@
 The figure's key names what the list sums, and the row's group narrows the answer's selection.
 """
 
+import re
 from datetime import date, datetime, time, timedelta
 from itertools import takewhile
 from math import isclose
@@ -59,8 +60,11 @@ def jobs_behind(
             return None
     # A question may choose a window of its own.
     ends = {"since": result.since, "until": result.until}
-    query: dict[str, Any] = {name: _text(result, moment) for name, moment in ends.items() if moment}
-    query |= {name: given[name] for name in (*FILTER_LABELS, "gpu_price") if name in given}
+    window = {name: _text(result, moment) for name, moment in ends.items() if moment}
+    stated = {name: given[name] for name in (*FILTER_LABELS, "gpu_price") if name in given}
+    # `30d` counts back from the end of the chosen clusters' data, and one cluster's may be earlier.
+    is_moved = "cluster" in row and len(page.choices["cluster"]) > 1
+    query: dict[str, Any] = stated | window if is_moved else window | stated
     if not page.viewer.sees_all:
         if rights.users_get != "own":
             return None
@@ -90,12 +94,18 @@ def _of_group(page: Location, result: Result, row: Row) -> dict[str, Any] | None
         elif group in _FILTERS and name is not None:
             query[_FILTERS[group]] = name
         else:
-            query["where"].append(f"{group}={name or ''}")
+            query["where"].append(f"{group}={_quoted(name or '')}")
         if group == "gpu_model" and name:
             # The filter `a100` also takes `a100-80g`, which has a row of its own.
             wider = (it for it in page.choices[group] if it != name and is_model(it, name))
             query["where"] += [f"{group}!={it}" for it in wider]
     return query
+
+
+def _quoted(name: str) -> str:
+    """Returns a name so that a condition takes none of it for syntax."""
+    quote = "'" if '"' in name else '"'
+    return name if re.fullmatch(r"[\w-]*( \w+)*", name) else quote + name + quote
 
 
 def _window(result: Result, name: str, period: Any) -> dict[str, str]:
