@@ -16,11 +16,11 @@ env/bin/pip install --quiet --constraint "$root/requirements-dev.txt" dist/*.whl
 alone=(env -i HOME="$scratch" PATH="$scratch/env/bin")
 
 "${alone[@]}" python - <<'PYTHON'
-import importlib, pkgutil
+import importlib, pkgutil, re
 import nodewise
 
 for module in pkgutil.walk_packages(nodewise.__path__, "nodewise.", onerror=lambda name: None):
-    if module.name != "nodewise.__main__" and "spark" not in module.name:
+    if not re.search("__main__|spark|mcp", module.name):
         importlib.import_module(module.name)
 PYTHON
 
@@ -35,6 +35,8 @@ grep -q '<svg' cluster.html
 
 "${alone[@]}" nodewise report --to cluster.pdf 2>refusal.txt && exit 1
 grep -q "$scratch/env/bin/python.* -m pip install 'weasyprint" refusal.txt
+"${alone[@]}" nodewise mcp </dev/null 2>refusal.txt && exit 1
+grep -q "pip install 'mcp" refusal.txt
 
 "${alone[@]}" nodewise serve --public --socket web.sock >/dev/null 2>server.log &
 server=$!
