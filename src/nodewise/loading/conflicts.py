@@ -57,14 +57,24 @@ def settle_contradiction(staging: Staging, found: Contradiction, policy: OnConfl
             f"Replaced what was known of {jobs}: job {found.job_id} has {found.column} {now!r}, "
             f"not {was!r}."
         )
+    is_sacct = any(
+        it.number == found.origins[1] and it.format == "sacct" for it in staging.files.values()
+    )
     if within:
+        fix = (
+            "A line break in a job's name can make such a row, so dump the jobs with the README's "
+            "command. Else delete"
+            if is_sacct
+            else "Delete"
+        )
         raise InputError(
             f"{later} contradicts itself about {jobs}, so nothing was loaded: {example} in one "
-            f"row and {now!r} in another. A line break in a job's name can make such a row, so "
-            "dump the jobs with the README's command. Else delete the wrong row or, if you "
-            "have checked that the later one is right, add --replace."
+            f"row and {now!r} in another. {fix} the wrong row or, if you have checked "
+            "that the later one is right, add --replace."
         )
-    clipped = " A dump made with sacct -T cuts runs short." * (found.column == "ended_at")
+    clipped = " A dump made with sacct -T cuts runs short." * (
+        is_sacct and found.column == "ended_at"
+    )
     raise InputError(
         f"{later} contradicts {earlier} about {jobs}, so nothing was loaded: {example} in "
         f"{earlier} and {now!r} in {later}.{clipped} If {later} is right, add --replace. If "

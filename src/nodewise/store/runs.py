@@ -151,7 +151,7 @@ def _runs(records: str, zones: Collection[str]) -> str:
                     ELSE {is_midnight("started_at")} AND (NOT before.finished
                         OR started_at < before.until OR {is_midnight("before.until")}) END
                     AS goes_on,
-                goes_on IS NOT TRUE AND before.finished AND before.state <> 'COMPLETED'
+                goes_on IS NOT TRUE AND before.finished
                     AND started_at >= before.until AND started_at > before.started_at AS is_next
             FROM shortened
         ), numbered AS (

@@ -114,6 +114,29 @@ def test_days_give_one_ledger_together_or_in_turn(new_workspace, tmp_path, monke
     assert ledger(in_turn) == WHOLE
 
 
+def test_a_deletion_that_came_first_counts_once_its_day_is_loaded_again(workspace, tmp_path):
+    early, late = (saved(tmp_path, f"2025022{n}", text) for n, text in enumerate(DAYS[:2]))
+    for day in (late, early, late):
+        workspace.ingest(day)
+    assert ledger(workspace)[-1] == ("2", "CANCELLED", None)
+
+
+@pytest.mark.parametrize("loads", [[(0, 1)], [(0,), (1,), (0, 1)], [(1,), (0,), (0, 1)]])
+def test_a_completed_job_may_run_again(workspace, tmp_path, loads):
+    runs = [record("E", 1, held=TORQUE), record("E", 1, 9000, 9500, 2, held=TORQUE)]
+    for load in loads:
+        workspace.ingest(saved(tmp_path, "log", "".join(runs[n] for n in load)), strict=True)
+    assert ledger(workspace) == [("1", "COMPLETED", 3600), ("1", "FAILED", 500)]
+
+
+def test_a_contradiction_is_not_blamed_on_sacct(workspace, tmp_path):
+    with pytest.raises(InputError, match=r"itself.*another\. Delete the wrong row"):
+        workspace.ingest(saved(tmp_path, "a", record("E", 1) + record("E", 1, status=2)))
+    workspace.ingest(saved(tmp_path, "b", record("E", 1)))
+    with pytest.raises(InputError, match=r"has ended_at(?!.*sacct)"):
+        workspace.ingest(saved(tmp_path, "c", record("E", 1, end=5000)))
+
+
 def test_torques_empty_rerun_record_ends_the_run_before_it(new_workspace, tmp_path, monkeypatch):
     def run(kind, job, start=10, end=9000):
         return record(kind, job, start, end, held=TORQUE, east_h=2)
@@ -154,6 +177,14 @@ def test_time_suspended_is_not_run_time(tmp_path):
 def test_jobs_name_their_nodes_as_the_inventory_does(tmp_path):
     held = "exec_host=c1.lab.example/0*2+10.0.0.7/0+c2/1 Resource_List.select=3"
     assert read(tmp_path, record("E", 1, held=held)).column("nodes") == [["10.0.0.7", "c1", "c2"]]
+
+
+def test_an_account_is_read_wherever_it_stands(tmp_path):
+    note = 'Resource_List.note="a account=other b"'
+    ends = ["account=x", 'account="x y"', "account=x y z=1", "project=p", note, f"{note} account=x"]
+    text = "".join(f"{record('E', n)[:-1]} {end}\n" for n, end in enumerate(ends))
+    text = text.replace(' account="ml team"', "") + record("E", 9, held=f"{PRO} account=x")
+    assert read(tmp_path, text).column("account") == ["x", "x y", "x y", "p", "lab", "x", "ml team"]
 
 
 def test_a_name_forges_nothing(tmp_path):
@@ -247,7 +278,8 @@ def test_qstat_agrees_with_the_log_and_gives_the_queue(workspace, tmp_path):
         ("3", "QOSMaxJobsPerUserLimit"), ("4_[2-3]", "None"), ("5", "Dependency"),
     ]  # fmt: skip
     assert (
-        queue[0]["request"] == "--nodes=2 --cpus-per-task=4 --gres=gpu:1 --mem=8G --time=02:00:00"
+        queue[0]["request"]
+        == "--ntasks=2 --cpus-per-task=4 --gpus-per-task=1 --mem-per-cpu=2G --time=02:00:00"
     )
     assert "hunter2" not in repr(queue) + repr(workspace.sql("FROM jobs").rows)
 

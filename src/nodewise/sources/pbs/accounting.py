@@ -37,6 +37,9 @@ _NAMES = (
     r'(?: project="?(?P<p>.*?)"?)?(?: accounting_id=.*?)?(?: jobname=(?P<n>.*?))?'
     r"(?: Exit_status=(?P<s>-?[0-9]+))?$"
 )
+# Torque may write these last. The pattern steps over what other fields have in quotes.
+_LATE_NAMES = ("account", "project")
+_LATE = r"""^(?:[^"']|"[^"]*"|'[^']*')*? {}="?(?P<it>.*?)"?(?: [\w.]+=|$)"""
 _QUOTED = r"""=("[^"]* [^"]*"|'[^']* [^']*')"""
 _ONLY_ONCE = ("ctime", "start", "end", "Exit_status", "exec_host")
 _LONGEST_NAME_BYTES = 256
@@ -123,6 +126,8 @@ def _records(block: Block) -> tuple[dict[str, pa.Table], pa.Array]:
         names = block.slices(body[which], queue[which])
         values = _attributes(block.slices(queue[which] + 1, ends[which]))
         named = {"kind": pa.array(["PENDING", "RUNNING", "E", "R"]).take(kinds), **_names(names)}
+        for name in _LATE_NAMES:
+            named[name] = pc.if_else(pc.equal(named[name], ""), values.pop(name), named[name])
         return jobs.with_requests(pa.table(heads(which) | named | values))
 
     bad, deleted, moves = problem >= 0, is_of(b"DA" + _EMPTY_R), is_of(b"QSERM" + _EMPTY_R)
@@ -159,13 +164,14 @@ def _names(texts: pa.Array) -> dict[str, pa.Array]:
 
 def _attributes(texts: pa.Array) -> dict[str, pa.Array]:
     """Reads the rest of a record."""
-    data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+    data, whole = np.frombuffer(texts.buffers()[2] or b"", np.uint8), texts
+    names = (*jobs.ATTRIBUTES, *_LATE_NAMES)
     if (data == ord('"')).any() or (data == ord("'")).any():
         texts = pc.replace_substring_regex(texts, _QUOTED, "=")
     words = pc.split_pattern(texts, " ")
     pairs = pc.split_pattern(words.values, "=", max_splits=1)
     at, firsts = pairs.offsets.to_numpy(), words.offsets.to_numpy()
-    keys = pa.array(jobs.ATTRIBUTES, pa.large_string())
+    keys = pa.array(names, pa.large_string())
     key = pc.index_in(pairs.values.take(at[:-1]), keys).fill_null(-1).to_numpy()
     wanted = np.flatnonzero((key >= 0) & (np.diff(at) == 2))
     cell = key[wanted] * len(texts) + np.repeat(np.arange(len(texts)), np.diff(firsts))[wanted]
@@ -175,8 +181,12 @@ def _attributes(texts: pa.Array) -> dict[str, pa.Array]:
     is_doubled = counts[[jobs.ATTRIBUTES.index(name) for name in _ONLY_ONCE]].max(axis=0) > 1
     values = {
         name: pairs.values.take(pa.array(places, mask=places < 0))
-        for name, places in zip(jobs.ATTRIBUTES, found, strict=True)
+        for name, places in zip(names, found, strict=True)
     }
+    for name in _LATE_NAMES:
+        if (is_there := values[name].is_valid()).true_count:
+            having = pc.if_else(is_there, whole, None)
+            values[name] = pc.extract_regex(having, _LATE.format(name)).flatten()[0]
     return values | {"is_doubled": pa.array(is_doubled)}
 
 
