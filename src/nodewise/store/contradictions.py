@@ -97,6 +97,8 @@ def _stated(name: str) -> str:
     """A value that was inferred, or that was seen before the end, contradicts nothing."""
     # Slurm rewrites the state of an attempt that is requeued after its end.
     is_final = f"NOT {is_in('state', states.CONTINUED)}" if name == "state" else "TRUE"
+    # DELETED says only that the real end is unknown.
+    is_final += " AND state <> 'DELETED'" * (name in ("state", "ended_at", "elapsed_s"))
     return f"""CASE WHEN list_contains(list_concat(assumed, measured), '{name}') IS NOT TRUE
         AND coalesce(_inherited['{name}'], _progress) >= {_FINISHED_FROM} AND {is_final}
         THEN records.{name} END"""

@@ -18,6 +18,7 @@ from nodewise.sources.kubernetes.resources import amounts, reserved
 from nodewise.sources.live.dcgm import add_answer, parse_answer
 from nodewise.sources.schedulers import SCHEDULERS
 from support import needs
+from support.alerts import found
 from support.kubernetes import (
     A100,
     SECRET,
@@ -301,6 +302,61 @@ def test_snapshots_in_any_order_count_once_and_undo_takes_one_back(new_workspace
     assert workspace.sql(hours).rows == [{"a": 2, "z": 4}]
     workspace.undo()
     assert by_name(workspace, "state") == {"train": "RUNNING"}
+
+
+def test_a_pod_is_deleted_where_it_has_surely_gone(new_workspace, tmp_path):
+    def running(name, **meta):
+        return pod(name, code=None, meta=meta)
+
+    def ledger(workspace):
+        rows = workspace.sql("FROM jobs ORDER BY job_id_raw").rows
+        return [(it["job_id"], it["state"], it["elapsed_s"] / 3600) for it in rows]
+
+    stays, other = running("a"), running("d", namespace="web")
+    first = (new_node("gpu01", changed=2), stays, running("b"), running("c"), other)
+    again, node = running("c", uid="ff", creationTimestamp=stamp(8)), new_node("gpu01", changed=9)
+    early, late = saved(tmp_path / "1", *first), saved(tmp_path / "2", node, stays, again)
+    together, in_turn, hidden = new_workspace(), new_workspace(), new_workspace()
+    together.ingest(late, early)
+    in_turn.ingest(early, cluster="lab")
+    in_turn.ingest(saved(tmp_path / "some", stays, again), cluster="lab")
+    assert [it[1] for it in ledger(in_turn)[1:3]] == ["RUNNING", "DELETED"]
+    in_turn.ingest(saved(tmp_path / "far", node, running("z")), cluster="far")
+    in_turn.undo()
+    for file in (late, early):
+        in_turn.ingest(file, cluster="lab")
+    assert ledger(together) == ledger(in_turn) == [
+        ("vision/a", "RUNNING", 8), ("vision/b", "DELETED", 1), ("vision/c", "DELETED", 1),
+        ("web/d", "RUNNING", 1), ("vision/c", "RUNNING", 1),
+    ]  # fmt: skip
+    # Its real end may still turn up.
+    in_turn.ingest(saved(tmp_path / "end", pod("b")), cluster="lab")
+    assert ledger(in_turn)[1] == ("vision/b", "COMPLETED", 2)
+    hidden.ingest(early, anonymise=True)
+    names = {it[0] for it in ledger(hidden)}
+    hidden.ingest(saved(tmp_path / "all", node, stays, other))
+    assert sorted(it[1] for it in ledger(hidden)) == ["DELETED", "DELETED", "RUNNING", "RUNNING"]
+    assert {it[0] for it in ledger(hidden)} == names
+
+
+def test_a_pod_that_keeps_crashing_is_a_retry_loop(workspace, tmp_path):
+    def crashed(name, restarts, state):
+        last = {"terminated": {"exitCode": 1, "finishedAt": stamp(2)}}
+        told = container_status(restartCount=restarts, state=state, lastState=last)
+        return pod(name, code=None, status={"containerStatuses": [told]})
+
+    waits, mended = (
+        {"waiting": {"reason": "CrashLoopBackOff"}},
+        {"running": {"startedAt": stamp(2)}},
+    )
+    pods = crashed("loop", 90, waits), crashed("mended", 90, mended), crashed("seldom", 9, waits)
+    for it in pods:
+        it["metadata"]["namespace"] = it["metadata"]["name"]
+    workspace.ingest(saved(tmp_path / "a.json", new_node("gpu01", changed=241), *pods))
+    (loop,) = found(workspace.warnings(record=False), "retry_loop").values()
+    assert "loop/loop" in loop["title"]
+    assert "90 times" in loop["evidence"]
+    assert loop["at_stake_cost"] == pytest.approx(workspace.waste().figures["cost"] / 3)
 
 
 def test_no_secret_reaches_the_workspace_from_good_objects_or_bad(workspace, tmp_path):

@@ -1,15 +1,17 @@
-"""A user submits the same job again and again, and it keeps failing."""
+"""A user submits the same job again and again, or it restarts itself, and it keeps failing."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from nodewise.alerts.evidence import Evidence
 from nodewise.alerts.finding import Finding, JobLine, Stake
 from nodewise.alerts.rule import Rule, amount, command
 from nodewise.analyses.failures.retries import retry_loops
+from nodewise.analyses.schedulers import among_several
+from nodewise.domain import states
 from nodewise.domain.causes import MEANINGS
-from nodewise.domain.sql import is_in
-from nodewise.domain.units import duration
+from nodewise.domain.sql import is_in, literal
+from nodewise.domain.units import DAY_S, duration
 from nodewise.query.scope import Scope
 
 # A loop that is still going may have begun long before.
@@ -19,8 +21,11 @@ _BEGAN_WITHIN_DAYS = 14
 def _check(evidence: Evidence) -> Iterator[Finding]:
     limits = evidence.settings.retry_loop
     scope = evidence.counted(evidence.last(limits.recent_days + _BEGAN_WITHIN_DAYS), limits)
-    evidence.require_histories("submitted_at", "Submit")
     lately = evidence.scope.window[0] or evidence.now - timedelta(days=limits.recent_days)
+    if restarting := list(_restarting(evidence, scope, lately)):
+        yield from restarting
+    else:
+        evidence.require_histories("submitted_at", "Submit")
     loops = [
         loop
         for loop in retry_loops(scope)
@@ -51,6 +56,35 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
                 JobLine(job_id=loop.last_job_id, detail="the latest try"),
                 JobLine(job_id=loop.first_job_id, detail="the first try"),
             ),
+        )
+
+
+def _restarting(evidence: Evidence, scope: Scope, lately: datetime) -> Iterator[Finding]:
+    """Finds the running jobs that still fail, and have restarted daily or more often."""
+    for job in scope.engine.rows(f"""
+        SELECT job_id, job_name, user_name, account, restarts, step_exit_code, elapsed_s,
+            gpu_hours, core_hours, cost
+        FROM {scope.jobs} j
+        WHERE restarts >= {scope.settings.failures.retry_tries} AND step_exit_code > 0
+            AND elapsed_s <= restarts * {float(DAY_S)} AND {is_in("state", states.ACTIVE)}
+            AND observed_at >= {literal(lately)} AND user_name IS NOT NULL ORDER BY job_id"""):
+        stake, name = Stake.held(job["gpu_hours"], job["core_hours"], job["cost"]), job["job_id"]
+        yield Finding(
+            subject=job["user_name"],
+            key=name,
+            user_name=job["user_name"],
+            account=job["account"],
+            job_name=job["job_name"],
+            severity="warning",
+            title=f"{job['user_name']}: {name} is in a retry loop",
+            evidence=f"It restarted {job['restarts']:,} times in {duration(job['elapsed_s'])}, "
+            f"last after exit code {job['step_exit_code']}, and still holds its resources.",
+            stake=stake,
+            action="Stop it, and whatever would start it anew, until the cause is mended.",
+            effect="stopping it spares, over as long again, "
+            f"{amount(stake, scope.settings.prices.currency)}",
+            command=evidence.scheduler.cancel([name], among_several(scope, evidence.cluster)),
+            jobs=(JobLine(job_id=name, detail="it keeps restarting"),),
         )
 
 

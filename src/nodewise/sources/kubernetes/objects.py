@@ -10,9 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from nodewise.domain import states
 from nodewise.domain.errors import InputError
 from nodewise.domain.result import Row
-from nodewise.domain.sql import literal
+from nodewise.domain.sql import is_in, literal
 from nodewise.domain.times import horizon
 from nodewise.domain.units import count
 from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
@@ -24,6 +25,7 @@ from nodewise.sources.raw import arrow_rows, held, provided, require_text
 
 # On a node, where no user can set it.
 CLUSTER_LABEL = "nodewise/cluster"
+DELETED_NOTE = "Each is DELETED, with no known outcome, and counts until it was last seen."
 _ITEMS = re.compile(r'"items"\s*:\s*\[')
 # A pod's volumes have items too.
 _ITEMS_OR_SPEC = re.compile(rb'"(items|spec)"\s*:')
@@ -43,11 +45,13 @@ class Snapshot:
     Attributes:
         seen_at: The latest time in it, until its reader knows better.
         parts: Its namespaces, and whether it has nodes.
+        listed_at: The latest time in it, if it is a list of nodes and pods with no bad object.
     """
 
     file: InputFile
     user_labels: Sequence[str]
     seen_at: datetime | None = None
+    listed_at: datetime | None = None
     parts: set[str] = field(default_factory=set)
     clusters: set[str] = field(default_factory=set)
     nodes: list[Row] = field(default_factory=list)
@@ -104,6 +108,7 @@ class Handover:
     def __init__(self, intake: Intake, cluster: str | None) -> None:
         self._intake, self._cluster = intake, f"CAST({literal(cluster)} AS VARCHAR) AS cluster"
         self._here = f"coalesce(cluster = {literal(cluster or intake.options.cluster)}, TRUE)"
+        self._is_named = bool(cluster or intake.options.cluster)
         self._nodes = {row["node"]: row for row in self._rows("nodes", "gres IS NOT NULL")}
         outages = self._rows("node_events", "ended_at IS NULL AND category IN ('DOWN', 'DRAIN')")
         self.outages = {(row["node"], row["category"]): row for row in outages}
@@ -144,6 +149,33 @@ class Handover:
                     """,
                 )
 
+    def end_gone(self, seen: Snapshot) -> None:
+        """Ends the pods that a list shows to have gone, and those whose name a later pod has."""
+        intake, spaces = self._intake, sorted(seen.parts - {_OF_NODES})
+        known, is_open = intake.known("jobs"), is_in("state", (*states.WAITING, *states.ACTIVE))
+        # A list is of one namespace, or of all.
+        is_covered = is_in("split_part(job_id, '/', 1)", spaces) if len(spaces) < 2 else "TRUE"
+        with provided(intake, seen.pods()) as pods:
+            # Where no cluster is named, only a pod in common shows which it is.
+            here = f"""{self._here} AND (cluster IS NULL OR {self._is_named} OR cluster IN (
+                SELECT cluster FROM {known} WHERE job_id_raw IN (SELECT job_id_raw FROM {pods})))"""
+            gone = f"""
+                WITH pod AS (
+                    SELECT job_id_raw, submitted_at, max(cluster) AS cluster,
+                        max(job_id) AS job_id, max(started_at) AS started_at,
+                        max(observed_at) AS ended_at, bool_and({is_open}) AS is_open
+                    FROM {known} WHERE {here} GROUP BY job_id_raw, submitted_at)
+                SELECT cluster, job_id_raw, submitted_at, started_at, ended_at, 'DELETED' AS state
+                FROM pod QUALIFY is_open AND job_id_raw <> job_id AND (
+                    submitted_at < max(submitted_at) OVER (PARTITION BY job_id)
+                    OR {is_covered} AND ended_at < {literal(seen.listed_at)}
+                        AND job_id NOT IN (SELECT job_id FROM {pods})
+                        AND job_id_raw NOT IN (SELECT coalesce(job_id_raw, '') FROM {pods}))"""
+            with held(intake, gone) as rows:
+                if found := len(intake.db.sql(f"FROM {rows}")):
+                    intake.add("jobs", seen.file, f"FROM {rows}")
+                    intake.note(seen.file, f"{count(found, 'pod')} went unseen. {DELETED_NOTE}")
+
     def _add_jobs(self, seen: Snapshot, pods: str) -> None:
         intake = self._intake
         asked = intake.db.sql(f"SELECT DISTINCT node, devices FROM {pods} WHERE devices <> ''")
@@ -164,7 +196,12 @@ class Handover:
             intake.add(
                 "jobs",
                 seen.file,
-                f"""SELECT {self._cluster}, pod.* EXCLUDE (node, devices, reason, request),
+                f"""SELECT {self._cluster}, pod.* EXCLUDE (node, devices, reason, request,
+                        steady_since, step_exit_code),
+                    -- A container that has since run for a day is no longer failing.
+                    CASE WHEN ended_at IS NULL
+                        AND steady_since + INTERVAL 1 DAY < {literal(seen.seen_at)}
+                        THEN 0 ELSE step_exit_code END AS step_exit_code,
                     CASE WHEN pod.node IS NOT NULL THEN [pod.node] END AS nodes, 1 AS node_count,
                     coalesce(held, gpus) AS gpus, coalesce(model, gpu_model) AS gpu_model,
                     cpus AS cpus_requested, mem_bytes AS mem_requested_bytes,
@@ -233,6 +270,9 @@ def _add_cluster(intake: Intake, snapshots: list[Snapshot], cluster: str | None)
     for seen in snapshots:
         is_current = any(seen is it for it in latest) and bool(seen.parts - {_OF_NODES})
         handover.add_pods(seen, with_queue=is_current)
+    for seen in snapshots:
+        if seen.parts - {_OF_NODES} and (seen.listed_at or any(seen is it for it in latest)):
+            handover.end_gone(seen)
 
 
 def _snapshot(file: InputFile, intake: Intake) -> Snapshot:
@@ -241,11 +281,15 @@ def _snapshot(file: InputFile, intake: Intake) -> Snapshot:
         Snapshot(file, intake.settings.kubernetes.user_labels),
         _ITEMS_OR_SPEC.search(file.head),
     )
-    for entry in entries(file, intake, _ITEMS if first and first[1] == b"items" else None):
+    is_list = first and first[1] == b"items"
+    for entry in entries(file, intake, _ITEMS if is_list else None):
         if entry.problem:
             seen.reject(entry.line, entry.problem)
         else:
             seen.take(entry.value, entry.line)
+    # A list of pods alone may have been filtered. A filter for pods would have left no node.
+    if is_list and seen.nodes and not seen.rejects:
+        seen.listed_at = seen.seen_at
     return seen
 
 

@@ -23,12 +23,13 @@ from nodewise.sources.slurm.options import options
 
 _TIME = pa.timestamp("us", "UTC")
 # Beside columns of `jobs` and `queue`: `devices` is `gpus_in` as JSON, or null if it is unknown.
+# `steady_since` is the latest restart, if every container that restarted runs now.
 POD_TYPES = {
     **dict.fromkeys((
         "job_id", "job_id_raw", "family_id", "job_name", "user_name", "account", "partition_name",
         "qos", "state", "node", "devices", "reason", "request", "_text",
     ), pa.string()),
-    **dict.fromkeys(("submitted_at", "started_at", "ended_at"), _TIME),
+    **dict.fromkeys(("submitted_at", "started_at", "ended_at", "steady_since"), _TIME),
     **dict.fromkeys((
         "time_limit_s", "cpus", "mem_bytes", "node_mem_peak_bytes", "exit_code", "step_exit_code",
         "step_exit_signal", "restarts",
@@ -151,6 +152,11 @@ def _restarts(spec: Json, status: Json) -> dict[str, Any]:
     earlier = [it for it in _container_states(status, "lastState") if it.get("exitCode")]
     if earlier:
         row |= {"step_exit_code": max(int(it["exitCode"]) for it in earlier), "step_exit_signal": 0}
+        running = {
+            it["name"]: it for it in _container_states(status, "state") if "exitCode" not in it
+        }
+        starts = [time_of(running.get(it["name"], {}).get("startedAt")) for it in earlier]
+        row["steady_since"] = max(filter(None, starts)) if all(starts) else None
     if killed := {it["name"] for it in ends if it.get("reason") == "OOMKilled"}:
         containers = (*spec.get("containers", ()), *(spec.get("initContainers") or ()))
         limits = [

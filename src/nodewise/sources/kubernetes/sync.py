@@ -7,7 +7,7 @@ from nodewise.domain.sql import is_in, literal
 from nodewise.domain.units import count
 from nodewise.sources.base import InputFile
 from nodewise.sources.kubernetes.client import ExpiredError, KubernetesClient
-from nodewise.sources.kubernetes.objects import Handover, Snapshot
+from nodewise.sources.kubernetes.objects import DELETED_NOTE, Handover, Snapshot
 from nodewise.sources.live.retry import with_retries
 from nodewise.sources.live.run import LiveIntake, LiveRun, require_own_name
 
@@ -68,7 +68,4 @@ def _end_unseen(run: LiveRun, intake: LiveIntake, seen: Snapshot) -> None:
             AND {is_in("state", (*states.WAITING, *states.ACTIVE))}""")
     if pods := intake.engine.value(f"SELECT count(*) FROM {gone}"):
         intake.add("jobs", seen.file, f"FROM {gone}")
-        run.notes.append(
-            f"{count(pods, 'pod')} of {run.name} went unseen. Each is DELETED, with no known "
-            "outcome, and counts until it was last seen."
-        )
+        run.notes.append(f"{count(pods, 'pod')} of {run.name} went unseen. {DELETED_NOTE}")
