@@ -9,6 +9,7 @@ import click
 import nodewise
 from nodewise.cli.options import ENGINE, WORKSPACE, output_option, workspace_option
 from nodewise.cli.session import View, progress_on_stderr, show
+from nodewise.domain.schedulers import SCHEDULER_KEYS
 
 _DEFAULT_PORT = 8765
 _LOOPBACK = "127.0.0.1"
@@ -141,7 +142,7 @@ def demo(
 @click.option(
     "--format",
     "scheduler",
-    type=click.Choice(["slurm", "pbs", "lsf", "kubernetes"]),
+    type=click.Choice(SCHEDULER_KEYS),
     default="slurm",
     help="Whose records to write. Default: slurm.",
 )

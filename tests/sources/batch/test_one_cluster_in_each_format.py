@@ -38,6 +38,10 @@ def test_hours_by_outcome_and_cost_are_slurms(site, slurm):
     assert [figures[key] for key in keys] == pytest.approx([slurm[key] for key in keys])
 
 
+def test_nodes_saved_with_the_jobs_are_as_new_as_those(site):
+    assert not [note for note in site[1].now().notes if "older" in note]
+
+
 def test_the_main_questions_answer_in_the_schedulers_words(site, run):
     key, workspace, folder = site
     (script := folder / "job.sh").write_text(SCRIPTS[key])

@@ -1,7 +1,7 @@
 """The inventory in `bhosts -json -o`."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from nodewise.domain.sql import literal
 from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
@@ -31,7 +31,7 @@ def _read(files: Sequence[InputFile], intake: Intake) -> None:
 
 
 def add_nodes(intake: Intake, file: InputFile, now: datetime | None = None) -> None:
-    """Hands over the hosts. bhosts names no GPU model and no queue, so their jobs tell those."""
+    """Hands over the hosts. bhosts names no GPU model, queue or time, so the jobs tell those."""
     own = f"coalesce(cluster = {literal(intake.options.cluster)}, TRUE)"
     shown = intake.db.execute(f"""
         SELECT node, list_sort(list_distinct(list(DISTINCT partition_name))),
@@ -46,7 +46,10 @@ def add_nodes(intake: Intake, file: InputFile, now: datetime | None = None) -> N
         told = {"gpu_mem_bytes": vram and round(vram), "gpu_model": model} if row["gpus"] else {}
         told = {name: it for name, it in (told | {"partitions": queues}).items() if it}
         row |= told | {"assumed": list(told)}
-    answers.add_nodes(intake, file, rows, now)
+    ((latest,),) = intake.db.execute(
+        f"SELECT epoch(max(observed_at)) FROM {intake.known('jobs')} WHERE {own}"
+    ).fetchall()
+    answers.add_nodes(intake, file, rows, now or (latest and datetime.fromtimestamp(latest, UTC)))
 
 
 def _node(host: dict[str, str]) -> Row:
