@@ -80,7 +80,7 @@ def test_it_takes_more_records(unpacked, tmp_path):
     workspace, job = unpacked[0], MAKER["job"]
     rows = [job(5, "bob", "RUNNING"), job(802, "ada", hours=3), job(900, "ada"), job(901, "gone")]
     (tmp_path / "more.csv").write_text("\n".join([MAKER["JOB_HEADER"], *rows]) + "\n")
-    loaded = workspace.ingest(tmp_path / "more.csv", strict=True).figures
+    loaded = workspace.ingest(tmp_path / "more.csv", strict=True, cluster="fjord").figures
     assert (loaded["jobs_new"], loaded["jobs_updated"]) == (1, 1)
     workspace.compact()
     assert workspace.waste().figures["gpu_hours"] == GPU_HOURS + 2 * (2 + 1)
@@ -91,7 +91,7 @@ def test_it_takes_more_records(unpacked, tmp_path):
 def test_it_spares_the_user_whose_name_holds_the_erased_one(unpacked, tmp_path):
     workspace = unpacked[0]
     (tmp_path / "more.csv").write_text("job_id,state,job_name\n900,FAILED,gone and gone_fishing\n")
-    workspace.ingest(tmp_path / "more.csv")
+    workspace.ingest(tmp_path / "more.csv", cluster="fjord")
     named = workspace.sql("SELECT job_name FROM jobs WHERE job_id = '900'").rows
     assert named == [{"job_name": "erased-1 and gone_fishing"}]
 

@@ -152,6 +152,9 @@ def _runs(records: str, zones: Collection[str]) -> str:
                         OR started_at < before.until OR {is_midnight("before.until")}) END
                     AS goes_on,
                 goes_on IS NOT TRUE AND before.finished
+                    -- A completed run of the very same length is that run, with other times.
+                    AND (before.state <> 'COMPLETED'
+                         OR until - started_at <> before.until - before.started_at)
                     AND started_at >= before.until AND started_at > before.started_at AS is_next
             FROM shortened
         ), numbered AS (

@@ -129,6 +129,12 @@ def test_a_completed_job_may_run_again(workspace, tmp_path, loads):
     assert ledger(workspace) == [("1", "COMPLETED", 3600), ("1", "FAILED", 500)]
 
 
+def test_a_completed_run_with_shifted_times_is_no_second_run(workspace, tmp_path):
+    workspace.ingest(saved(tmp_path, "a", record("E", 1)))
+    with pytest.raises(InputError, match="contradicts"):
+        workspace.ingest(saved(tmp_path, "b", record("E", 1, 9010, 12610)))
+
+
 def test_a_contradiction_is_not_blamed_on_sacct(workspace, tmp_path):
     with pytest.raises(InputError, match=r"itself.*another\. Delete the wrong row"):
         workspace.ingest(saved(tmp_path, "a", record("E", 1) + record("E", 1, status=2)))

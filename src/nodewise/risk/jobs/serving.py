@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -124,7 +124,8 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
         borrowed.append("cluster")
     delay = _outage(scope, placed, found)
     values |= implied(values)
-    qos = qos_name(offer_of(scope, cluster or ""), request, values["partition_name"])
+    partition = cast("str | None", values["partition_name"])
+    qos = qos_name(offer_of(scope, cluster or ""), request, partition)
     return Candidate(values, own, asked, found, tasks, tuple(borrowed), doubts, delay, qos=qos)
 
 

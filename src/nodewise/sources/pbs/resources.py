@@ -103,7 +103,7 @@ def request_of(listed: Mapping[str, str]) -> Request:
         notes.append(f"nodewise does not check {', '.join(others)}.")
     # Unless told to scatter them, PBS may put several chunks on one node.
     tasks = chunk.tasks if chunk.tasks and chunk.cores % chunk.tasks == 0 else 1
-    is_apart = count == 1 or "select" not in listed or {"scatter", "excl"} & {*place}
+    is_apart = count == 1 or "select" not in listed or bool({"scatter", "excl"} & {*place})
     # A request can keep a chunk's GPUs on one node only as those of one task.
     is_apart = is_apart or bool(chunk.gpus and tasks > 1)
     nodes = 1 if "pack" in place else count if is_apart else None
