@@ -68,7 +68,7 @@ def stand_ins(workspace):
     task = commonest("job_id", "regexp_full_match(job_id, '[0-9]+_[0-9]+')")
     nodes = [row["node"] for row in workspace.sql("SELECT node FROM nodes ORDER BY node").rows]
     return {
-        **dict.fromkeys(("alice", "ada"), commonest("user_name")),
+        **dict.fromkeys(("alice", "ada", "bob"), commonest("user_name")),
         **dict.fromkeys(("2025-01-06", "2025-02-01", "2025-03", "2025-03-01", "2025-06"), day(0.7)),
         **dict(zip(("gpu07", "gpu08", "gpu09", "gpu02"), nodes, strict=False)),
         "2025-04": day(1),
