@@ -28,8 +28,8 @@ groups:
           summary: "{{ $labels.node }} is critical. `nodewise warnings` has the line that drains it."
       - alert: NodewiseAccountWastesGpus
         expr: >-
-          nodewise_account_wasted_gpu_hours{account!="(other)"} > 100
-          and nodewise_account_wasted_gpu_hours / nodewise_account_gpu_hours > 0.5
+          nodewise_account_own_wasted_gpu_hours{account!="(other)"} > 100
+          and nodewise_account_own_wasted_gpu_hours / nodewise_account_gpu_hours > 0.5
         for: 1h
         labels: { severity: info }
         annotations:

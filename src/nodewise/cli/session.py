@@ -15,6 +15,7 @@ import click
 import nodewise
 from nodewise.cli.options import ENGINE, WORKSPACE
 from nodewise.domain.progress import Progress
+from nodewise.domain.selection import FILTERS
 from nodewise.domain.text import printable, with_options
 from nodewise.questions.declaration import QUESTIONS, SELECTION
 
@@ -100,7 +101,8 @@ def _with_filters(step: str) -> str:
         return step
     given = click.get_current_context().params
     words = ["--me"] if given.get("me") and question.selects else []
-    for name in SELECTION:
+    # What needs attention is a question about today, whatever period was looked at.
+    for name in FILTERS if question.volatile else SELECTION:
         if (value := given.get(name)) and (question.selects or name in question.parameters):
             text = value if isinstance(value, str) else ",".join(value)
             words += [f"--{name.replace('_', '-')}", text]

@@ -33,6 +33,8 @@ _OF_THE_LEDGER = {
     "wasted_cost": "The cost of the wasted hours, at stated or assumed prices.",
 }
 _OF_A_GROUP = _OF_THE_LEDGER | {
+    "own_wasted_gpu_hours": "GPU-hours wasted, less those lost to node faults.",
+    "own_wasted_cost": "The cost of the wasted hours, less those lost to node faults.",
     "ended_jobs": "Jobs that ended.",
     "failed_jobs": "Jobs that failed.",
 }
