@@ -181,6 +181,8 @@ def test_the_next_step_gets_only_the_filters_that_it_takes(workspace, run):
     load(workspace, jobs=[job(1, user_name="ada"), waiting])
     text = run(workspace, "queue", "--since", "30d", "-u", "ada").stdout
     assert f"`nodewise now --user ada --workspace {workspace.path}`" in text
+    text = run(workspace, "overview", "--since", "30d", "-u", "ada").stdout
+    assert f"`nodewise warnings --user ada --workspace {workspace.path}`" in text
 
 
 def test_no_other_table_stands_in_when_no_row_matches(spaced, run):

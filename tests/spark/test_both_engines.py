@@ -150,5 +150,5 @@ def test_the_comparison_notices_a_difference():
 def test_every_method_that_reads_is_asked():
     public = {name for name in dir(nodewise.Workspace) if not name.startswith("_")}
     on_duckdb = {"ingest", "fetch", "sync", "compact", "erase", "undo", "remove", "sql"}
-    without_new_queries = {"path", "acknowledge", "snooze", "report"}
+    without_new_queries = {"path", "acknowledge", "snooze", "advised", "report"}
     assert public - on_duckdb - without_new_queries <= {name.split()[0] for name in QUESTIONS}
