@@ -132,7 +132,7 @@ def test_a_narrow_scan_or_a_look_at_the_past_clears_nothing_else(two):
     assert (len(past.table()), files_of(two)) == (2, before)
     assert past.notes[0].startswith("Not recorded")
     assert two.warnings(Selection(account="a")).figures["cleared_warnings"] == 1
-    assert two.warnings(Selection(user="ua", account="a")).figures["cleared_warnings"] == 0
+    assert two.warnings(Selection(user="clock")).figures["cleared_warnings"] == 0
     assert two.warnings().figures["cleared_warnings"] == 1
 
 

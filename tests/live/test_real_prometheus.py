@@ -10,7 +10,7 @@ from support.records import load
 pytestmark = pytest.mark.integration
 
 GIB = 2**30
-# Six hours ago, on the hour.
+# Six hours before the tests were collected, on the hour. The history read leaves a long run room.
 T0 = int(time.time()) // 3600 * 3600 - 6 * 3600
 
 
@@ -83,7 +83,7 @@ def url(tmp_path_factory):
 
 
 def settings(url, more=""):
-    return f'[slurm]\nenabled = false\n[prometheus]\nurl = "{url}"\nhistory_days = 0.3\n{more}'
+    return f'[slurm]\nenabled = false\n[prometheus]\nurl = "{url}"\nhistory_days = 0.4\n{more}'
 
 
 @pytest.fixture(scope="module")

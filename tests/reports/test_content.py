@@ -197,7 +197,7 @@ def test_a_short_report_on_a_past_month_names_the_accounts_and_todays_nodes(simu
     assert page.headings == ["Summary", "Cost", "Nodes"]
     cover = page.text.partition("1 Cost")[0]
     accounts = simulated.waste(month, by="account", gpu_price=1.0).table("breakdown").rows
-    assert f"{accounts[0]['account']} (${accounts[0]['wasted_cost']:,.0f})" in cover
+    assert f"{accounts[0]['account']} (${accounts[0]['own_wasted_cost']:,.0f})" in cover
     worst = simulated.nodes().table().rows[0]
     assert worst["node"] in cover
     (first,) = (rows[1] for rows in page.tables.values() if rows[0][:2] == ["Node", "Health"])
