@@ -100,23 +100,33 @@ class Parameter:
         """Whether a request may give it."""
         return self.option.served and self.kind is not os.PathLike
 
+    def _chosen(self, text: str) -> str:
+        from pydantic_core import PydanticCustomError
+
+        keys = text.split(",")
+        if len(keys) > 2 or not set(keys) <= set(self.option.choices):
+            listed = ", ".join(self.option.choices)
+            raise PydanticCustomError("choice", "Give one or two of: {listed}", {"listed": listed})
+        return text
+
     def field(self) -> tuple[Any, Any]:
         """Returns its type and default in a request, as pydantic's `create_model` takes them."""
-        from pydantic import Field
+        from pydantic import AfterValidator, Field
 
         hint: Any
         limits = dict(self.option.server)
         default = limits.pop("default", self.default)
-        if self.option.choices and not self.option.as_text:
+        if self.option.choices and self.option.as_text:
+            one = f"({'|'.join(self.option.choices)})"
+            shape = Field(**_TEXT_LIMITS, json_schema_extra={"pattern": f"^{one}(,{one})?$"})
+            hint = Annotated[str, shape, AfterValidator(self._chosen)]
+        elif self.option.choices:
             hint = Literal[*self.option.choices]
         elif self.many:
             names = list[Annotated[str, Field(**_TEXT_LIMITS)]]
             limits = {"min_length": int(default is REQUIRED), "max_length": _MOST_ITEMS} | limits
             hint = Annotated[names, Field(**limits)]
         else:
-            if self.option.choices:
-                one = f"({'|'.join(self.option.choices)})"
-                limits["pattern"] = f"^{one}(,{one})?$"
             limits = _TEXT_LIMITS | limits if self.kind is str else limits
             hint = Annotated[self.kind, Field(**limits)]
         meaning = self.option.help + " Repeat it for several." * self.many

@@ -50,6 +50,7 @@ def test_a_warning_opens_to_a_snooze_with_a_note_and_to_its_jobs(inbox):
     page.get_by_role("button", name="Snooze").click()
     page.get_by_role("link", name="Handled (1)").click()
     told = re.compile(r"Snoozed by the token's holder on .*, until .*\s+Note: <b>ticket 7")
+    expect(page.locator(".item")).to_have_count(1)
     expect(page.locator(".item")).to_contain_text(told)
     assert handled() == [("u", "snoozed", "<b>ticket 7")]
     page.locator(".item").get_by_role("button", name="Undo").click()
