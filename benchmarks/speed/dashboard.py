@@ -30,7 +30,10 @@ _STUDIES = (
     "/", "/cost", "/efficiency", "/efficiency/vram", "/efficiency/hoarding", "/efficiency/queue",
     "/efficiency/advice", "/failures", "/jobs", "/fleet",
 )  # fmt: skip
-_UNFILTERED = (*_STUDIES, "/warnings", "/compare", "/placement", "/evidence", "/reports", "/data")
+_UNFILTERED = (
+    *_STUDIES, "/warnings", "/compare", "/placement", "/evidence", "/reports", "/data",
+    "/statement", "/budgets", "/savings", "/capacity", "/energy",
+)  # fmt: skip
 _OF_A_USER = ("/", "/jobs", "/cost", "/efficiency", "/efficiency/advice", "/failures")
 _BACKTESTS = ("/evidence/nodes", "/evidence/placement", "/evidence/advice")
 
@@ -177,6 +180,7 @@ def _selections(workspace: Path) -> list[str]:
         *(f"{path}?since=90d" for path in ("/cost", "/efficiency", "/failures")),
         *(f"{path}?partition={partition}" for path in ("/cost", "/efficiency/queue", "/jobs")),
         *("/cost?by=account", "/jobs?state=FAILED", "/jobs?search=train", "/jobs?jobs.page=2"),
+        *(f"/jobs?behind={key}" for key in ("wasted_cost", "failed_jobs", "stranded_cost")),
         *("/jobs?jobs.sort=cost", "/fleet?until=14d", "/placement?gpus=4"),
     ]
 

@@ -8,7 +8,7 @@ WINDOW = "7d"
 MOST_GROUPS = 100
 _MEASURES = (
     "gpu_hours", "wasted_gpu_hours", "unmeasured_gpu_hours", "core_hours", "wasted_core_hours",
-    "cost", "wasted_cost", "ended_jobs", "failed_jobs",
+    "cost", "wasted_cost", "own_wasted_gpu_hours", "own_wasted_cost", "ended_jobs", "failed_jobs",
 )  # fmt: skip
 
 
