@@ -7,7 +7,7 @@ import click
 import pytest
 
 from nodewise.cli import options
-from nodewise.cli.predict import SBATCH_OPTIONS
+from nodewise.cli.like_sbatch import SBATCH_OPTIONS
 from nodewise.questions import QUESTIONS
 from support.examples import commands_in, every_command, parse
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
-from nodewise.cli import adapted, place, predict, sync  # noqa: F401
+from nodewise.cli import adapted, like_sbatch, sync  # noqa: F401
 from nodewise.cli.building import command_of
 from nodewise.cli.dashboard import demo, mcp, serve, simulate
 from nodewise.cli.helping import Brief, wants_full_help

@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from nodewise.risk.nodes.backtest import Backtest
 
 _Nodes = Annotated[str | Iterable[str], Option("The node's name.", "NAME...", max_length=16)]
-_Gpus = Annotated[float | None, Option("GPUs in all.", "N", flags="-G --gpus", ge=0, le=1e6)]
+# The command has these two itself, in sbatch's forms too.
+_Gpus = Annotated[float | None, Option("GPUs in all.", command=False, ge=0, le=1e6)]
+_Spread = Annotated[
+    int | None, Option("Nodes to spread it over. Default: 1.", command=False, ge=1, le=10**6)
+]
 _Vram = Annotated[str | float | None, Option("Memory of each GPU, as 40G; GiB if bare.", "SIZE")]
 _Mem = Annotated[str | float | None, Option("RAM on each node, as 64G; MiB if bare.", "SIZE")]
-_Spread = Annotated[
-    int | None,
-    Option("Nodes to spread it over. Default: 1.", "N", flags="-N --nodes", ge=1, le=10**6),
-]
 _RunTime = Annotated[
     str | int | timedelta | None,
     Option(

@@ -152,10 +152,26 @@ def test_an_open_event_takes_a_node_out(workspace):
 
 
 @pytest.mark.parametrize(
-    "words", [["--vram", "lots"], ["--time", "noon"], ["--gpus", "nan"], ["--nodes", "0"]]
+    "words", ["--vram lots", "--time noon", "--gpus nan", "--nodes 0", "-N 2-1", "-G a100:"]
 )
 def test_a_bad_value_is_a_wrong_call(cluster, run, words):
-    assert run(cluster, "place", *words).exit_code == 2
+    assert run(cluster, "place", *words.split()).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "asked", "fitting"),
+    [
+        ("-G v100:2", {"--gpus=v100:2"}, 1),
+        ("-N 1-2", {"--nodes=1-2"}, 10),
+        ("-G a100:6 -N 2", {"--gpus=a100:6", "--nodes=2"}, 8),
+        ("-G 6 -N 1-2", {"--gpus=6", "--nodes=1-2"}, 9),
+    ],
+)
+def test_gpus_and_nodes_take_the_forms_of_sbatch(cluster, run, words, asked, fitting):
+    figures = json.loads(run(cluster, "place", *words.split(), "-o", "json").stdout)["figures"]
+    options = set(figures["sbatch"].split())
+    assert {it for it in options if it.startswith(("--gpus", "--gres", "--nodes"))} == asked
+    assert figures["fitting_nodes"] == fitting
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,8 @@ def submission(
     stated = {
         "account": selection.account[0] if len(selection.account) == 1 else None,
         "nodes": nodes or (1 if gpus and not is_sbatch else None),
-        "gpus": ceil(gpus) if gpus and given.gpus else None,
+        # Over a range of nodes, only a total says how many GPUs it gets.
+        "gpus": ceil(gpus) if gpus and (given.gpus or (given.most_nodes and not nodes)) else None,
         "mem": None if mem is None else size_text(_size("mem", mem, "M")),
         "time": ceil(time / timedelta(minutes=1)) if isinstance(time, timedelta) else time,
     }

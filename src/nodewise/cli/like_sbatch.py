@@ -1,13 +1,14 @@
-"""`predict` takes a job as sbatch would."""
+"""`predict` and `place`, which take a job as sbatch would."""
 
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from nodewise.cli.building import adapts
+from nodewise.cli.building import Decorator, adapts
 from nodewise.cli.helping import Shared
 from nodewise.cli.options import ANY_PATH
 from nodewise.cli.session import View, ask, show
@@ -38,26 +39,28 @@ SBATCH_OPTIONS = (
     ("--clusters -M", "NAME", None),
 )
 _BAD_VERDICT = 3
+_LIKE_A_PATH = re.compile(r"/dev/|^[./~]|\.[a-z]+$")
+# Declared, or Click would find its own short options inside a word such as -Jtrain.
+_PASSED_ON_BY_PLACE = [
+    flags.split()
+    for flags, *_ in SBATCH_OPTIONS
+    if flags.split()[0] not in ("--gpus", "--nodes", "--mem", "--time")
+]
+_sbatch_option = partial(click.option, cls=Shared, heading="As for sbatch")
+
+
+def _words(metavar: str) -> Decorator:
+    complete = ANY_PATH.shell_complete
+    return click.argument(
+        "words", metavar=metavar, nargs=-1, type=click.UNPROCESSED, shell_complete=complete
+    )
 
 
 @adapts(
     "predict",
-    click.argument(
-        "words",
-        metavar="[SCRIPT | JOB_ID]",
-        nargs=-1,
-        type=click.UNPROCESSED,
-        shell_complete=ANY_PATH.shell_complete,
-    ),
+    _words("[SCRIPT | JOB_ID]"),
     *(
-        click.option(
-            *flags.split(),
-            metavar=metavar,
-            help=text,
-            hidden=not text,
-            cls=Shared,
-            heading="As for sbatch",
-        )
+        _sbatch_option(*flags.split(), metavar=metavar, help=text, hidden=not text)
         for flags, metavar, text in SBATCH_OPTIONS
     ),
     click.option(
@@ -68,26 +71,47 @@ _BAD_VERDICT = 3
 def _predict(view: View, /, words: tuple[str, ...], strict: bool = False, **given: Any) -> None:
     selection = Selection(**{name: given.pop(name, None) for name in SELECTION})
     options = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
-    rest = list(words)
-    job = {} if (target := take_target(rest)) is None else _job(target)
+    job, rest = _split(words)
+    target = job.get("script")
+    if target is not None and not (Path(target).is_file() or _LIKE_A_PATH.search(target)):
+        job = {"job_id": target}
     result = ask("predict", selection, options=rest + options, **job)
     show(result, view)
     if strict and result.figures["verdict"] not in ("fine", None):
         click.get_current_context().exit(_BAD_VERDICT)
 
 
-def take_target(words: list[str]) -> str | None:
-    """Removes and returns the script. As with sbatch it comes last; first is accepted too."""
+@adapts(
+    "place",
+    _words("[SCRIPT]"),
+    click.option("-G", "--gpus", metavar="[MODEL:]N", help="GPUs in all."),
+    click.option("-N", "--nodes", metavar="N[-MAX]", help="Nodes to spread it over. Default: 1."),
+    *(click.option(*flags, hidden=True) for flags in _PASSED_ON_BY_PLACE),
+    ignore_unknown_options=True,
+)
+def _place(view: View, /, words: tuple[str, ...], **given: Any) -> None:
+    script, options = _split(words)
+    for name, number in (("gpus", float), ("nodes", int)):
+        if (text := given.pop(name, None)) is not None:
+            try:
+                given[name] = number(text)
+            except ValueError:
+                options.append(f"--{name}={text}")
+    for flag, *_ in _PASSED_ON_BY_PLACE:
+        if (value := given.pop(flag[2:].replace("-", "_"), None)) is not None:
+            options.append(f"{flag}={value}")
+    show(ask("place", options=options, **script, **given), view)
+
+
+def _split(given: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """Returns the script, and the other words. As with sbatch it comes last, or else first."""
+    words = list(given)
     if len(words) > 1 and Path(words[0]).is_file() and not words[1].startswith("-"):
         raise click.UsageError(f"Leave out the script's own arguments, from {words[1]!r} on.")
-    return next((words.pop(at) for at in (0, -1) if words and _is_target(words, at)), None)
-
-
-def _job(target: str) -> dict[str, str]:
+    target = next((words.pop(at) for at in (0, -1) if words and _is_target(words, at)), None)
     if target == "-":
-        return {"script_text": sys.stdin.buffer.read().decode(errors="replace")}
-    is_file = Path(target).is_file() or re.search(r"/dev/|^[./~]|\.[a-z]+$", target)
-    return {"script" if is_file else "job_id": target}
+        return {"script_text": sys.stdin.buffer.read().decode(errors="replace")}, words
+    return {} if target is None else {"script": target}, words
 
 
 def _is_target(words: list[str], at: int) -> bool:
