@@ -116,6 +116,29 @@ def test_a_revision_replaces_a_budget_and_undo_and_remove_take_it_back(workspace
     assert stored(workspace) == before
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["account,budget,gpu hours,year\na,Delete,,2025\nb,,-,2025\n", "account,budget\na,delete\n"],
+)
+def test_the_word_delete_withdraws_one_budget_and_nothing_else(workspace, ingest, text):
+    def in_force():
+        rows = workspace.budgets(since="2025-01").table().rows
+        return {(row["account"], row["unit"], row["amount"]) for row in rows}
+
+    load(workspace, jobs=[job(1, account="a"), job(2, account="b")])
+    ingest("account,budget,gpu hours,year\na,100,40,2025\nb,7,,2025\n")
+    others = {("a", "GPU-hours", 40), ("b", "USD", 7)}
+    assert ingest(text, strict=True).notes == ["Replaced 1 budget for an overlapping period."]
+    assert in_force() == others
+    assert workspace.jobs().figures["jobs"] == 2
+    assert not ingest(text).notes
+    workspace.undo()
+    assert in_force() == {*others, ("a", "USD", 100)}
+    ingest(text)
+    ingest("account,budget,year\na,5,2025\n")
+    assert in_force() == {*others, ("a", "USD", 5)}
+
+
 def test_a_circle_is_refused_even_across_loads(workspace, ingest):
     ingest("account,parent\na,b\nb,c\n")
     with pytest.raises(NodewiseError, match=r"circle \(a under b under c under a\), so nothing"):

@@ -26,14 +26,14 @@ BUDGETS = TableSchema(
         Column("cluster", TEXT, "The cluster's name"),
         Column("account", TEXT, "Whose it is. It covers the accounts under that one too"),
         Column("measure", TEXT, "What it limits: `cost`, `gpu_hours` or `core_hours`"),
-        Column("amount", NUMBER, "How much of that"),
+        Column("amount", NUMBER, "How much of that; null where a file said `delete`"),
         Column("currency", TEXT, "The ISO code of the currency that the file stated, if it did"),
         Column("starts_at", TIME, "The start of its period, if it has one"),
         Column("ends_at", TIME, "The end of its period, itself excluded"),
         Column("renews", TEXT, "`month`, `quarter` or `year`, if the amount is for each of those"),
     ),
     key=("cluster", "account", "measure", "starts_at", "ends_at", "renews"),
-    problem=f"""CASE {_NO_ACCOUNT} WHEN NOT coalesce(amount >= 0, FALSE) THEN 'it is under zero'
+    problem=f"""CASE {_NO_ACCOUNT} WHEN amount < 0 THEN 'it is under zero'
         WHEN ends_at <= starts_at THEN 'it ends before it starts' END""",
 )
 

@@ -8,17 +8,19 @@ from nodewise.store.transaction import Transaction
 
 
 def replace_revised_budgets(staging: Staging, change: Transaction) -> list[str]:
-    """Deletes the stored budgets whose period a loaded one has changed, and returns a note."""
+    """Deletes the stored budgets that a loaded one moves or withdraws, and returns a note."""
     if not (given := staging.incoming.get("budgets")):
         return []
     alike = f"""FROM (SELECT (cluster, account, measure) AS whose, starts_at AS since,
-        ends_at AS until, renews AS every FROM {given}) WHERE whose = (cluster, account, measure)"""
+        ends_at AS until, renews AS every, amount AS revised FROM {given})
+        WHERE whose = (cluster, account, measure)"""
     gone = change.delete(
         "budgets",
         f"""EXISTS ({alike}
             AND coalesce(since < ends_at, TRUE) AND coalesce(starts_at < until, TRUE))
         AND NOT EXISTS ({alike}
-            AND (since, until, every) IS NOT DISTINCT FROM (starts_at, ends_at, renews))""",
+            AND (since, until, every) IS NOT DISTINCT FROM (starts_at, ends_at, renews)
+            AND (revised IS NOT NULL OR amount IS NULL))""",
     )
     return [f"Replaced {count(gone, 'budget')} for an overlapping period."] if gone else []
 

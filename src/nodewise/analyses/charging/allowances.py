@@ -49,7 +49,8 @@ def allowances(scope: Scope, tree: Tree, cluster: str, moment: datetime) -> Iter
     moment = moment.astimezone(scope.zone)
     stated = scope.engine.rows("""
         SELECT cluster, account, measure, amount, currency, starts_at, ends_at, renews
-        FROM budgets ORDER BY account, measure, starts_at, ends_at, renews""")
+        FROM budgets WHERE amount IS NOT NULL
+        ORDER BY account, measure, starts_at, ends_at, renews""")
     for row in (row for row in stated if row["cluster"] == cluster):
         start, end = (at and at.astimezone(scope.zone) for at in map(row.pop, _BOUNDS))
         yield Allowance(**_period(row.pop("renews"), start, end, moment), **row)

@@ -56,6 +56,8 @@ _SYNONYMS = {
     "expiry_date expiration expiration_date bis ende",
 }
 _LAST_CHOICE = 99
+# As an amount it withdraws a budget, which an empty cell leaves alone.
+_DELETE = "delete"
 _AMOUNTS = ("amount", *_HOURS)
 _TEXTS = ("cluster", "account", "parent", "measure", "currency", "renews")
 _TYPES = dict.fromkeys(_TEXTS, pa.string()) | {"amount": pa.float64()}
@@ -162,6 +164,8 @@ def _amount(typed: TypedTable, row: Row, column: str) -> Row:
     sign = None if measure else _CURRENCY.search(said.replace("US$", "USD"))
     if not (measure or sign) and name_key(unit) not in ("", "money", "cost", own.lower()):
         raise ValueError(f"the unit {unit[:40]!r} is not a currency, GPU-hours or core-hours")
+    if cell.lower() == _DELETE:
+        return {"measure": measure or "cost", "amount": None, "currency": None}
     codes = _SIGNS.get(sign[0].upper().rstrip("."), sign[0].upper()).split() if sign else []
     bare = _CURRENCY.sub("", cell.replace("US$", "").replace(own, ""))
     bare = re.sub(r"[.,]-$", "", (_HOURS[measure].sub("", bare) if measure else bare).strip())
@@ -202,7 +206,7 @@ def _period(typed: TypedTable, row: Row, column: str) -> Row:
             renews = renews or each
         elif not (start or end):
             start, end = _named_period(text, zone)
-    if not (start or renews):
+    if not (start or renews or row[column].lower() == _DELETE):
         typed.intake.note(
             typed.file,
             "A budget with no start counts every loaded job. Add the columns start and end.",
