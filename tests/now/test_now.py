@@ -104,6 +104,15 @@ def test_jobs_that_can_never_start_raise_warnings(site):
     assert (stuck["20"]["at_stake_hours"], stuck["20"]["worth_cost"]) == (8 * 168, 8 * 168 * 2.5)
 
 
+def test_by_billing_units_a_job_that_never_starts_has_no_cost(new_workspace, tmp_path):
+    workspace = new_workspace("[prices]\nbilling_hour = 0.5")
+    load(workspace, nodes=[node("a")])
+    workspace.ingest(squeue(tmp_path, queued("1", "Priority", MinMemory="300G")))
+    (stuck,) = workspace.warnings(record=False).table().rows
+    assert stuck["at_stake_hours"] > 0
+    assert (stuck["rule"], stuck["at_stake_cost"]) == ("never_starts", None)
+
+
 def test_an_ordinary_viewer_sees_the_totals_and_no_one_else(site):
     gate, viewer = Gate(site.path), Viewer("user", "ua")
     own = gate.ask(viewer, QUESTIONS["now"], QUESTIONS["now"].model(user=["ub"]))

@@ -17,6 +17,7 @@ from nodewise.domain.result import Result
 from nodewise.domain.schemas import SIMULATED_CLUSTER
 from nodewise.domain.selection import BREAKDOWNS, Selection
 from nodewise.domain.settings import Settings
+from nodewise.domain.settings.prices import Tariff
 from nodewise.domain.sql import is_in, literal, lookup, seconds
 from nodewise.domain.times import Period, is_relative, parse_time, time_zone
 from nodewise.query import facts
@@ -252,9 +253,13 @@ class Scope:
 
     def prices_now(self, model: str | None, **where: str | None) -> tuple[float, float]:
         """Returns the price of an hour on a GPU and on a core, for work to come in some places."""
-        today = (self.now or datetime.now(UTC)).astimezone(self.zone).date()
-        tariff, factor = self.settings.prices.in_force(today, **where)
+        tariff, factor = self.tariff_now(**where)
         return factor * tariff.for_gpu(model), factor * tariff.for_core()
+
+    def tariff_now(self, **where: str | None) -> tuple[Tariff, float]:
+        """Returns the prices in some places at the end of the data, and the factor on them."""
+        today = (self.now or datetime.now(UTC)).astimezone(self.zone).date()
+        return self.settings.prices.in_force(today, **where)
 
     def priced(self, rows: str, key: str) -> str:
         """Returns rows as `with_own_price` does, at the site's prices."""

@@ -133,6 +133,22 @@ def test_the_cost_has_the_rate_of_its_qos(loaded):
     assert costs == pytest.approx([4, 1, 1, 1])
 
 
+def test_by_billing_units_the_cost_is_unknown_until_a_job_starts(loaded):
+    usual = {"partition_name": "gpu", "time_limit_s": 3600.0, "qos": "low", "billing": 30.0}
+    rate = "[prices]\ngpu_hour = 4\n[[prices.rates]]\nqos = 'low'\nbilling_hour = 0.5"
+    site = loaded(rate, jobs=[job(n, n, **usual) for n in range(8)])
+    billed, listed = (
+        site.predict(options=f"-G 1 -t 60 -q {qos}", user="ua") for qos in ("low", "high")
+    )
+    costs = ("expected_cost", "expected_lost_cost", "at_stake_cost")
+    assert [billed.figures[key] for key in costs] == [None] * 3
+    assert billed.figures["at_stake_gpu_hours"] == 1
+    assert any("billing units" in note for note in billed.notes)
+    assert listed.figures["at_stake_cost"] == pytest.approx(4)
+    assert not any("billing units" in note for note in listed.notes)
+    assert site.predict(job_id="7").figures["at_stake_cost"] == pytest.approx(15)
+
+
 def test_the_cost_is_that_of_its_kinds_run_on_its_partitions_gpus(calm):
     figures = calm.predict(options="-J a -G 2 -p gpu -t 5:00:00 -a 1-3", user="ua").figures
     assert figures["at_stake_cost"] == pytest.approx(3 * 2 * 5 * 2)

@@ -9,9 +9,10 @@ from nodewise.alerts.rule import Rule
 from nodewise.analyses.now.pending import pending, request_of, wait_of, waits_of
 from nodewise.analyses.now.waiting import remedy_for, why_it_waits
 from nodewise.analyses.requests.offer import offer_of
-from nodewise.domain.result import Row
+from nodewise.domain.result import Row, finite
 from nodewise.domain.units import DAY_S, HOUR_S, count
 from nodewise.marts.ranked_jobs import is_exempt
+from nodewise.risk.jobs.losses import hourly_cost
 
 _MOST_LISTED = 20
 
@@ -64,10 +65,10 @@ def _asked_for(evidence: Evidence, jobs: list[Row]) -> Stake:
         hours = (job["range_tasks"] or 1) * limit_s / HOUR_S
         gpu_hours += request.gpus * hours
         core_hours += request.cpu_count * hours
-        where = {"cluster": job["cluster"], "partition": request.partition_name, "qos": job["qos"]}
-        on_gpu, on_core = evidence.scope.prices_now(request.gpu_model, **where)
-        cost += hours * (request.gpus * on_gpu if request.gpus else request.cpu_count * on_core)
-    return Stake.held(gpu_hours, core_hours, cost) if core_hours else Stake()
+        where = {"partition_name": request.partition_name, "gpu_model": request.gpu_model}
+        size = {"gpus": request.gpus, "cpus": request.cpu_count}
+        cost += hours * hourly_cost(evidence.scope, job | where | size)
+    return Stake.held(gpu_hours, core_hours, finite(cost)) if core_hours else Stake()
 
 
 RULE = Rule("never_starts", "A pending job can never start", "job", _check, lingers=False)

@@ -18,7 +18,7 @@ from nodewise.risk.evidence import Array, captured_share
 from nodewise.risk.jobs import drift, waits
 from nodewise.risk.jobs.features import BASELINES, FEATURES, TOPICS, baseline_name
 from nodewise.risk.jobs.history import Facts, as_facts
-from nodewise.risk.jobs.losses import PRICED_BY, hourly_costs
+from nodewise.risk.jobs.losses import PRICED_BY, hourly_cost, hourly_size, of_each
 from nodewise.risk.jobs.predictor import BLEND_PARTS
 from nodewise.risk.jobs.presenting import present, trust, verdict
 from nodewise.risk.jobs.replay import Plan, Replay, even_sample
@@ -36,7 +36,7 @@ FEWEST_JOBS = 50
 TRAINING_SHARE = 0.7
 NO_EVIDENCE = {"roc_auc": None, "baseline_roc_auc": None, "baseline_name": None, "test_jobs": 0}
 _NAMED = ("cluster", "job_id", "submitted_at")
-_ASKED = ", ".join([*PRICED_BY, "gpus", "cpus"])
+_ASKED = ", ".join(PRICED_BY)
 NO_PREDICTIONS = pa.table({n: [] for n in (*_NAMED, "probability", "expected_lost_cost")})
 _FEW_FAILURES = 30
 # Of more test jobs than this, an even sample is judged.
@@ -152,7 +152,7 @@ def _run(
 
 def _predictions(scope: Scope, replay: Replay, judged: str) -> Iterator[pa.Table]:
     for jobs, probability, run_s in replay.predictions(judged, f"job_id, submitted_at, {_ASKED}"):
-        lost = probability * hourly_costs(scope, jobs) * run_s / HOUR_S
+        lost = probability * of_each(hourly_cost, scope, jobs) * run_s / HOUR_S
         columns = [*jobs.select(_NAMED).columns, probability, pa.array(lost, from_pandas=True)]
         yield pa.table(columns, NO_PREDICTIONS.column_names)
 
@@ -225,7 +225,7 @@ def _by_expected_loss(scope: Scope, jobs: pa.Table, said: Facts) -> list[Row]:
     on_gpus, on_cores = as_facts(jobs.select(["lost", "lost_on_cores"])).values()
     prices = scope.settings.prices
     has_gpus = on_gpus.sum() * prices.for_gpu(None) >= on_cores.sum() * prices.for_core()
-    size = hourly_costs(scope, jobs)
+    size = of_each(hourly_size, scope, jobs)
     orders: dict[str, Array] = {
         "expected loss": size * said["failed_run_s"] * said["probability"],
         "size": size,

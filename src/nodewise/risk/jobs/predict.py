@@ -17,7 +17,7 @@ from nodewise.query.scope import Scope
 from nodewise.risk.jobs import verdict
 from nodewise.risk.jobs.backtest import FEWEST_JOBS
 from nodewise.risk.jobs.features import BASELINES, FEATURES, inputs_of
-from nodewise.risk.jobs.losses import failed_run_s, hourly_cost, usual_run_s
+from nodewise.risk.jobs.losses import failed_run_s, hourly_cost, is_billed, usual_run_s
 from nodewise.risk.jobs.predictor import Predictor
 from nodewise.risk.jobs.presenting import trust
 from nodewise.risk.jobs.reasons import Facts, reason, reasons, stand_in_reason
@@ -55,7 +55,7 @@ _LATEST_OUTCOMES = 1000
 _WIDER_WEIGHT = 3
 _REASONS_SHOWN = 6
 _OLD_DAYS = 30
-_UNBILLED = "Its billing units are not known yet, so costs assume the price of its GPUs or cores."
+_UNBILLED = "Its cost is unknown: it is charged by billing units, which it gets when it starts."
 
 
 def predict(
@@ -173,7 +173,7 @@ def _forecast(scope: Scope, model: SavedModel | None, candidate: Candidate) -> R
             ),
         },
         charts=[Chart("What moves this job's risk", "bar", "reasons", "shap_score", "topic")],
-        notes=list(_notes(scope, model, candidate, figures)),
+        notes=[*_model_notes(scope, model, candidate, figures), *_job_notes(scope, candidate)],
     )
 
 
@@ -227,8 +227,7 @@ def _amounts(scope: Scope, job: Candidate, past: Past, probability: float) -> Ro
     most_s = job.limit_s or float(
         np.fmax.reduce([whole_s, usual_s, usual_run_s(facts, "failed_runs")[0]])
     )
-    hourly = hourly_cost(scope, job.values | {"qos": job.qos})
-    cost = math.nan if hourly is None else hourly * job.tasks / HOUR_S
+    cost = hourly_cost(scope, job.values | job.charged_by) * job.tasks / HOUR_S
     gpu_hours = job.values["gpus"] * job.tasks / HOUR_S
     return {
         "expected_cost": cost * (probability * failed_s + (1 - probability) * whole_s),
@@ -248,7 +247,9 @@ def _cost_in_words(figures: Row, currency: str) -> Iterator[str]:
         yield f"Expect it to cost {usual}, with {lost} lost to failure. A full run costs {most}."
 
 
-def _notes(scope: Scope, model: SavedModel | None, job: Candidate, figures: Row) -> Iterator[str]:
+def _model_notes(
+    scope: Scope, model: SavedModel | None, job: Candidate, figures: Row
+) -> Iterator[str]:
     values, evidence = job.values, model.evidence.figures if model else {}
     if model is None:
         yield (
@@ -268,6 +269,10 @@ def _notes(scope: Scope, model: SavedModel | None, job: Candidate, figures: Row)
         yield f"The model has not seen the last {days} days. Run `nodewise train`."
     if model and values["cluster"] not in model.clusters:
         yield f"The model was not trained on cluster {values['cluster']}."
+
+
+def _job_notes(scope: Scope, job: Candidate) -> Iterator[str]:
+    values = job.values
     if values["user_name"] is None:
         yield (
             'Jobs that name no user count as one user\'s, so "this user" means all of them. '
@@ -289,5 +294,7 @@ def _notes(scope: Scope, model: SavedModel | None, job: Candidate, figures: Row)
         yield "The user's record holds only the jobs that you may see."
     if values["gpus"] and job.limit_s is None:
         yield "With no time limit, a full run is as long as those of similar jobs."
-    yield from [_UNBILLED] * scope.settings.prices.has_billing
-    yield from price_notes(scope, cores=not values["gpus"])
+    if not is_billed(scope, values | job.charged_by):
+        yield from price_notes(scope, cores=not values["gpus"])
+    elif job.charged_by.get("billing") is None:
+        yield _UNBILLED

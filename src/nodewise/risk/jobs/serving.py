@@ -1,7 +1,7 @@
 """One job to score, and the facts about it, from the history that is held in memory."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -16,6 +16,7 @@ from nodewise.analyses.requests.offer import offer_of
 from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError, NotFoundError, require_choice
 from nodewise.domain.request import Request, request_of
+from nodewise.domain.result import Row
 from nodewise.domain.sql import is_in, literal
 from nodewise.query.scope import Scope
 from nodewise.risk.evidence import Array
@@ -54,7 +55,7 @@ class Candidate:
         doubts: Sentences on what sbatch may pass over or refuse, which cannot be told here.
         delay: Sentences on its wait, where the waits of like jobs do not tell.
         has_started: It is a known job that is no longer queued.
-        qos: The QOS that it has, or is likely to get.
+        charged_by: The `qos` that it has or is likely to get, and any `billing` that it got.
     """
 
     values: dict[str, Any]
@@ -66,7 +67,7 @@ class Candidate:
     doubts: tuple[str, ...] = ()
     delay: str = ""
     has_started: bool = False
-    qos: str | None = None
+    charged_by: Row = field(default_factory=dict)
 
     @property
     def limit_s(self) -> float | None:
@@ -125,8 +126,10 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
     delay = _outage(scope, placed, found)
     values |= implied(values)
     partition = cast("str | None", values["partition_name"])
-    qos = qos_name(offer_of(scope, cluster or ""), request, partition)
-    return Candidate(values, own, asked, found, tasks, tuple(borrowed), doubts, delay, qos=qos)
+    qos = {"qos": qos_name(offer_of(scope, cluster or ""), request, partition)}
+    return Candidate(
+        values, own, asked, found, tasks, tuple(borrowed), doubts, delay, charged_by=qos
+    )
 
 
 def _outage(scope: Scope, request: Request, found: Fit) -> str:
@@ -223,14 +226,16 @@ def known_job(scope: Scope, job_id: str, now_s: int) -> Candidate:
         SELECT sum(tasks) FROM (SELECT max(coalesce(range_tasks, 1)) AS tasks FROM jobs
             WHERE {here} AND (job_id = {wanted} OR {is_task}) AND {is_waiting if queued else "TRUE"}
             GROUP BY job_id) t""")
-    qos = scope.engine.value(f"""SELECT max(qos) FROM jobs WHERE {here}
+    charged_by = scope.engine.row(f"""
+        SELECT max(qos) AS qos, max(CASE WHEN started_at IS NOT NULL THEN billing END) AS billing
+        FROM jobs WHERE {here}
         AND job_id = {literal(row["job_id"])} AND submitted_at = {literal(row["submitted_at"])}""")
     values = row | implied(row) | ({"submit_s": now_s} if queued else {})
     own = earlier_jobs.jobs_before(scope, values)
     asked = {name: row[name] for name in _LIMITS if row[name]}
     stuck, delay = _in_the_queue(scope, row) if queued else (None, "")
     return Candidate(
-        values, own, asked, stuck, int(tasks or 1), delay=delay, has_started=not queued, qos=qos
+        values, own, asked, stuck, int(tasks or 1), (), (), delay, not queued, charged_by
     )
 
 
