@@ -3,7 +3,9 @@ import csv
 import numpy as np
 import pytest
 
+import nodewise
 from support.records import at, job, load
+from support.summaries import assert_alike
 
 SPLIT = 600
 
@@ -58,6 +60,15 @@ def test_the_figures_are_those_of_the_later_jobs(result):
     assert figures["lift_over_random_share"] == pytest.approx(lift)
     assert figures["correlation"] > 0.5 > figures["past_rate_correlation"]
     assert figures["lift_over_random_share_low"] > 0
+
+
+def test_a_large_sites_jobs_are_compared_only_once(cluster, workspace, monkeypatch):
+    expected = cluster.backtest_placement()
+    monkeypatch.setattr("nodewise.query.summaries.MOST_UNSUMMARISED", 0)
+    load(workspace, jobs=planted())
+    assert_alike(workspace.backtest_placement(), expected)
+    monkeypatch.delattr("nodewise.risk.nodes.health.read_trials")
+    assert_alike(nodewise.open(workspace.path).backtest_placement(), expected)
 
 
 def test_the_ranking_does_not_see_the_test_period(cluster, new_workspace, tmp_path):

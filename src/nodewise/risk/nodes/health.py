@@ -1,7 +1,8 @@
 """Weighs all the evidence on a cluster's nodes: flags, bands and trends."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -222,14 +223,23 @@ def assess(scope: Scope, progress: Progress = silent) -> list[Health]:
 
 def assess_fleet(fleet: Fleet, progress: Progress = silent) -> Health:
     """Returns the health of one cluster's nodes."""
-    extent, excess = once_for_cluster(
-        fleet.scope, "excess", lambda: _stored_comparison(fleet, progress), since=True
-    )
+    # The history is remembered, so reading it meanwhile is not wasted.
+    extent, excess = comparison(fleet, progress, lambda: fit_forecaster(read_history(fleet)))
     history = read_history(fleet)
     return Health(fleet, history, fit_forecaster(history), extent, excess)
 
 
-def _stored_comparison(fleet: Fleet, progress: Progress) -> tuple[Extent, Excess]:
+def comparison(
+    fleet: Fleet, progress: Progress, meanwhile: Callable[[], object]
+) -> tuple[Extent, Excess]:
+    """Returns how the jobs fared on each node. `meanwhile` runs only while that is worked out."""
+    stored = partial(_stored_comparison, fleet, progress, meanwhile)
+    return once_for_cluster(fleet.scope, "excess", stored, since=True)
+
+
+def _stored_comparison(
+    fleet: Fleet, progress: Progress, meanwhile: Callable[[], object]
+) -> tuple[Extent, Excess]:
     """A large site's takes seconds, so it is saved: as one row, with a list for each array."""
     engine, from_s = fleet.scope.engine, start_of_trials(fleet)
 
@@ -240,9 +250,7 @@ def _stored_comparison(fleet: Fleet, progress: Progress) -> tuple[Extent, Excess
             trials = make_trials()
             return trials.extent, compare(trials, len(fleet))
 
-        # The history is remembered, so reading it meanwhile is not wasted.
-        compared, _ = side_by_side(fleet.scope, judge, lambda: fit_forecaster(read_history(fleet)))
-        extent, excess = compared
+        (extent, excess), _ = side_by_side(fleet.scope, judge, meanwhile)
         arrays = {name: array for name, array in vars(excess).items() if name != "blame"}
         arrays |= {f"blame_{name}": array for name, array in vars(excess.blame).items()}
         lists = {name: pa.ListArray.from_arrays([0, len(it)], it) for name, it in arrays.items()}

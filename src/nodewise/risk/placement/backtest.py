@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy.special import betaincinv
@@ -14,17 +14,16 @@ from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.sql import literal
 from nodewise.domain.units import count, percent
 from nodewise.query.scope import Scope
+from nodewise.query.summaries import stored_whole
 from nodewise.risk.evidence import bootstrap
 from nodewise.risk.nodes.arrays import Floats
 from nodewise.risk.nodes.backtest import NO_USE, TEST_SHARE, UNTESTED, USEFUL, Backtest, against
 from nodewise.risk.nodes.caveats import why_no_nodes
-from nodewise.risk.nodes.excess import compare
 from nodewise.risk.nodes.fleet import Fleet, find_fleet, find_fleets, moment
-from nodewise.risk.nodes.health import assess_fleet
+from nodewise.risk.nodes.health import assess_fleet, comparison
 from nodewise.risk.nodes.rows import LABELS, judged
-from nodewise.risk.nodes.trials import finished_jobs, read_trials
+from nodewise.risk.nodes.trials import finished_jobs
 from nodewise.risk.placement.avoid import nodes_to_avoid
-from nodewise.risk.side_by_side import side_by_side
 
 _TITLE = "Backtest of placement"
 # A node's failure rate needs this many jobs, before and after, to mean anything.
@@ -63,10 +62,12 @@ def _before_and_after(
 ) -> list[Row]:
     since = fleet.scope.window[0]
     if start is None:
-        split_s = scope.engine.value(f"""
-            SELECT percentile_cont({1 - TEST_SHARE}) WITHIN GROUP (ORDER BY at_s)
+        query = f"""
+            SELECT percentile_cont({1 - TEST_SHARE}) WITHIN GROUP (ORDER BY at_s) AS at_s
             FROM {finished_jobs(fleet)} j
-            WHERE at_s >= {literal(since.timestamp() if since else -1e18)}""")
+            WHERE at_s >= {literal(since.timestamp() if since else -1e18)}"""
+        find = partial(scope.engine.table, query)
+        split_s = stored_whole(scope.engine, "placement-split", query, find)["at_s"][0].as_py()
         start = None if split_s is None else moment(split_s)
     if start is None or start.timestamp() >= fleet.now_s or (since and start <= since):
         return []
@@ -74,12 +75,10 @@ def _before_and_after(
     if not len(past):
         return []
     future = find_fleet(fleet.scope.refine(since=start))
-    make_trials = read_trials(future, progress)
-    later, health = side_by_side(
-        scope, lambda: compare(make_trials(), len(future)), lambda: assess_fleet(past, progress)
-    )
+    health = cache(lambda: assess_fleet(past, progress))
+    _, later = comparison(future, progress, meanwhile=health)
     numbers = {name: number for number, name in enumerate(future.names)}
-    rows, ranked = [], judged([health], scope.selection)
+    rows, ranked = [], judged([health()], scope.selection)
     avoided = nodes_to_avoid([node for node in ranked if node.row["in_service"]])
     for node in ranked:
         number = numbers[node.row["node"]]
