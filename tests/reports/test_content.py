@@ -74,6 +74,16 @@ def test_a_users_report_names_no_other_user(personal, simulated, worst_user):
     assert names_in(personal, users) == {worst_user}
 
 
+def test_tables_hold_what_their_titles_say(cluster, personal):
+    head = cluster.tables["Outcomes by kind of job"][0]
+    assert head[head.index("Failure rate") + 1] == "95% from"
+    assert all(row[1] != "0" for row in cluster.tables["Hoarding by user"])
+    assert "`" not in cluster.text
+    head, *rows = personal.tables["The latest jobs that failed"]
+    ends = [row[head.index("Ended")] for row in rows]
+    assert ends == sorted(ends, reverse=True)
+
+
 @pytest.mark.slow
 def test_an_accounts_report_names_no_one_outside_it(simulated):
     account = simulated.waste(by="account").table().rows[0]["account"]

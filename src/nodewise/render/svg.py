@@ -9,6 +9,8 @@ from nodewise.render.renderer import Renderer, RendererError, RendererLostError
 CHART_RENDERER = Renderer("chart", patience_s=60)
 # In pixels, and in the letters that fit before a label is shortened.
 _WIDE_LETTER, _LONGEST_LABEL = 7, 40
+# In pixels: room for labels to grow into.
+_LABEL_GAP, _LEGEND_GAP = 4, 28
 # In a picture under this width, a legend's line would be cut off.
 _NARROW = 400
 
@@ -21,9 +23,12 @@ def chart_svg(result: Result, chart: Chart, *, width: int = 560, titled: bool = 
     if side["type"] == "nominal":
         longest = max(map(len, side["scale"]["domain"]), default=0)
         side["axis"]["minExtent"] = _WIDE_LETTER * min(longest + 1, _LONGEST_LABEL)
-    for layer in spec["layer"] if width < _NARROW else ():
+    bottom = spec["layer"][0]["encoding"]["x"]
+    if bottom["type"] == "nominal":
+        bottom["axis"].setdefault("labelSeparation", _LABEL_GAP)
+    for layer in spec["layer"]:
         if legend := layer.get("encoding", {}).get("color", {}).get("legend"):
-            legend["columns"] = 3
+            legend |= {"columns": 3} if width < _NARROW else {"columnPadding": _LEGEND_GAP}
     return CHART_RENDERER.run(native.svg, spec)
 
 

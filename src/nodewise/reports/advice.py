@@ -143,7 +143,9 @@ def _findings(section: Section, subject: Subject) -> None:
     checked = rules.rows if rules else []
     if needs := dict.fromkeys(RULES[row["rule"]].needs for row in checked if not row["coverage"]):
         section.note([f"Some rules could not be checked. They need: {'; '.join(needs)}."])
-    if not (broken := [row for row in checked if row["users"]]):
+    # A cell is plain text, in which the marks around a command would show.
+    broken = [row | {"advice": row["advice"].replace("`", "")} for row in checked if row["users"]]
+    if not broken:
         return
     columns = ["finding", "users", "jobs", "advice"]
     if subject.is_one_user:

@@ -105,7 +105,8 @@ def comparison(subject: Subject, standings: list[Row]) -> Section:
         section.note(
             [
                 f"Peers are the other {subject.kind}s with {least} or more in the same period and "
-                "selection. Each counts once, whatever its size, and their work may differ."
+                "selection. Each counts once, whatever its size, and their work may differ.",
+                "The comparison leaves out the waste and failures that the site's faults caused.",
             ]
         )
         section.heading("Use of what was requested")

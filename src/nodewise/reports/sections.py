@@ -1,6 +1,9 @@
 """The sections that set out the answers of `waste`, `vram`, `hoarding`, `failures` and `nodes`."""
 
 from dataclasses import replace
+from functools import partial
+
+import pyarrow.compute as pc
 
 from nodewise.analyses.compose import ratio
 from nodewise.analyses.failures.study import TOO_FEW_FOR_BURSTS
@@ -15,6 +18,7 @@ from nodewise.reports.subject import Subject
 
 _FEW_ROWS = 5
 _EVERY_ROW = 50
+_INTERVAL = ("failure_rate_low", "failure_rate_high")
 
 
 def cost(subject: Subject, *, short: bool) -> Section:
@@ -37,7 +41,9 @@ def cost(subject: Subject, *, short: bool) -> Section:
         section.charts(waste, "capacity")
         section.table(waste, "capacity")
         section.table(waste, "underused_nodes")
-    section.table(waste, "prices", most=_EVERY_ROW)
+    if waste.tables.get("prices"):
+        section.heading("Prices")
+        section.table(waste, "prices", most=_EVERY_ROW)
     section.note(waste.notes)
     return section
 
@@ -144,6 +150,9 @@ def memory(subject: Subject) -> Section:
         if subject.is_one_user:
             section.table(hoarding, "jobs", without=("user_name",), most=_FEW_ROWS)
         else:
+            users = hoarding.table("breakdown")
+            hoarders = replace(users, data=users.data.filter(pc.field("hoarding_jobs") > 0))
+            hoarding = replace(hoarding, tables={"breakdown": hoarders})
             section.charts(hoarding, "breakdown", most=_FEW_ROWS)
             section.table(hoarding, "breakdown", most=_FEW_ROWS)
     section.note(vram.notes)
@@ -156,19 +165,22 @@ def failures(subject: Subject) -> Section:
     study = subject.failures
     section = Section("Failure study" if subject.is_cluster else "Failures")
     section.say(*study.summary)
-    if subject.is_cluster:
-        section.table(study, "kinds")
+    if subject.is_cluster and (kinds := study.tables.get("kinds")):
+        # The interval is that of the failure rate, and must follow it.
+        first = ("kind", "ended_jobs", "failed_jobs", "failure_rate", *_INTERVAL)
+        section.table(study, "kinds", columns=list(dict.fromkeys([*first, *kinds.shown])))
     section.charts(study, "causes")
     if subject.is_one_user:
         section.table(study, "causes", columns=("cause", "jobs", "cost", "meaning"))
-        latest = subject.answer(lambda scope: jobs(scope, where=["outcome=failed"], limit=ROWS))
+        latest = subject.answer(
+            partial(jobs, where=["outcome=failed"], sort="ended_at", limit=ROWS)
+        )
         columns = ("job_id", "job_name", "cause", "ended_at", "cost")
         section.table(latest, "jobs", columns=columns, title="The latest jobs that failed")
     else:
         section.table(study, "causes")
         if study.figures.get("failed_jobs"):
-            intervals = ("failure_rate_low", "failure_rate_high")
-            section.table(study, "breakdown", without=intervals)
+            section.table(study, "breakdown", without=_INTERVAL)
     needless = ("user_name",) if subject.is_one_user else ()
     section.table(study, "retry_loops", without=needless, most=_FEW_ROWS)
     if subject.is_cluster and study.tables:
