@@ -77,6 +77,11 @@ class Request:
         return max(self.nodes or implied, len(self.nodelist))
 
     @property
+    def node_ceiling(self) -> float:
+        """The most nodes that it says it will take."""
+        return self.most_nodes or self.nodes or math.inf
+
+    @property
     def task_count(self) -> int:
         """Its tasks, in total."""
         if self.gpus_per_job and self.gpus_per_task and not self.tasks:

@@ -67,6 +67,11 @@ def roc_auc(labels: Array, scores: Array) -> float | None:
     return Ranking(labels, scores).roc_auc()
 
 
+def rarer(labels: Array) -> int:
+    """Returns how many rows have the less common label."""
+    return int(min(labels.sum(), len(labels) - labels.sum()))
+
+
 def brier(labels: Array, probabilities: Array) -> float | None:
     """Returns the mean squared error of probabilities."""
     return float(np.mean((probabilities - labels) ** 2)) if len(labels) else None

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from nodewise.analyses.requests.fit import Verdict, fit, largest, with_amount
+from nodewise.analyses.requests.fit import fit, largest, with_amount
 from nodewise.analyses.requests.lines import lines
+from nodewise.analyses.requests.obstacles import Verdict
 from nodewise.analyses.requests.offer import offer_from, offer_of
 from nodewise.domain.request import Request, request_of
 from nodewise.domain.selection import Selection

@@ -6,7 +6,8 @@ import shlex
 
 import pytest
 
-from nodewise.analyses.requests.fit import Verdict, fit
+from nodewise.analyses.requests.fit import fit
+from nodewise.analyses.requests.obstacles import Verdict
 from nodewise.analyses.requests.offer import offer_of
 from nodewise.domain.selection import Selection
 from nodewise.query.scope import Scope

@@ -10,7 +10,7 @@ import nodewise
 from nodewise import NodewiseError, Selection
 from nodewise.domain.progress import silent
 from nodewise.render.charts import chart_spec
-from nodewise.risk.jobs import backtest, replay
+from nodewise.risk.jobs import backtest, overview_evidence, replay
 from nodewise.risk.jobs.predictor import better_lately
 from nodewise.risk.jobs.presenting import trust
 from support.needs import trace
@@ -60,7 +60,7 @@ def test_a_long_test_period_is_sampled_and_still_written_whole(site, monkeypatch
     assert sampled.figures["test_jobs"] == pytest.approx(200, abs=10)
     assert sampled.figures["roc_auc"] == pytest.approx(whole.figures["roc_auc"], abs=0.05)
     assert f"even sample of the {len(every)} test jobs" in sampled.notes[-1]
-    assert f"sample of {len(every)})" in backtest.gist(sampled).summary[0]
+    assert f"sample of {len(every)})" in sampled.summary[0]
 
 
 def test_a_filter_chooses_the_jobs_that_are_judged(site):
@@ -107,8 +107,8 @@ def test_a_test_period_at_either_end(site, tmp_path):
 
 @pytest.mark.slow
 def test_quick_evidence_is_stored_until_the_data_changes(loaded, rows, monkeypatch):
-    workspace, calls, real = loaded(jobs=rows[:400]), [], backtest.quick_evidence
-    monkeypatch.setattr(backtest, "quick_evidence", lambda *a: calls.append(1) or real(*a))
+    workspace, calls, real = loaded(jobs=rows[:400]), [], overview_evidence.gist
+    monkeypatch.setattr(overview_evidence, "gist", lambda *a: calls.append(1) or real(*a))
 
     def evidence():
         figures = nodewise.open(workspace.path).overview().figures
@@ -126,20 +126,20 @@ def test_quick_evidence_is_stored_until_the_data_changes(loaded, rows, monkeypat
 
 @pytest.mark.slow
 def test_a_window_that_holds_the_whole_sample_shares_its_evidence(loaded, rows, monkeypatch):
-    monkeypatch.setattr(backtest, "_QUICK_JOBS", 200)
+    monkeypatch.setattr(overview_evidence, "_QUICK_JOBS", 200)
     workspace = loaded(jobs=rows[:400])
     times = sorted(row["submitted_at"] for row in rows[:400])
     for since in (times[100], times[250]):
         with workspace._reading(Selection(since=since)) as (scope, _):
-            expected = backtest.quick_evidence(scope, workspace._threads, silent).figures
+            expected = overview_evidence.gist(scope, silent)["figures"]
         workspace.overview()
         assert expected.items() <= workspace.overview(since=since).figures.items()
     assert len(list(workspace.path.glob("cache/*job-evidence*"))) == 2
 
 
 def test_the_overview_says_when_its_backtest_is_a_cheaper_one(loaded, rows, monkeypatch):
-    monkeypatch.setattr(backtest, "_SMALL_JOBS", 100)
-    monkeypatch.setattr(backtest, "_QUICK_JOBS", 200)
+    monkeypatch.setattr(overview_evidence, "_SMALL_JOBS", 100)
+    monkeypatch.setattr(overview_evidence, "_QUICK_JOBS", 200)
     result = loaded(jobs=rows[:400]).overview()
     assert "in a cheaper form on a sample of" in result.summary[1]
     assert 45 < result.figures["test_jobs"] <= 61

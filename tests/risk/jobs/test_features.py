@@ -5,11 +5,11 @@ from nodewise import Selection
 from nodewise.risk.evidence import roc_auc
 from nodewise.risk.grouping import coded, grouped, order_by
 from nodewise.risk.jobs import earlier_jobs
+from nodewise.risk.jobs.candidate import Past, known_job
 from nodewise.risk.jobs.earlier_jobs import with_history
 from nodewise.risk.jobs.expected import CODED, expected_failures
 from nodewise.risk.jobs.features import BASELINES, FEATURES, inputs_of
 from nodewise.risk.jobs.history import as_facts
-from nodewise.risk.jobs.serving import Past, known_job
 from nodewise.risk.jobs.submissions import numbered, submission_columns, submissions, with_moment
 from support.records import at, job
 

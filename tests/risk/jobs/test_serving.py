@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from nodewise.risk.jobs import earlier_jobs, serving
+from nodewise.risk.jobs import candidate as candidates
+from nodewise.risk.jobs import earlier_jobs
+from nodewise.risk.jobs.candidate import Past, new_job
 from nodewise.risk.jobs.earlier_jobs import with_history
 from nodewise.risk.jobs.features import inputs_of
 from nodewise.risk.jobs.history import as_facts
 from nodewise.risk.jobs.losses import failed_run_s
-from nodewise.risk.jobs.serving import Past, new_job
 from nodewise.risk.jobs.submissions import numbered, submissions
 from nodewise.sources.slurm.script import read_request
 from support.records import at, job, load
@@ -58,7 +59,7 @@ def test_a_prediction_reflects_what_was_loaded_since_the_last(loaded):
 
 
 def test_only_the_latest_of_a_users_jobs_are_held(loaded, monkeypatch):
-    for module in (earlier_jobs, serving):
+    for module in (earlier_jobs, candidates):
         monkeypatch.setattr(module, "MOST_OWN_JOBS", 20)
     jobs = [
         job(i, 24 * i, user_name="ada", state="FAILED" if i < 50 else "COMPLETED")

@@ -6,15 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
-from nodewise.analyses.requests.fit import (
-    Resource,
-    Verdict,
-    by_partition,
-    fit,
-    largest,
-    with_amount,
-)
+from nodewise.analyses.requests.fit import Resource, by_partition, fit, largest, with_amount
 from nodewise.analyses.requests.lines import lines
+from nodewise.analyses.requests.obstacles import Verdict
 from nodewise.analyses.requests.offer import Offer
 from nodewise.analyses.schedulers import schedulers_in
 from nodewise.domain.request import Request, request_of

@@ -9,7 +9,8 @@ from functools import lru_cache
 
 from nodewise.analyses.now import reasons
 from nodewise.analyses.now.reasons import Reason, reason_of
-from nodewise.analyses.requests.fit import Verdict, fit
+from nodewise.analyses.requests.fit import fit
+from nodewise.analyses.requests.obstacles import Verdict
 from nodewise.analyses.requests.offer import Offer
 from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError

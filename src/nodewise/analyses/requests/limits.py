@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nodewise.domain.units import size_bytes, time_s
@@ -52,6 +52,11 @@ class Qos:
     max_time_s: float | None = None
     most_submitted: float | None = None
     tres: Mapping[str, Tres] = field(default_factory=dict)
+
+
+def has_flag(qos: Iterable[Qos], flag: str) -> bool:
+    """Returns whether any of the QOS over a job has a flag."""
+    return any(flag in each.flags for each in qos)
 
 
 def partition_from(stated: Stated, of_cluster: Stated) -> Partition:

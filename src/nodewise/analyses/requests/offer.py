@@ -18,6 +18,7 @@ from nodewise.analyses.requests.limits import (
     words,
 )
 from nodewise.domain.gpus import identify
+from nodewise.domain.request import Request
 from nodewise.domain.units import GIB
 from nodewise.sources.scheduler import Scheduler
 from nodewise.sources.schedulers import USUAL
@@ -124,6 +125,17 @@ class Offer:
         """One more than an array's highest index."""
         size = number(self.config.get("MaxArraySize"))
         return math.inf if size is None else size
+
+    def qos_name(self, request: Request, partition: str | None) -> str:
+        """Returns the QOS that a request names, or else is likely to get."""
+        return request.qos or self.seen.get(partition, Seen()).usual_qos or "normal"
+
+    def qos_over(self, request: Request, partition: str | None) -> list[Qos]:
+        """Returns the QOS whose limits hold. Of two that set one limit, the first counts."""
+        own = self.qos.get(self.qos_name(request, partition))
+        shared = self.qos.get(self.partitions.get(partition or "", Partition()).qos or "")
+        both = [own, shared] if own and "overpartqos" in own.flags else [shared, own]
+        return [qos for qos in both if qos] if self.enforces_qos else []
 
     def nodes_in(self, partition: str | None) -> dict[Hardware, Sequence[str]]:
         """Returns a partition's nodes. Where they name none, its jobs' GPU models tell."""

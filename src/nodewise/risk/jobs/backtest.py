@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
@@ -20,11 +20,10 @@ from nodewise.risk.jobs.features import BASELINES, FEATURES, TOPICS, baseline_na
 from nodewise.risk.jobs.history import Facts, as_facts
 from nodewise.risk.jobs.losses import PRICED_BY, hourly_cost, hourly_size, of_each
 from nodewise.risk.jobs.predictor import BLEND_PARTS
-from nodewise.risk.jobs.presenting import present, trust, verdict
+from nodewise.risk.jobs.presenting import how_it_did, present
 from nodewise.risk.jobs.replay import Plan, Replay, even_sample
-from nodewise.risk.jobs.scoring import MODEL, Evidence, Tested, judge
+from nodewise.risk.jobs.scoring import MODEL, Evidence, Tested, by_effect, judge
 from nodewise.risk.jobs.submissions import (
-    latest_submissions,
     numbered,
     submission_columns,
     submissions,
@@ -41,9 +40,6 @@ NO_PREDICTIONS = pa.table({n: [] for n in (*_NAMED, "probability", "expected_los
 _FEW_FAILURES = 30
 # Of more test jobs than this, an even sample is judged.
 _MOST_JUDGED = 1_000_000
-# The overview affords the whole backtest up to the first size, and reads no more than the second.
-_SMALL_JOBS, _QUICK_JOBS = 25_000, 100_000
-_QUICK_SETTINGS = {"trials": 0, "training_jobs": 15_000, "refit_growth_share": 0.15}
 
 
 @dataclass(frozen=True)
@@ -69,39 +65,7 @@ def backtest(
     the jobs that it is judged on.
     """
     plan = Plan(scope.settings.job_risk, threads)
-    return _run(scope, submissions(scope), test_from, plan, progress)
-
-
-def quick_evidence(scope: Scope, threads: int, progress: Progress) -> Result:
-    """Returns the gist of the default backtest, or of a cheaper one on a long history's end."""
-    settings, jobs, how = scope.settings.job_risk, submissions(scope), "on"
-    size = _quick_count(scope, jobs)
-    if size > _SMALL_JOBS:
-        settings, how = settings.model_copy(update=_QUICK_SETTINGS), "in a cheaper form on"
-    if size > _QUICK_JOBS:
-        jobs, how = latest_submissions(scope, _QUICK_JOBS), f"{how} a sample of"
-    tested = _run(scope, jobs, None, Plan(settings, threads, explains=False), progress)
-    return gist(tested.result, how)
-
-
-def begins_before_quick_sample(scope: Scope) -> bool:
-    """Returns whether the window has a start that leaves out no job of `quick_evidence`."""
-    if not (since := scope.window[0]):
-        return False
-    return _quick_count(scope, submissions(scope, math.ceil(since.timestamp()))) > _QUICK_JOBS
-
-
-def _quick_count(scope: Scope, jobs: str) -> int:
-    first = f"SELECT 1 AS found FROM {jobs} s LIMIT {_QUICK_JOBS + 1}"
-    return int(scope.engine.value(f"SELECT count(*) FROM ({first}) s"))
-
-
-def gist(full: Result, how: str = "on") -> Result:
-    """Returns a backtest's main figures, and one sentence."""
-    figures = {key: full.figures[key] for key in NO_EVIDENCE}
-    if figures["roc_auc"] is None:
-        return Result(TITLE, summary=full.summary[:1], figures=figures)
-    return Result(TITLE, summary=[trust(full.figures, how)], figures=figures)
+    return backtest_on(scope, submissions(scope), test_from, plan, progress)
 
 
 def too_little(scope: Scope, title: str, reason: str) -> Result:
@@ -111,9 +75,10 @@ def too_little(scope: Scope, title: str, reason: str) -> Result:
     return Result(title, summary=[reason], figures=NO_EVIDENCE)
 
 
-def _run(
+def backtest_on(
     scope: Scope, source: str, test_from: datetime | str | None, plan: Plan, progress: Progress
 ) -> Backtest:
+    """Is `backtest` on some of the `submissions`, with as much work as the plan allows."""
     engine = scope.engine
     start = None if test_from is None else math.ceil(scope.time(test_from).timestamp())
     progress("Putting the jobs in order")
@@ -146,7 +111,7 @@ def _run(
     if tested > _MOST_JUDGED:
         evidence.figures["sampled_from_jobs"] = tested
         notes.append(f"The figures are those of an even sample of the {tested:,} test jobs.")
-    result = present(TITLE, evidence, verdict(evidence.figures), notes)
+    result = present(TITLE, evidence, how_it_did(evidence.figures), notes)
     return Backtest(result, evidence, replay, jobs, _predictions(scope, replay, judged))
 
 
@@ -194,19 +159,18 @@ def _evidence(scope: Scope, replay: Replay, judged: str, start: int, plan: Plan)
         threshold=settings.risky_probability,
         seed=settings.seed,
         every_interval=plan.explains,
-    )
-    figures = found.figures | {"test_from_at": start, "refits": replay.fits}
+    ).adding({"test_from_at": start, "refits": replay.fits})
     if not plan.explains:
-        return replace(found, figures=figures)
+        return found
     before, latest = replay.examples(start), replay.examples()
     after = latest[latest.submit_s >= start]
     moved = drift.drift(drift.profile(before.inputs, before.weights), after.inputs, after.weights)
-    figures |= {"psi_score": moved[0]["psi_score"] if moved else None}
     losses = _by_expected_loss(scope, rows, said)
     best = max(losses[1:], key=lambda row: row["costliest_tenth_share"] or 0)
     short = tested.labels[said["short"]]
     kills = said["short_kills"][~np.isnan(said["short_kills"])]
-    figures |= {
+    figures = {
+        "psi_score": moved[0]["psi_score"] if moved else None,
         "costliest_tenth_share": losses[0]["costliest_tenth_share"],
         "baseline_costliest_tenth_share": best["costliest_tenth_share"],
         "lost_hours_of": losses[0]["lost_hours_of"],
@@ -216,8 +180,7 @@ def _evidence(scope: Scope, replay: Replay, judged: str, start: int, plan: Plan)
         "baseline_used_share": float(said["by_rate"].mean()),
         **waits.backtest(scope, start),
     }
-    tables = found.tables | _workings(replay) | {"drift": moved, "losses": losses}
-    return Evidence(figures, tables)
+    return found.adding(figures, **_workings(replay), drift=moved, losses=losses)
 
 
 def _by_expected_loss(scope: Scope, jobs: pa.Table, said: Facts) -> list[Row]:
@@ -244,22 +207,17 @@ def _by_expected_loss(scope: Scope, jobs: pa.Table, said: Facts) -> list[Row]:
     ]
 
 
-def _workings(replay: Replay) -> dict[str, list[dict[str, object]]]:
+def _workings(replay: Replay) -> dict[str, list[Row]]:
     topics = np.array([feature.topic for feature in FEATURES.values()])
     by_topic = {
         words: float(np.abs(replay.explained[:, topics == topic].sum(axis=1)).mean())
         for topic, words in TOPICS.items()
     }
     by_feature = dict(zip(FEATURES, np.abs(replay.explained).mean(axis=0).tolist(), strict=True))
-
-    def ranked(column: str, sizes: dict[str, float]) -> list[dict[str, object]]:
-        order = sorted(sizes, key=lambda name: -sizes[name])
-        return [{column: name, "shap_score": sizes[name]} for name in order if sizes[name] > 0]
-
     weights = zip(("intercept", *BLEND_PARTS), replay.latest.blend.tolist(), strict=True)
     return {
-        "importance": ranked("topic", by_topic),
-        "features": ranked("feature", by_feature),
+        "importance": by_effect("topic", by_topic),
+        "features": by_effect("feature", by_feature),
         "blend": [{"part": part, "weight": weight} for part, weight in weights],
         "parameters": [{"name": k, "value": str(v)} for k, v in replay.parameters.items()],
     }

@@ -23,21 +23,18 @@ from nodewise.risk.grouping import coded
 from nodewise.risk.jobs.history import (
     GROUPS,
     KIND_RUNS,
+    NUMBERS,
     OWN_GROUPS,
     RUN_REACH,
     SHAPE,
     SHARED_GROUPS,
-    SIZES,
     TIMES,
     Facts,
-    Keys,
     as_facts,
     group_key,
+    history_of,
     key_columns,
-    shared_history,
-    shortfalls,
     submission_order,
-    user_history,
 )
 from nodewise.risk.jobs.submissions import AMOUNTS, ORDER, submission_columns, submissions
 
@@ -52,7 +49,6 @@ _ASKED_FOR = (*SHAPE, "mem_bytes", "time_limit_s")
 _OWN = tuple(dict.fromkeys([*key_columns(*GROUPS), *_ASKED_FOR, "job_name", "account", "state"]))
 _PASSED_ON = ("n", "submit_s", "end_s", "label", *AMOUNTS)
 _SHARED = (*SHAPE, "user_name", "state")
-NUMBERS = (*TIMES, *SIZES)
 
 
 def with_history(
@@ -68,12 +64,12 @@ def with_history(
     for done, users in enumerate(batches):
         progress("Working out what was known at each submission", done / len(batches))
         theirs = f"(SELECT * FROM {marked} j WHERE {_is_by(users)})"
-        own.append(_counted(engine, theirs, OWN_GROUPS, user_history, _PASSED_ON))
+        own.append(_counted(engine, theirs, OWN_GROUPS, _PASSED_ON))
     starts = engine.rows(f"""
         SELECT min(n) AS low, max(n) AS high, min(submit_s) AS start_s FROM {marked} j
         WHERE wanted = 1 GROUP BY floor(n / {_BATCH_JOBS})""")
     shared = [
-        _counted(engine, _around(engine, jobs, wanted, **stretch), SHARED_GROUPS, shared_history)
+        _counted(engine, _around(engine, jobs, wanted, **stretch), SHARED_GROUPS)
         for stretch in starts or [{"low": 0, "high": 0, "start_s": 0}]
     ]
     left, right = (" UNION ALL ".join(parts) for parts in (own, shared))
@@ -89,46 +85,46 @@ def _around(engine: Engine, jobs: str, wanted: str, *, low: int, high: int, star
 
 
 def _counted(
-    engine: Engine,
-    jobs: str,
-    groups: Sequence[str],
-    count: Callable[[Facts, Keys, Array], Facts],
-    passed_on: Sequence[str] = ("n",),
+    engine: Engine, jobs: str, groups: Sequence[str], passed_on: Sequence[str] = ("n",)
 ) -> str:
-    """Returns a query for what `count` finds for each wanted job, beside some of its columns."""
+    """Returns a query for the history of each wanted job, beside some of its columns."""
     columns = dict.fromkeys([*passed_on, *NUMBERS, *key_columns(*groups), "wanted"])
     rows = engine.table(f"SELECT {', '.join(columns)} FROM {jobs} j ORDER BY n")
-    places = np.flatnonzero(rows["wanted"].to_numpy())
+    found = rows.select(passed_on).take(np.flatnonzero(rows["wanted"].to_numpy()))
+    for name, values in _history(rows, groups).items():
+        # What a kind needed only words a prediction.
+        if not name.startswith("kind_"):
+            found = found.append_column(name, pa.array(values, from_pandas=True))
+    return f"SELECT * FROM {engine.keep_rows(found)}"
+
+
+def _history(rows: pa.Table, groups: Sequence[str]) -> Facts:
     codes = {column: coded(rows[column])[0] for column in key_columns(*groups)}
     keys = {name: group_key(name, codes) for name in groups}
-    known = count(as_facts(rows.select(NUMBERS)), keys, places)
-    found = {name: rows[name].take(places) for name in passed_on}
-    found |= {name: pa.array(values, from_pandas=True) for name, values in known.items()}
-    return f"SELECT * FROM {engine.keep_rows(pa.table(found))}"
+    wanted = np.flatnonzero(rows["wanted"].to_numpy())
+    return history_of(as_facts(rows.select(NUMBERS)), keys, wanted)
 
 
 def shortfalls_of(scope: Scope, jobs: str) -> Facts:
     """Returns the `shortfalls` of some rows of the table, in the order of their `attempt`."""
     engine, kind = scope.engine, GROUPS["kind"].columns
-    listed, columns = ", ".join(kind), ", ".join([*kind, *NUMBERS, "job_id"])
+    listed = ", ".join(kind)
+    columns = ", ".join(name for name in (*kind, *NUMBERS, "job_id") if name != "label")
     asked = engine.keep(f"""SELECT attempt, {submission_columns(scope)}
         FROM (SELECT *, coalesce(submitted_at, started_at) AS moment FROM {jobs} j) j""")
     kinds = f"""SELECT {", ".join(f"{c} AS its_{c}" for c in kind)}, min(submit_s) AS first_s
         FROM {asked} a WHERE job_name IS NOT NULL GROUP BY {listed}"""
     same = " AND ".join(f"{c} IS NOT DISTINCT FROM its_{c}" for c in kind)
-    runs = engine.keep(f"""SELECT {columns}, first_s
+    runs = engine.keep(f"""SELECT {columns}, label, first_s
         FROM {submissions(scope)} s JOIN ({kinds}) k ON {same} WHERE label = 0""")
     before = f"(SELECT * FROM {runs} r WHERE end_s < first_s)"
     before = _latest_days(engine, before, kind, "end_s", KIND_RUNS)
     rows = engine.table(f"""
-        SELECT attempt, {columns} FROM {asked} a
-        UNION ALL SELECT 0, {columns} FROM {runs} r WHERE end_s >= first_s
-        UNION ALL SELECT 0, {columns} FROM {before} r
-        ORDER BY attempt, submit_s, job_id""")
-    numbers, is_asked = as_facts(rows.select(NUMBERS)), rows["attempt"].to_numpy() > 0
-    numbers["label"] = np.where(is_asked, np.nan, numbers["label"])
-    key = group_key("kind", {column: coded(rows[column])[0] for column in kind})
-    return shortfalls(numbers, key, np.flatnonzero(is_asked))
+        SELECT attempt AS wanted, CAST(NULL AS INTEGER) AS label, {columns} FROM {asked} a
+        UNION ALL SELECT 0, label, {columns} FROM {runs} r WHERE end_s >= first_s
+        UNION ALL SELECT 0, label, {columns} FROM {before} r
+        ORDER BY wanted, submit_s, job_id""")
+    return _history(rows, ["kind"])
 
 
 class JobIndex:

@@ -14,7 +14,7 @@ from nodewise.risk.jobs.earlier_jobs import with_history
 from nodewise.risk.jobs.features import BASELINES, baseline_name, inputs_of
 from nodewise.risk.jobs.history import as_facts
 from nodewise.risk.jobs.predictor import NAMES, burst_weights
-from nodewise.risk.jobs.presenting import present, verdict
+from nodewise.risk.jobs.presenting import how_it_did, present
 from nodewise.risk.jobs.replay import is_sampled
 from nodewise.risk.jobs.saved import TITLE, SavedModel
 from nodewise.risk.jobs.scoring import Evidence
@@ -44,7 +44,7 @@ def model_health(scope: Scope, model: SavedModel | None, progress: Progress = si
     summary = [
         f"Model {figures['model_id']} was fitted on {count(figures['training_jobs'], 'job')}"
         + (f", and lacks the last {duration(age_s)} of data." if age_s else ", and is up to date."),
-        *verdict(figures),
+        *how_it_did(figures),
         *model.stand_in_words,
     ]
     if figures["recent_roc_auc"] is not None:

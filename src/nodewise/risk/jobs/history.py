@@ -5,7 +5,7 @@ their submission, a key numbers their groups from 0, with -1 for none, and `want
 of the jobs to answer for. Sums are of integers, so other rows never change a job's history.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,8 +30,8 @@ RUN_REACH = 300
 KIND_RUNS, FEWEST_KIND_RUNS = 32, 5
 
 TIMES = ("submit_s", "end_s", "label", "run_s")
-# What `shortfalls` reads besides.
-SIZES = ("gpus", "cpus", "node_count", "mem_bytes", "time_limit_s", "mem_peak_bytes")
+# With what `shortfalls` reads besides.
+NUMBERS = (*TIMES, "gpus", "cpus", "node_count", "mem_bytes", "time_limit_s", "mem_peak_bytes")
 SHAPE = ("cluster", "partition_name", "task_role", "gpu_model", "gpus", "cpus", "node_count")
 
 
@@ -92,6 +92,11 @@ def as_facts(rows: pa.Table) -> dict[str, Array]:
     }
 
 
+def as_matrix(rows: pa.Table, names: Iterable[str]) -> Array:
+    """Returns those columns side by side, with NaN for null."""
+    return np.stack(list(as_facts(rows.select(list(names))).values()), 1, dtype=np.float32)
+
+
 def outcome_counts(jobs: Facts, keys: Keys, wanted: Array) -> dict[str, Array]:
     """Returns what each group's failure rates were made of at the wanted submissions."""
     ends = _Ends(jobs, wanted)
@@ -102,29 +107,19 @@ def outcome_counts(jobs: Facts, keys: Keys, wanted: Array) -> dict[str, Array]:
     }
 
 
-def shared_history(jobs: Facts, keys: Keys, wanted: Array) -> dict[str, Array]:
-    """Returns the `outcome_counts` of `SHARED_GROUPS`, with their run times."""
-    ends = _Ends(jobs, wanted)
-    return {
-        f"{name}_{fact}": values
-        for name, key in keys.items()
-        for fact, values in _Outcomes(ends, key).record(name).items()
-    }
-
-
-def user_history(jobs: Facts, keys: Keys, wanted: Array) -> dict[str, Array]:
-    """Returns the same of `OWN_GROUPS`, with `shortfalls` and the user's pace and latest jobs."""
-    ends = _Ends(jobs, wanted)
-    submitted = {name: _Submitted(jobs, keys[name], wanted) for name in _TIMED}
-    burst = submitted["user"].bursts()
-    facts = {"burst": burst[wanted], **submitted["user"].unfinished()}
+def history_of(jobs: Facts, keys: Keys, wanted: Array) -> dict[str, Array]:
+    """Returns all that those groups tell: their `outcome_counts`, run times, pace and needs."""
+    ends, facts = _Ends(jobs, wanted), {}
+    if submitted := {name: _Submitted(jobs, keys[name], wanted) for name in _TIMED if name in keys}:
+        burst = submitted["user"].bursts()
+        facts = {"burst": burst[wanted], **submitted["user"].unfinished()}
     for name, key in keys.items():
         if name == "kind":
-            facts |= {k: v for k, v in shortfalls(jobs, key, wanted).items() if "short" in k}
+            facts |= shortfalls(jobs, key, wanted)
             continue
         outcomes = _Outcomes(ends, key)
         found = outcomes.record(name)
-        if name in _TIMED:
+        if name in submitted:
             found |= outcomes.timing(burst) | submitted[name].recent()
         facts |= {f"{name}_{fact}": values for fact, values in found.items()}
     return facts

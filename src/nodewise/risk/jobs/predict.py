@@ -16,13 +16,13 @@ from nodewise.query.facts import rows_of_site
 from nodewise.query.scope import Scope
 from nodewise.risk.jobs import verdict
 from nodewise.risk.jobs.backtest import FEWEST_JOBS
+from nodewise.risk.jobs.candidate import Candidate, Past, known_job, new_job
 from nodewise.risk.jobs.features import BASELINES, FEATURES, inputs_of
 from nodewise.risk.jobs.losses import failed_run_s, hourly_cost, is_billed, usual_run_s
 from nodewise.risk.jobs.predictor import Predictor
 from nodewise.risk.jobs.presenting import trust
 from nodewise.risk.jobs.reasons import Facts, reason, reasons, stand_in_reason
 from nodewise.risk.jobs.saved import SavedModel
-from nodewise.risk.jobs.serving import Candidate, Past, known_job, new_job
 from nodewise.risk.jobs.submissions import submissions
 from nodewise.risk.jobs.waits import latest_waits
 

@@ -1,13 +1,11 @@
 """The model at submission: rates, trees that correct them, and a blend that calibrates both."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from nodewise.risk.evidence import Array, roc_auc
+from nodewise.risk.evidence import Array, rarer, roc_auc
 from nodewise.risk.jobs.features import FEATURES, inputs_of
 from nodewise.risk.jobs.history import Facts
 from nodewise.risk.jobs.trees import DEFAULT_PARAMETERS, Parameters, Trees, candidates
@@ -47,14 +45,6 @@ _FEWEST_TO_SEARCH = 1000
 _MOST_TO_SEARCH = 15_000
 # Other hyperparameters must cut the loss by this share in each fold, or the gain may be luck.
 _CLEAR_GAIN = 0.005
-
-
-def matrix(rows: pa.Table, names: Collection[str]) -> Array:
-    """Returns those columns side by side, with NaN for null."""
-    values = np.empty((rows.num_rows, len(names)), np.float32)
-    for place, name in enumerate(names):
-        values[:, place] = rows[name].cast(pa.float32(), safe=False).to_numpy()
-    return values
 
 
 def burst_weights(burst: Array, discount: float = _BURST_DISCOUNT) -> Array:
@@ -116,7 +106,7 @@ class Predictor:
         labels, weights, columns = examples.labels, examples.weights, examples.inputs[:, _RATES]
         rates = fit_rising(columns, labels, weights, _EVEN_RATES, _RATES_PULL)
         trees = None
-        if len(labels) >= _FEWEST_FOR_TREES and _rarer(labels) >= _FEWEST_OF_EACH:
+        if len(labels) >= _FEWEST_FOR_TREES and rarer(labels) >= _FEWEST_OF_EACH:
             trees = Trees.fit(
                 examples.inputs, labels, parameters, weights=weights,
                 start=linear(columns, rates), rising=_RISING, seed=seed,
@@ -189,14 +179,10 @@ def better_lately(labels: Array, scores: Array, rates: Array) -> str | None:
     """
     if len(labels) < _FEWEST_TO_COMPARE:
         return None
-    if _rarer(labels) < _FEWEST_OF_EACH_TO_COMPARE:
+    if rarer(labels) < _FEWEST_OF_EACH_TO_COMPARE:
         return STAND_INS[-1]
     ours, *theirs = (roc_auc(labels, column) or 0 for column in (scores, *rates.T))
     return STAND_INS[int(np.argmax(theirs))] if max(theirs) > ours + _CLEAR_LEAD else None
-
-
-def _rarer(labels: Array) -> float:
-    return float(min(labels.sum(), len(labels) - labels.sum()))
 
 
 def fit_blend(parts: Array, labels: Array, burst: Array) -> Array:

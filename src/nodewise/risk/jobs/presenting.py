@@ -76,13 +76,7 @@ UNITS: Mapping[str, Unit] = {
 }
 
 
-def present(
-    title: str,
-    found: Evidence,
-    summary: Sequence[str],
-    notes: Sequence[str] = (),
-    headline: Sequence[str] = (),
-) -> Result:
+def present(title: str, found: Evidence, summary: Sequence[str], notes: Sequence[str]) -> Result:
     """Returns evidence as a result."""
     tables = {
         key: Table.of(name, list(map(_dated, rows)), shown=_SHOWN.get(key, ()), detail=detail)
@@ -97,7 +91,6 @@ def present(
         tables=tables,
         charts=[chart for chart in _CHARTS if chart.table in tables and ranked],
         notes=notes,
-        headline=headline,
         labels=LABELS,
         units=UNITS,
         brief_tables=("protocols", "scores"),
@@ -131,7 +124,7 @@ def comparison(figures: Mapping[str, Any]) -> str:
     return "is worse than" if high is not None and high < 0 else "is not clearly better than"
 
 
-def verdict(figures: Mapping[str, Any]) -> list[str]:
+def how_it_did(figures: Mapping[str, Any]) -> list[str]:
     """Returns sentences on how well the model did. An earlier release saved fewer figures."""
     if figures["roc_auc"] is None:
         which, jobs = "All" if figures["test_failures"] else "None", figures["test_jobs"]

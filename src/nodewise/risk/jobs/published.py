@@ -16,13 +16,13 @@ from nodewise.domain.progress import Progress
 from nodewise.domain.settings.job_risk import JobRisk
 from nodewise.domain.units import count
 from nodewise.query.scope import Scope
-from nodewise.risk.evidence import Array, roc_auc
+from nodewise.risk.evidence import Array, rarer, roc_auc
 from nodewise.risk.jobs.anomaly import Usual
 from nodewise.risk.jobs.backtest import TRAINING_SHARE, Backtest, too_little
-from nodewise.risk.jobs.predictor import matrix
+from nodewise.risk.jobs.history import as_matrix
 from nodewise.risk.jobs.presenting import present
-from nodewise.risk.jobs.scoring import MODEL, Evidence, Tested, judge
-from nodewise.risk.jobs.trees import Parameters, Trees, candidates
+from nodewise.risk.jobs.scoring import MODEL, Evidence, Tested, by_effect, judge
+from nodewise.risk.jobs.trees import DEFAULT_PARAMETERS, Parameters, Trees, candidates
 from nodewise.risk.logistic import sigmoid
 
 TITLE = "Recognising failed jobs from their usage (hindsight)"
@@ -91,7 +91,7 @@ def published(
     """Runs both splits. The figures of the random one start with `hindsight_`."""
     rows = _measured_jobs(scope)
     labels = rows["label"].to_numpy()
-    if _rarer(labels) < _FEWEST_OF_EACH:
+    if rarer(labels) < _FEWEST_OF_EACH:
         reason = (
             f"This takes {_FEWEST_OF_EACH} failed and {_FEWEST_OF_EACH} completed jobs with "
             f"measured usage, and there are {labels.sum():,} and {(labels == 0).sum():,}. PAI's "
@@ -99,7 +99,7 @@ def published(
         )
         return Backtest(too_little(scope, TITLE, reason))
     roles = _commonest_roles(rows)
-    inputs = np.column_stack([matrix(rows, _COLUMNS), *roles]).astype(np.float32)
+    inputs = np.column_stack([as_matrix(rows, _COLUMNS), *roles]).astype(np.float32)
     study = _Study(rows, inputs, labels, scope.settings.job_risk, threads)
     progress("Fitting on random rows")
     random, spread = _at_random(study)
@@ -113,9 +113,9 @@ def published(
         {"split": split, **row} for split, found in splits.items() for row in found.tables["scores"]
     ]
     honest = splits.get(_ORDERED, Evidence({"roc_auc": None, "baseline_roc_auc": None}))
-    figures = honest.figures | {f"hindsight_{key}": value for key, value in random.figures.items()}
-    tables = honest.tables | {"protocols": compared, "random_folds": spread}
-    result = present(TITLE, Evidence(figures, tables), _summary(figures), _notes(study))
+    hindsight = {f"hindsight_{key}": value for key, value in random.figures.items()}
+    both = honest.adding(hindsight, protocols=compared, random_folds=spread)
+    result = present(TITLE, both, _summary(both.figures), _notes(study))
     brief = {key: replace(t, detail=key != "protocols") for key, t in result.tables.items()}
     return Backtest(replace(result, tables=brief), predictions=predictions)
 
@@ -149,10 +149,6 @@ def _commonest_roles(rows: pa.Table) -> list[Array]:
     ]
 
 
-def _rarer(labels: Array) -> int:
-    return int(min(labels.sum(), len(labels) - labels.sum()))
-
-
 def _at_random(study: _Study) -> tuple[Evidence, list[dict[str, object]]]:
     shuffled = np.random.default_rng(study.settings.seed).permutation(len(study.labels))
     # Dealing the rows out by label gives each part the same failure rate.
@@ -167,7 +163,7 @@ def _at_random(study: _Study) -> tuple[Evidence, list[dict[str, object]]]:
     found, _ = study.judge(train, np.sort(test), study.fit(train, parameters))
     scores = [row["roc_auc"] for row in spread if isinstance(row["roc_auc"], float)]
     limits = {"fold_roc_auc_low": min(scores), "fold_roc_auc_high": max(scores)}
-    return replace(found, figures=found.figures | limits), spread
+    return found.adding(limits), spread
 
 
 def _dealt(rows: Array) -> list[tuple[Array, Array]]:
@@ -182,24 +178,18 @@ def _in_order(study: _Study, moment: float | None) -> tuple[Evidence, pa.Table] 
         return None
     moment = float(np.nanquantile(first, TRAINING_SHARE)) if moment is None else moment
     train, test = np.flatnonzero(last < moment), np.flatnonzero(first >= moment)
-    if _rarer(study.labels[train]) < _FOLDS or not len(test):
+    if rarer(study.labels[train]) < _FOLDS or not len(test):
         return None
     inner = np.quantile(first[train], 0.8)
     fold = train[last[train] < inner], train[first[train] >= inner]
-    usable = _rarer(study.labels[fold[0]])
-    trees = study.fit(train, study.search([fold]) if usable else next(candidates(0, 0)))
+    usable = rarer(study.labels[fold[0]])
+    trees = study.fit(train, study.search([fold]) if usable else DEFAULT_PARAMETERS)
     found, said = study.judge(train, test, trees)
     shap = trees.contributions(study.inputs[test[:: len(test) // _MOST_TO_EXPLAIN + 1]])[:, :-1]
     sizes = dict(zip(INPUTS, np.abs(shap).mean(axis=0).tolist(), strict=False))
     sizes["task role"] = float(np.abs(shap[:, len(INPUTS) :].sum(axis=1)).mean())
-    importance = [
-        {"topic": name, "shap_score": size}
-        for name, size in sorted(sizes.items(), key=lambda item: -item[1])
-        if size
-    ]
     named = study.rows.select(["cluster", "job_id", "submitted_at"]).take(test)
-    figures = found.figures | {"test_from_at": moment}
-    evidence = Evidence(figures, found.tables | {"importance": importance})
+    evidence = found.adding({"test_from_at": moment}, importance=by_effect("topic", sizes))
     return evidence, named.append_column("probability", pa.array(said))
 
 

@@ -24,8 +24,8 @@ from nodewise.risk.evidence import Array
 from nodewise.risk.jobs.anomaly import Usual
 from nodewise.risk.jobs.backtest import TRAINING_SHARE, Backtest, too_little
 from nodewise.risk.jobs.earlier_jobs import shortfalls_of
-from nodewise.risk.jobs.history import Facts, as_facts
-from nodewise.risk.jobs.predictor import Predictor, is_short, matrix, short_probability
+from nodewise.risk.jobs.history import Facts, as_facts, as_matrix
+from nodewise.risk.jobs.predictor import Predictor, is_short, short_probability
 from nodewise.risk.jobs.presenting import present, trust
 from nodewise.risk.jobs.saved import SavedModel
 from nodewise.risk.jobs.scoring import MODEL, Evidence, Tested, judge
@@ -108,7 +108,7 @@ def running_risk(
     if len(places):
         progress("Fitting the usage model")
         past, seed = _past(whole), scope.settings.job_risk.seed
-        found = _scored(past, matrix(latest, _INPUTS), seed, threads)
+        found = _scored(past, as_matrix(latest, _INPUTS), seed, threads)
         for name, values in found.items():
             said[name][places] = values
         notes = [f"No probabilities from telemetry yet. {_NEEDS}"]
@@ -256,7 +256,7 @@ def _past(scope: Scope) -> pa.Table:
 
 
 def _fit(past: pa.Table, seed: int, threads: int) -> tuple[Trees | None, Usual | None]:
-    inputs, labels = matrix(past, _INPUTS), past["label"].to_numpy()
+    inputs, labels = as_matrix(past, _INPUTS), past["label"].to_numpy()
     jobs = labels[past["intervals"].to_numpy() == 1]
     if (jobs == 0).sum() < _FEWEST_OF_EACH:
         return None, None
@@ -290,8 +290,8 @@ def _tested(scope: Scope, past: pa.Table, moment: float | None, threads: int) ->
     test = past.filter(starts >= moment)
     if not (trees and usual and test.num_rows):
         return None
-    inputs, labels = matrix(test, _INPUTS), test["label"].to_numpy()
-    use, used, hours = np.nan_to_num(matrix(test, ("mean_util", "limit_used", "gpu_hours"))).T
+    inputs, labels = as_matrix(test, _INPUTS), test["label"].to_numpy()
+    use, used, hours = np.nan_to_num(as_matrix(test, ("mean_util", "limit_used", "gpu_hours"))).T
     first = known.filter(known["short"].to_numpy() & (known["intervals"].to_numpy() == 1))
     least = short_probability(first["label"].to_numpy(), np.ones(len(first)))
     said = {
@@ -303,7 +303,7 @@ def _tested(scope: Scope, past: pa.Table, moment: float | None, threads: int) ->
     }
     tested = Tested(labels, test["kin"].to_numpy(), test["start_s"].to_numpy(), labels * hours)
     found = judge(tested, said, threshold=settings.risky_probability, seed=settings.seed)
-    return Evidence(found.figures | {"test_from_at": moment}, found.tables)
+    return found.adding({"test_from_at": moment})
 
 
 def _verdict(found: Evidence) -> str:

@@ -18,7 +18,7 @@ from nodewise.risk.jobs import drift
 from nodewise.risk.jobs.backtest import backtest
 from nodewise.risk.jobs.features import baseline_name
 from nodewise.risk.jobs.predictor import NAMES, WHOLE_BURST, Predictor
-from nodewise.risk.jobs.presenting import present, verdict
+from nodewise.risk.jobs.presenting import how_it_did, present
 from nodewise.risk.jobs.scoring import Evidence
 
 # Raise it when a feature changes its meaning or the document its shape.
@@ -107,7 +107,7 @@ def train(scope: Scope, threads: int, progress: Progress) -> tuple[Result, Saved
     evidence = replace(tested.evidence, figures=figures)
     profile = drift.profile(examples.inputs, examples.weights)
     model = SavedModel(predictor, evidence, profile, scope.clusters)
-    summary = [f"Saved a model fitted on {count(len(examples), 'job')}.", *verdict(figures)]
+    summary = [f"Saved a model fitted on {count(len(examples), 'job')}.", *how_it_did(figures)]
     summary += model.stand_in_words
     if len(set(examples.labels)) == 1:
         which = "All" if examples.labels[0] else "None"

@@ -25,6 +25,10 @@ class Evidence:
     figures: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, list[Row]] = field(default_factory=dict)
 
+    def adding(self, figures: Row, **tables: list[Row]) -> "Evidence":
+        """Returns it with more figures and tables."""
+        return Evidence(self.figures | figures, self.tables | tables)
+
 
 @dataclass(frozen=True)
 class Tested:
@@ -105,6 +109,12 @@ def judge(
         ],
     }
     return Evidence(figures, tables)
+
+
+def by_effect(column: str, effects: Mapping[str, float]) -> list[Row]:
+    """Returns a row for each input that moves the risk, by its mean SHAP value."""
+    order = sorted(effects, key=lambda name: -effects[name])
+    return [{column: name, "shap_score": effects[name]} for name in order if effects[name] > 0]
 
 
 def _intervals(

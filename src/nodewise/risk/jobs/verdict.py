@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodewise.analyses.requests.fit import Verdict
+from nodewise.analyses.requests.obstacles import Verdict
 from nodewise.domain.units import GIB, HOUR_S, duration, size
 from nodewise.query.scope import Scope
+from nodewise.risk.jobs.candidate import Candidate
 from nodewise.risk.jobs.history import Facts
-from nodewise.risk.jobs.serving import Candidate
 
 REFUSED, NEVER_STARTS = "will be refused", "will never start"
 FAILS, TOO_MUCH, FINE = "will probably fail", "asks too much", "fine"

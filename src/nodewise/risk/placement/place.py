@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
-from nodewise.analyses.requests.fit import Verdict, by_partition
+from nodewise.analyses.requests.fit import by_partition
 from nodewise.analyses.requests.layout import lay_out
+from nodewise.analyses.requests.obstacles import Verdict
 from nodewise.analyses.schedulers import clusters_for, how_to_get, scheduler_of, schedulers_in
 from nodewise.domain.chart import Chart
 from nodewise.domain.errors import ArgumentError, NodewiseError

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
-from nodewise.analyses.requests.fit import Fit, Verdict, by_partition, fit
+from nodewise.analyses.requests.fit import Fit, by_partition, fit
 from nodewise.analyses.requests.layout import has_model, lay_out
 from nodewise.analyses.requests.limits import Partition
+from nodewise.analyses.requests.obstacles import Verdict
 from nodewise.analyses.requests.offer import Hardware, Offer, hardware_from, offer_of
 from nodewise.domain.request import Request
 from nodewise.domain.units import count

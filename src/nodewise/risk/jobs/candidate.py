@@ -11,7 +11,8 @@ from nodewise.analyses.now import reasons
 from nodewise.analyses.now.capacity import capacity
 from nodewise.analyses.now.pending import pending, wait_of
 from nodewise.analyses.now.waiting import why_it_waits
-from nodewise.analyses.requests.fit import Fit, Verdict, fit, qos_name
+from nodewise.analyses.requests.fit import Fit, fit
+from nodewise.analyses.requests.obstacles import Verdict
 from nodewise.analyses.requests.offer import offer_of
 from nodewise.domain import states
 from nodewise.domain.errors import ArgumentError, NotFoundError, require_choice
@@ -22,15 +23,14 @@ from nodewise.query.scope import Scope
 from nodewise.risk.evidence import Array
 from nodewise.risk.grouping import order_by
 from nodewise.risk.jobs import earlier_jobs
-from nodewise.risk.jobs.earlier_jobs import MOST_OWN_JOBS, NUMBERS, JobIndex
+from nodewise.risk.jobs.earlier_jobs import MOST_OWN_JOBS, JobIndex
 from nodewise.risk.jobs.history import (
     GROUPS,
+    NUMBERS,
     OWN_GROUPS,
     RUN_REACH,
     SHARED_GROUPS,
-    shared_history,
-    shortfalls,
-    user_history,
+    history_of,
 )
 from nodewise.risk.jobs.submissions import AMOUNTS, REQUEST, implied, submissions
 
@@ -126,7 +126,7 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
     delay = _outage(scope, placed, found)
     values |= implied(values)
     partition = cast("str | None", values["partition_name"])
-    qos = {"qos": qos_name(offer_of(scope, cluster or ""), request, partition)}
+    qos = {"qos": offer_of(scope, cluster or "").qos_name(request, partition)}
     return Candidate(
         values, own, asked, found, tasks, tuple(borrowed), doubts, delay, charged_by=qos
     )
@@ -275,24 +275,21 @@ class Past:
         else:
             self._shared = earlier_jobs.shared_outcomes(scope, values["submit_s"])
         self._theirs = _latest(own, own.matching(values, ["user_name"]), "submit_s", MOST_OWN_JOBS)
-        self._members = {name: self._find(name) for name in GROUPS if name != "kind"}
+        self._members = {name: self._find(name) for name in GROUPS}
         self._anyones = np.unique(np.concatenate([self._members[name] for name in SHARED_GROUPS]))
         self.facts = {name: np.array([values.get(name)], float) for name in (*NUMBERS, *AMOUNTS)}
-        for count, jobs, rows, groups in (
-            (shared_history, self._shared, self._anyones, SHARED_GROUPS),
-            (user_history, own, self._theirs, [g for g in OWN_GROUPS if g != "kind"]),
+        # An amount that was only borrowed from a similar job cannot be too small.
+        itself = self.facts | {
+            name: np.array([candidate.asked.get(name)], float) for name in _LIMITS
+        }
+        for jobs, rows, groups in (
+            (self._shared, self._anyones, SHARED_GROUPS),
+            (own, self._theirs, OWN_GROUPS),
         ):
             # The candidate comes last. Its groups have the key 0.
-            times = {
-                n: np.append(column[rows], self.facts[n]) for n, column in jobs.numbers.items()
-            }
+            numbers = {n: np.append(column[rows], itself[n]) for n, column in jobs.numbers.items()}
             keys = {name: np.append(np.isin(rows, self._members[name]) - 1, 0) for name in groups}
-            self.facts |= count(times, keys, np.array([len(rows)]))
-        # An amount that was only borrowed from a similar job cannot be too small.
-        runs = candidate.kind_runs
-        asked = self.facts | {name: [candidate.asked.get(name, np.nan)] for name in _LIMITS}
-        kind = {name: np.append(column[runs], asked[name]) for name, column in own.numbers.items()}
-        self.facts |= shortfalls(kind, np.zeros(len(runs) + 1, np.int64), np.array([len(runs)]))
+            self.facts |= history_of(numbers, keys, np.array([len(rows)]))
 
     def outcomes_by_closeness(self, most: int) -> Iterator[Array]:
         """Yields the end states of anyone's jobs, the user's, then identical ones."""
