@@ -13,6 +13,7 @@ from nodewise.domain.errors import InputError
 from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.domain.tables import INTEGER
 from nodewise.sources.base import InputFile, Intake
+from nodewise.sources.files.text import AS_UTF8
 from nodewise.sources.slurm.hostlist import expand_distinct
 from nodewise.sources.slurm.nodes.gres import Gres, parse_gres
 from nodewise.sources.tables.decimal_mark import decimal_mark
@@ -72,6 +73,7 @@ class TypedTable:
         self.names = {m.column: table.names[index] for index, m in assigned.items()}
         self._joins: list[str] = []
         table.note_unused(file, intake, assigned)
+        self._require_utf8()
         numeric = [text for name, text in self.texts.items() if vocabulary.kind(name) in UNITS]
         self.decimal_mark = decimal_mark(file, intake, table, numeric)
 
@@ -215,6 +217,15 @@ class TypedTable:
     def rows(self) -> str:
         """The relation in which `texts` and `values` can be used."""
         return " ".join([self.table.relation, *self._joins])
+
+    def _require_utf8(self) -> None:
+        """A lost letter would make two users of one, and a lost sign another currency."""
+        for column, name in self.names.items():
+            if "\ufffd" in name:
+                raise InputError(f"In {self.file.name}, {name!r} is not UTF-8: {AS_UTF8}.")
+            if column not in _FREE_TEXT and not self.is_export:
+                is_spoiled = f"contains({self.texts[column]}, '\ufffd')"
+                self.complain(column, is_spoiled, f"is not UTF-8: {AS_UTF8}")
 
     def _text(self, column: str) -> str:
         text = self.texts[column]
