@@ -111,7 +111,7 @@ def store_staged(
                     marks={name: before.get(name) for name in (LOADED_MARK, ANONYMISED_MARK)},
                 )
                 record(change.marks, load)
-        change.marks.update(sync_marks or {})
+        change.marks.update(sync_marks or {}, **staging.new_marks)
     return summarise(staging, changes, barred, notes)
 
 

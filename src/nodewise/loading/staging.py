@@ -54,6 +54,7 @@ class Staging:
     ) -> None:
         self.engine = engine
         self.marks_at_start = marks
+        self.new_marks: dict[str, Any] = {}
         self.db = engine.db
         self.scratch = engine.scratch
         self.settings = settings

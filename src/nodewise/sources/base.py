@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from zoneinfo import ZoneInfo
 
 from duckdb import DuckDBPyConnection
@@ -65,7 +65,8 @@ class Intake(Protocol):
     """Receives rows from readers. Nothing is stored until every reader has finished.
 
     `db` is a scratch connection in UTC, where readers may use all of DuckDB. `scratch` is a private
-    folder that is deleted afterwards.
+    folder that is deleted afterwards. What a reader puts in `new_marks`, in JSON's types and with
+    nobody's name, later loads find in `marks_at_start`.
     """
 
     db: DuckDBPyConnection
@@ -73,6 +74,8 @@ class Intake(Protocol):
     options: ReadOptions
     settings: Settings
     progress: Progress
+    marks_at_start: Mapping[str, Any]
+    new_marks: dict[str, Any]
 
     def add(self, table: str, file: InputFile | Sequence[InputFile], query: str) -> None:
         """Takes the rows of `query`, which runs at once, for the stored table `table`.

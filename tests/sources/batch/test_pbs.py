@@ -1,3 +1,4 @@
+import itertools
 import json
 import time
 
@@ -114,11 +115,32 @@ def test_days_give_one_ledger_together_or_in_turn(new_workspace, tmp_path, monke
     assert ledger(in_turn) == WHOLE
 
 
-def test_a_deletion_that_came_first_counts_once_its_day_is_loaded_again(workspace, tmp_path):
-    early, late = (saved(tmp_path, f"2025022{n}", text) for n, text in enumerate(DAYS[:2]))
-    for day in (late, early, late):
-        workspace.ingest(day)
-    assert ledger(workspace)[-1] == ("2", "CANCELLED", None)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3)))[1:], ids=str)
+def test_days_give_that_ledger_in_any_order(workspace, tmp_path, order):
+    for n in order:
+        workspace.ingest(saved(tmp_path, f"2025022{n}", DAYS[n]), strict=True)
+    assert ledger(workspace) == WHOLE
+    deleted = "SELECT epoch(ended_at) AS at FROM jobs WHERE job_id = '2'"
+    assert workspace.sql(deleted).rows == [{"at": T0 + 1500}]
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["oldest first", "newest first"])
+def test_a_deletion_finds_its_job_in_another_day(workspace, tmp_path, step):
+    waits = record("Q", 1) + record("Q", "2[]", held="x y array_indices=1-9 Resource_List.select=1")
+    deletions = {1: "root", "2[]": "bob", 3: "bob", 4: "Scheduler", 9: "bob"}
+    days = [
+        waits + record("S", 3) + record("S", 4),
+        "".join(line("D", job, 3600, f"requestor={by}@srv") for job, by in deletions.items()),
+        record("E", 3, status=143) + record("E", 4, status=271),
+    ]
+    for n, text in list(enumerate(days))[::step] * 2:
+        workspace.ingest(saved(tmp_path, f"2025022{n}", text), strict=True)
+    query = "SELECT job_id, state, cancelled_by_root, exit_code FROM jobs ORDER BY job_id"
+    assert [tuple(row.values()) for row in workspace.sql(query).rows] == [
+        ("1", "CANCELLED", True, None), ("2_[1-9]", "CANCELLED", False, None),
+        ("3", "CANCELLED", False, 143), ("4", "PREEMPTED", None, 0),
+    ]  # fmt: skip
+    assert "bob" not in (workspace.path / "manifest.json").read_text()
 
 
 @pytest.mark.parametrize("loads", [[(0, 1)], [(0,), (1,), (0, 1)], [(1,), (0,), (0, 1)]])
@@ -156,13 +178,14 @@ def test_torques_empty_rerun_record_ends_the_run_before_it(new_workspace, tmp_pa
         run("S", 1, 4000) + run("E", 1, 4000),
     ]
     days = [saved(tmp_path, f"2025022{n}", text) for n, text in enumerate(texts)]
-    together, in_turn = new_workspace(), new_workspace()
-    for day in days:
+    together, in_turn, backwards = new_workspace(), new_workspace(), new_workspace()
+    for day, mirrored in zip(days, reversed(days), strict=True):
         in_turn.ingest(day, strict=True)
+        backwards.ingest(mirrored, strict=True)
     monkeypatch.setattr(logs, "BLOCK_BYTES", 800)
     together.ingest(*days, strict=True)
     assert together.ingest(days[1]).figures["jobs_new"] == 0
-    assert ledger(together) == ledger(in_turn) == [
+    assert ledger(together) == ledger(in_turn) == ledger(backwards) == [
         ("1", "REQUEUED", 900), ("1", "REQUEUED", 500), ("1", "COMPLETED", 5000),
         ("2", "COMPLETED", 990), ("3", "REQUEUED", 100),
     ]  # fmt: skip

@@ -126,11 +126,17 @@ def append(
             intake.db.execute(f"CREATE TEMP TABLE {table} AS {query(name)}")
 
 
-def add_jobs(intake: Intake, files: Sequence[InputFile], query: str) -> None:
-    """Hands over the jobs of all the files. A day on which none ended is no fault."""
+def add_jobs(
+    intake: Intake, files: Sequence[InputFile], query: str, kept_from: Sequence[int] = ()
+) -> None:
+    """Hands over the jobs of all the files. A day on which none ended is no fault.
+
+    `kept_from` has the file of each record that is kept for a later load.
+    """
+    used = intake.db.execute(f"SELECT DISTINCT _file FROM ({query})").fetchall()
     intake.add("jobs", files, query)
-    used = {
-        place for (place,) in intake.db.execute(f"SELECT DISTINCT _file FROM ({query})").fetchall()
-    }
-    for place in sorted(set(range(len(files))) - used):
-        intake.skip(files[place], "no job ended in it.")
+    for place in sorted(set(range(len(files))) - {place for (place,) in used}):
+        if place in kept_from:
+            intake.count(files[place], kept_from.count(place))
+        else:
+            intake.skip(files[place], "no job ended in it.")

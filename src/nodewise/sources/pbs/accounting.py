@@ -2,7 +2,8 @@
 
 A run that will be repeated ends with R. Only a job's last Q or S is read, and only if nothing
 follows it. Those records wait in a table of their own, which is no longer than the queue. Torque's
-R is empty, so the S before it is read too.
+R is empty, so the S before it is read too. That R and a D name only an id: one whose job is not in
+the same load is kept for later loads, so that days may come in any order.
 """
 
 import re
@@ -23,7 +24,7 @@ from nodewise.sources.batch.logs import (
     append,
     parsed_blocks,
 )
-from nodewise.sources.pbs import jobs
+from nodewise.sources.pbs import endings, jobs
 from nodewise.sources.raw import provided
 from nodewise.sources.times import in_zone
 
@@ -44,6 +45,7 @@ _QUOTED = r"""=("[^"]* [^"]*"|'[^']* [^']*')"""
 _ONLY_ONCE = ("ctime", "start", "end", "Exit_status", "exec_host")
 _LONGEST_NAME_BYTES = 256
 _TABLES = ("bad", "deleted", "ended", "last", "begun", "open", "ends")
+_ENDS_MARK, _MOST_ENDS_KEPT = "pbs_ends", 5_000
 
 
 def starts_as_log(file: InputFile) -> bool:
@@ -71,7 +73,7 @@ def _read(files: Sequence[InputFile], intake: Intake) -> None:
         append(intake, "pbs_last", tables["last"])
     intake.db.execute(f"CREATE TEMP TABLE pbs_open AS {_parsed('pbs_last')}")
     intake.db.execute(f"CREATE TEMP TABLE pbs_ends AS {_deletions(intake)}")
-    add_jobs(intake, files, _jobs(intake))
+    add_jobs(intake, files, _jobs(intake), _carry_ends_over(intake))
     intake.db.execute("; ".join(f"DROP TABLE pbs_{table}" for table in _TABLES))
 
 
@@ -219,53 +221,85 @@ def _deletions(intake: Intake) -> str:
         FROM (SELECT *, {clock} AS wall FROM pbs_deleted) ASOF LEFT JOIN hours ON wall >= since"""
 
 
+def _carry_ends_over(intake: Intake) -> list[int]:
+    """Keeps the ends that have no job here, and returns the `_file` of each.
+
+    Those that earlier loads kept join `pbs_ends`, without a `_file`.
+    """
+    # Of who deleted a job, only these two tell anything.
+    loose = intake.db.execute("""
+        SELECT _file, concat_ws(' ', id, deleted, is_rerun,
+            if(ended_by IN ('root', 'Scheduler'), ended_by, 'user'))
+        FROM pbs_ends it
+        ANTI JOIN (SELECT id FROM pbs_ended WHERE kind = 'E' UNION ALL
+            SELECT id FROM pbs_open WHERE kind = 'PENDING') job ON job.id = it.id AND NOT is_rerun
+        ANTI JOIN pbs_begun run ON run.id = it.id AND is_rerun
+            AND (run._file, run._line) < (it._file, it._line)
+        WHERE deleted IS NOT NULL ORDER BY deleted""").fetchall()
+    if kept := intake.marks_at_start.get(_ENDS_MARK, []):
+        intake.db.execute(
+            """INSERT INTO pbs_ends BY NAME SELECT it[1] AS id, it[-3] AS deleted,
+                it[-2] AS is_rerun, it[-1] AS ended_by
+            FROM (SELECT string_split(unnest(?), ' ') AS it)""",
+            [kept],
+        )
+    if loose:
+        every = dict.fromkeys([*(end for _, end in loose), *kept])
+        intake.new_marks[_ENDS_MARK] = list(every)[:_MOST_ENDS_KEPT]
+    return [place for place, _ in loose]
+
+
 def _jobs(intake: Intake) -> str:
-    first = "SELECT id, min(deleted) AS deleted, arg_min(ended_by, deleted) AS ended_by"
-    deletions = "(FROM pbs_ends WHERE NOT is_rerun)"
-    ended = f"""(
+    ended = """(
         SELECT job.*, CASE WHEN kind = 'E' THEN ended_by END AS ended_by
         FROM pbs_ended job LEFT JOIN (SELECT id, max(deleted) AS deleted,
-            arg_max(ended_by, deleted) AS ended_by FROM {deletions} GROUP BY id) gone
-            ON job.id = gone.id AND deleted BETWEEN submitted AND ended + 1)"""
+            arg_max(ended_by, deleted) AS ended_by FROM pbs_ends WHERE NOT is_rerun GROUP BY id) it
+            ON job.id = it.id AND deleted BETWEEN submitted AND ended + 1)"""
     # A job that is deleted while it waits gets no E record.
-    left = f"""(
-        SELECT job.* REPLACE (if(deleted IS NULL, kind, 'E') AS kind,
-            CASE WHEN deleted IS NOT NULL THEN greatest(deleted, submitted) END AS ended), ended_by
-        FROM pbs_open job LEFT JOIN ({first} FROM {deletions} GROUP BY id) gone
-            ON job.id = gone.id AND kind = 'PENDING' AND deleted >= submitted)"""
-    given = literal(intake.options.cluster)
-    waited_before = f"""
-        SELECT _file, _line, {jobs.cluster("id")} AS cluster, job_id, job_id_raw, submitted_at,
-            'CANCELLED' AS state, to_timestamp(deleted) AS ended_at
-        FROM (SELECT id, min(_file) AS _file, min(_line) AS _line, min(deleted) AS deleted
-              FROM {deletions} ANTI JOIN pbs_open USING (id) ANTI JOIN pbs_ended USING (id)
-              GROUP BY id)
-        JOIN (SELECT job_id, job_id_raw, submitted_at FROM {intake.known("jobs")} stored
-              WHERE state = 'PENDING' AND coalesce(stored.cluster = {given}, TRUE))
-            ON split_part(job_id, '[', 1) = {jobs.job_id("id")}
-                AND epoch(submitted_at) <= deleted"""
-    # Each empty R ends the run that began last before it, in this load or in an earlier one.
+    left = """(
+        SELECT job.* REPLACE (if(deleted IS NULL, kind, if(is_rerun, 'R', 'E')) AS kind,
+            deleted AS ended), ended_by
+        FROM pbs_open job LEFT JOIN pbs_ends it ON job.id = it.id
+            AND is_rerun = (kind = 'RUNNING') AND deleted >= if(is_rerun, started + 1, submitted)
+        QUALIFY row_number() OVER (PARTITION BY job.id ORDER BY deleted) = 1)"""
+    # Each empty R ends the run that began last before it.
     rerun = f"""(
         FROM (SELECT job.* REPLACE ('R' AS kind, greatest(deleted, started) AS ended)
               FROM ({_parsed("pbs_begun")}) job JOIN pbs_ends it ON job.id = it.id AND is_rerun
-                  AND (job._file, job._line) < (it._file, it._line)
+                  AND it._file IS NOT NULL AND (job._file, job._line) < (it._file, it._line)
               QUALIFY row_number() OVER (PARTITION BY it._file, it._line ORDER BY started DESC) = 1)
         ANTI JOIN pbs_ended USING (id, started)
         QUALIFY row_number() OVER (PARTITION BY id, started ORDER BY ended) = 1)"""
-    ran_before = f"""
-        SELECT min(_file) AS _file, min(_line) AS _line, {jobs.cluster("id")} AS cluster, job_id,
-            job_id_raw, submitted_at, started_at, 'REQUEUED' AS state,
-            to_timestamp(min(deleted)) AS ended_at
-        FROM (SELECT *, epoch(started_at) AS started FROM pbs_ends
-              JOIN (SELECT job_id, job_id_raw, submitted_at, started_at
-                    FROM {intake.known("jobs")} stored
-                    WHERE state = 'RUNNING' AND coalesce(stored.cluster = {given}, TRUE))
-                  ON is_rerun AND job_id = {jobs.job_id("id")} AND epoch(started_at) < deleted)
-        ANTI JOIN pbs_ended USING (id, started) GROUP BY ALL"""
     every = " UNION ALL BY NAME ".join(f"FROM {it}" for it in (ended, left, rerun))
     rows = jobs.jobs(f"(SELECT * EXCLUDE (_time) FROM ({every}))", "NULL")
-    parts = (rows, waited_before, ran_before, "FROM pbs_bad")
+    parts = (rows, _ends_of_stored(intake), "FROM pbs_bad")
     return " UNION ALL BY NAME ".join(f"({it})" for it in parts)
+
+
+def _ends_of_stored(intake: Intake) -> str:
+    """Returns a query for what this load's D and empty R records tell of an earlier load's jobs."""
+    killed = endings.ended_state(
+        "NULL", "started_at", "elapsed_s >= time_limit_s", ended_by="ended_by"
+    )
+    # A job that has ended was stored without its D. What is observed after its end corrects that.
+    return f"""
+        SELECT _file, _line, {jobs.cluster("id")} AS cluster, job_id, job_id_raw, submitted_at,
+            started_at, if(is_rerun, 'REQUEUED', {killed}) AS state,
+            coalesce(ended_at, to_timestamp(deleted)) AS ended_at, exit_code, exit_signal,
+            CASE WHEN NOT is_rerun AND {killed} = 'CANCELLED' THEN ended_by = 'root' END
+                AS cancelled_by_root,
+            stored.ended_at + INTERVAL 61 SECOND AS observed_at
+        FROM (SELECT *, epoch(started_at) AS started FROM {intake.known("jobs")}
+              WHERE coalesce(cluster = {literal(intake.options.cluster)}, TRUE)) stored
+        JOIN pbs_ends it ON split_part(job_id, '[', 1) = {jobs.job_id("id")} AND _file IS NOT NULL
+        WHERE epoch(submitted_at) <= deleted AND CASE
+            WHEN is_rerun THEN state = 'RUNNING' AND started < deleted
+                AND (id, started) NOT IN (SELECT (id, started) FROM pbs_ended)
+            WHEN id IN (SELECT id FROM pbs_ended) THEN FALSE
+            WHEN state IN ('FAILED', 'CANCELLED') THEN deleted BETWEEN started AND epoch(ended_at)
+                AND state <> {killed}
+            ELSE state = 'PENDING' AND id NOT IN (SELECT id FROM pbs_open) END
+        QUALIFY row_number() OVER (PARTITION BY id, job_id, started_at ORDER BY deleted) = 1"""
 
 
 SOURCE = Source("pbs", _detect, _read)
