@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from nodewise.simulator.hardware import build_cluster, node_name
-from nodewise.simulator.limits import print_limits
+from nodewise.simulator.inventory import print_limits
 from nodewise.sources.slurm.queue import FIELDS
 
 NODES, JOBS, USERS, KINDS = 2000, 50_000, 500, 2000

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nodewise.simulator.arrays import Ints
 
@@ -43,8 +45,8 @@ NODE_TYPES = (
 _ORDER_OF_PURCHASE = (0, 1, 2, 3, 4, 5, 0, 2)
 
 
-def per_type(attribute: str) -> Ints:
-    """Return a numeric attribute of every node type, to be indexed by type."""
+def per_type(attribute: str) -> NDArray[Any]:
+    """Return an attribute of every node type, to be indexed by type."""
     return np.array([getattr(node_type, attribute) for node_type in NODE_TYPES])
 
 

@@ -1,14 +1,80 @@
-"""Prints the nodes as `scontrol show node` does, and their outages as `sacctmgr` does."""
+"""The nodes at the end of the period, and what Slurm prints of them, their outages and limits."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from nodewise.simulator.attempts import Attempts
 from nodewise.simulator.clock import Period
 from nodewise.simulator.faults import Outage
-from nodewise.simulator.hardware import CLUSTER_NAME, RACK_SIZE, Cluster, NodeType, node_name
+from nodewise.simulator.hardware import (
+    CLUSTER_NAME,
+    NODE_TYPES,
+    RACK_SIZE,
+    Cluster,
+    NodeType,
+    node_name,
+)
 from nodewise.simulator.kinds import Kinds
-from nodewise.simulator.text import TIME_FORMAT
 from nodewise.simulator.workload import State
+
+_CONFIG = f"""Configuration data as of 2025-01-01T00:00:00
+AccountingStorageEnforce = associations,limits,qos
+ClusterName             = {CLUSTER_NAME}
+DefMemPerCPU            = 4096
+EnforcePartLimits       = ANY
+JobSubmitPlugins        = all_partitions
+MaxArraySize            = 10001
+"""
+_QOS = """Name|Priority|Flags|GrpTRES|MaxTRES|MaxTRESPerNode|MaxWall|MaxTRESPU|MinTRES
+normal|10|DenyOnLimit||gres/gpu=64||||
+preempt|0|DenyOnLimit||gres/gpu=64||||
+"""
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node, its open outage, and what the running jobs hold of it."""
+
+    name: str
+    make: NodeType
+    outage: Outage | None
+    cores: int
+    mem_gib: int
+    gpus: int
+
+
+def nodes_at_end(
+    cluster: Cluster, outages: list[Outage], attempts: Attempts, kinds: Kinds, period: Period
+) -> list[Node]:
+    """Return each node as it is at the end of the period."""
+    running = attempts[attempts.state == State.RUNNING]
+    amounts = np.stack([kinds.cores, kinds.mem_gib, kinds.gpus], axis=1)[running.kind]
+    down = {outage.node: outage for outage in outages if outage.end > period.seconds}
+    nodes = []
+    for node in cluster.nodes.tolist():
+        rack, position = divmod(node, RACK_SIZE)
+        here = (running.rack == rack) & (running.node_mask >> position & 1 > 0)
+        held = amounts[here].sum(axis=0).tolist()
+        nodes.append(Node(node_name(node), cluster.type_of(node), down.get(node), *held))
+    return nodes
+
+
+def print_limits(cluster: Cluster) -> str:
+    """Return the text of `scontrol show config`, `show partition` and `sacctmgr -P show qos`."""
+    partitions = [
+        f"""PartitionName={make.partition}
+   AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL
+   AllocNodes=ALL Default=NO QoS=N/A
+   DefaultTime=01:00:00 DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO
+   MaxNodes=UNLIMITED MaxTime=3-00:00:00 MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED
+   State=UP TotalCPUs={nodes * make.cores} TotalNodes={nodes} SelectTypeParameters=NONE
+   DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED
+"""
+        for make, nodes in zip(NODE_TYPES, cluster.nodes_per_type.tolist(), strict=True)
+        if nodes
+    ]
+    return "\n".join([_CONFIG, *partitions, _QOS])
 
 
 def print_events(outages: list[Outage], period: Period) -> str:
@@ -22,36 +88,10 @@ def print_events(outages: list[Outage], period: Period) -> str:
     return "\n".join(lines) + "\n"
 
 
-def print_nodes(
-    cluster: Cluster, outages: list[Outage], attempts: Attempts, kinds: Kinds, period: Period
-) -> str:
-    """Return the text of `scontrol show node` at the end of the period."""
-    running = attempts[attempts.state == State.RUNNING]
-    held = np.stack([kinds.cores, kinds.mem_gib, kinds.gpus], axis=1)[running.kind]
-    open_outages = {outage.node: outage for outage in outages if outage.end > period.seconds}
-    records = []
-    for node in cluster.nodes.tolist():
-        rack, position = divmod(node, RACK_SIZE)
-        here = (running.rack == rack) & (running.node_mask >> position & 1 > 0)
-        cores, mem_gib, gpus = held[here].sum(axis=0).tolist()
-        records.append(
-            _record(
-                node, cluster.type_of(node), cores, mem_gib, gpus, open_outages.get(node), period
-            )
-        )
-    return "".join(records)
-
-
-def _record(
-    node: int,
-    hardware: NodeType,
-    cores: int,
-    mem_gib: int,
-    gpus: int,
-    outage: Outage | None,
-    period: Period,
-) -> str:
-    name, booted = node_name(node), _time(period, 0)
+def print_node(node: Node, period: Period) -> str:
+    """Return a node's record in `scontrol show node`."""
+    name, hardware, outage, booted = node.name, node.make, node.outage, _time(period, 0)
+    cores, mem_gib, gpus = node.cores, node.mem_gib, node.gpus
     gres = f"gpu:{hardware.gpu_model}:{hardware.gpus}" if hardware.gpus else "(null)"
     state = "IDLE" if cores == 0 else "ALLOCATED" if cores == hardware.cores else "MIXED"
     if outage:
@@ -87,4 +127,4 @@ def _gpu_tres(hardware: NodeType, gpus: int) -> str:
 
 
 def _time(period: Period, second: int) -> str:
-    return period.instant(second).strftime(TIME_FORMAT)
+    return f"{period.instant(second):%Y-%m-%dT%H:%M:%S%z}"

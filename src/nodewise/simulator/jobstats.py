@@ -12,8 +12,8 @@ from nodewise.simulator.arrays import Flags
 from nodewise.simulator.attempts import Attempts
 from nodewise.simulator.hardware import RACK_SIZE, node_name, per_type, positions_in
 from nodewise.simulator.kinds import Kinds
-from nodewise.simulator.text import Text
-from nodewise.simulator.usage import SAMPLING_INTERVAL, Usage
+from nodewise.simulator.records import Batch
+from nodewise.simulator.usage import SAMPLING_INTERVAL
 from nodewise.simulator.users import Habit
 from nodewise.simulator.workload import State
 
@@ -33,8 +33,9 @@ def choose_summarised(attempts: Attempts, kinds: Kinds) -> Flags:
     return summarised
 
 
-def admin_comments(attempts: Attempts, kinds: Kinds, usage: Usage, summarised: Flags) -> Text:
+def admin_comments(batch: Batch) -> pa.Array:
     """Return the AdminComment column."""
+    attempts, kinds, usage, summarised = batch.attempts, batch.kinds, batch.usage, batch.summarised
     elapsed = attempts.elapsed
     short = elapsed < 2 * SAMPLING_INTERVAL
     comments = np.full(len(attempts), "", dtype=object)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from nodewise.simulator.hardware import CLUSTER_NAME
+from nodewise.simulator.inventory import Node
 from nodewise.simulator.records import Records
 
 Json = dict[str, Any]
@@ -31,7 +32,7 @@ def write(records: Records, folder: Path) -> tuple[Path, ...]:
     )
     with (path := folder / "cluster.json").open("w") as file:
         file.write('{"apiVersion": "v1", "kind": "List", "items": [')
-        for place, item in enumerate(chain((_node(it, records) for it in records.nodes()), pods)):
+        for place, item in enumerate(chain((_node(it, records) for it in records.nodes), pods)):
             file.write(f"{',' * bool(place)}\n{json.dumps(item)}")
         file.write("\n]}\n")
     return path, path, records.write_outages(folder / "outages.csv")
@@ -55,12 +56,12 @@ def _amounts(cores: int, mem_gib: int, gpus: int) -> Json:
     )
 
 
-def _node(node: Json, records: Records) -> Json:
-    make, outage, born = node["make"], node["outage"], records.period.start.timestamp()
+def _node(node: Node, records: Records) -> Json:
+    make, outage, born = node.make, node.outage, records.period.start.timestamp()
     since = born + outage.start if outage else born
     is_down = bool(outage and outage.state == "DOWN")
     labels = {"nodewise/cluster": CLUSTER_NAME} | (_product(make.gpu_model) if make.gpus else {})
-    meta = {"name": node["name"], "creationTimestamp": _time(born), "labels": labels}
+    meta = {"name": node.name, "creationTimestamp": _time(born), "labels": labels}
     spec: Json = {}
     if outage and not is_down:
         meta["annotations"] = {"nodewise/reason": outage.reason}

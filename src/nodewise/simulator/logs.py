@@ -12,7 +12,7 @@ from nodewise.simulator.clock import Period
 from nodewise.simulator.faults import Faults
 from nodewise.simulator.hardware import NODE_TYPES, RACK_SIZE, node_name
 from nodewise.simulator.kinds import Kinds
-from nodewise.simulator.sacct import FAILURE_CODES
+from nodewise.simulator.records import FAILURE_CODES
 from nodewise.simulator.workload import State
 
 _TRACEBACK = (

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from nodewise.simulator.hardware import CLUSTER_NAME
-from nodewise.simulator.records import Records
-from nodewise.simulator.text import as_bytes
+from nodewise.simulator.inventory import Node
+from nodewise.simulator.records import Records, as_bytes
 
 _WAITS = {
     "DependencyNeverSatisfied": "Dependency condition invalid or never satisfied;",
@@ -58,24 +58,24 @@ def write(records: Records, folder: Path) -> tuple[Path, ...]:
 
     return (
         log,
-        answer("bhosts", "HOSTS", [_host(node) for node in records.nodes()]),
+        answer("bhosts", "HOSTS", [_host(node) for node in records.nodes]),
         records.write_outages(folder / "outages.csv"),
         answer("bjobs", "JOBS", [it for job in records.unfinished() for it in _jobs(job, records)]),
     )
 
 
-def _host(node: dict[str, Any]) -> dict[str, Any]:
-    make, outage = node["make"], node["outage"]
-    status = "closed_Full" if node["cores"] == make.cores else "ok"
+def _host(node: Node) -> dict[str, Any]:
+    make, outage = node.make, node.outage
+    status = "closed_Full" if node.cores == make.cores else "ok"
     return {
-        "HOST_NAME": node["name"],
+        "HOST_NAME": node.name,
         "STATUS": ("unavail" if outage.state == "DOWN" else "closed_Adm") if outage else status,
         "MAX": make.cores,
-        "NJOBS": node["cores"],
+        "NJOBS": node.cores,
         "NGPUS": make.gpus,
-        "NGPUS_ALLOC": node["gpus"],
+        "NGPUS_ALLOC": node.gpus,
         "TOTAL_MEM": f"{make.mem_gib}G",
-        "RESERVED_MEM": f"{node['mem_gib']}G",
+        "RESERVED_MEM": f"{node.mem_gib}G",
         "COMMENTS": outage.reason if outage else "",
     }
 

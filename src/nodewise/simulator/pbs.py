@@ -9,8 +9,8 @@ import numpy as np
 
 from nodewise.domain.units import DAY_S
 from nodewise.simulator.hardware import CLUSTER_NAME
-from nodewise.simulator.records import Records
-from nodewise.simulator.text import as_bytes
+from nodewise.simulator.inventory import Node
+from nodewise.simulator.records import Records, as_bytes
 
 _WAITS = {
     "DependencyNeverSatisfied": {"job_state": "H", "Hold_Types": "s", "depend": "afterok:1"},
@@ -85,20 +85,20 @@ def write(records: Records, folder: Path) -> tuple[Path, ...]:
 
     return (
         logs,
-        answer("pbsnodes.json", nodes={it["name"]: _node(it, records) for it in records.nodes()}),
+        answer("pbsnodes.json", nodes={it.name: _node(it, records) for it in records.nodes}),
         records.write_outages(folder / "outages.csv"),
         answer("qstat.json", Jobs=_unfinished(records)),
     )
 
 
-def _node(node: dict[str, Any], records: Records) -> dict[str, Any]:
-    make, outage = node["make"], node["outage"]
-    state = "job-busy" if node["cores"] == make.cores else "free"
+def _node(node: Node, records: Records) -> dict[str, Any]:
+    make, outage = node.make, node.outage
+    state = "job-busy" if node.cores == make.cores else "free"
     changed = records.period.instant(outage.start if outage else 0)
     return {
         "state": ("down" if outage.state == "DOWN" else "offline") if outage else state,
         "resources_available": {
-            "host": node["name"],
+            "host": node.name,
             "mem": f"{make.mem_gib}gb",
             "ncpus": make.cores,
             "ngpus": make.gpus,
@@ -106,9 +106,9 @@ def _node(node: dict[str, Any], records: Records) -> dict[str, Any]:
         }
         | ({"gpu_type": make.gpu_model, "gpu_mem": f"{make.vram_gib}gb"} if make.gpus else {}),
         "resources_assigned": {
-            "mem": f"{node['mem_gib']}gb",
-            "ncpus": node["cores"],
-            "ngpus": node["gpus"],
+            "mem": f"{node.mem_gib}gb",
+            "ncpus": node.cores,
+            "ngpus": node.gpus,
         },
         "last_state_change_time": int(changed.timestamp()),
     } | ({"comment": outage.reason} if outage else {})

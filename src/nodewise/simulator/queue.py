@@ -1,6 +1,5 @@
 """Gives each pending job its reason, and prints the queue as `squeue` does."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +8,8 @@ from nodewise.domain.units import DAY_S, MINUTE_S
 from nodewise.simulator.arrays import Ints, Random
 from nodewise.simulator.attempts import NOT_AN_ARRAY, Attempts
 from nodewise.simulator.clock import NEVER, Period
-from nodewise.simulator.faults import Outage
-from nodewise.simulator.hardware import NODE_TYPES, RACK_SIZE, Cluster, node_name, positions_in
+from nodewise.simulator.hardware import NODE_TYPES
+from nodewise.simulator.inventory import Node
 from nodewise.simulator.kinds import Kinds
 from nodewise.simulator.users import Users
 from nodewise.simulator.workload import State
@@ -42,8 +41,7 @@ class Queue:
 def plant_queue(
     rng: Random,
     period: Period,
-    cluster: Cluster,
-    outages: list[Outage],
+    nodes_now: list[Node],
     users: Users,
     kinds: Kinds,
     attempts: Attempts,
@@ -92,21 +90,11 @@ def plant_queue(
             "N/A", "N/A", "N/A", "N/A", "OK", "",
         ])  # fmt: skip
     text = "".join("".join(f"{cell}{_DELIMITER}" for cell in line) + "\n" for line in lines)
-    down = {outage.node for outage in outages if outage.end > period.seconds}
-    return Queue(text, reasons, _stranded(cluster, down, kinds, attempts))
-
-
-def _stranded(cluster: Cluster, down: set[int], kinds: Kinds, attempts: Attempts) -> dict[str, int]:
-    running = attempts[attempts.state == State.RUNNING]
-    held: Counter[tuple[int, str]] = Counter()
-    for kind, rack, mask in zip(running.kind, running.rack, running.node_mask, strict=True):
-        for position in positions_in(int(mask)):
-            for amount in ("gpus", "cores", "mem_gib"):
-                held[int(rack) * RACK_SIZE + position, amount] += int(getattr(kinds, amount)[kind])
-    stranded = {}
-    for node in sorted(set(cluster.nodes.tolist()) - down):
-        make = cluster.type_of(node)
-        is_full = held[node, "cores"] == make.cores or held[node, "mem_gib"] == make.mem_gib
-        if is_full and make.gpus > held[node, "gpus"]:
-            stranded[node_name(node)] = make.gpus - held[node, "gpus"]
-    return stranded
+    stranded = {
+        node.name: node.make.gpus - node.gpus
+        for node in nodes_now
+        if not node.outage
+        and node.gpus < node.make.gpus
+        and (node.cores == node.make.cores or node.mem_gib == node.make.mem_gib)
+    }
+    return Queue(text, reasons, stranded)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, fields, replace
 from itertools import count
 
 import numpy as np
-import pyarrow as pa
 
 from nodewise.domain.units import DAY_S, HOUR_S, MINUTE_S
 from nodewise.simulator.arrays import Flags, Ints, Random
@@ -13,14 +12,10 @@ from nodewise.simulator.attempts import NOT_AN_ARRAY, Attempts
 from nodewise.simulator.clock import Period
 from nodewise.simulator.faults import Faults
 from nodewise.simulator.hardware import RACK_SIZE, Cluster, node_name, per_type
-from nodewise.simulator.jobstats import admin_comments
 from nodewise.simulator.kinds import Kinds
-from nodewise.simulator.launches import draw_launches
-from nodewise.simulator.records import attempt_rows
-from nodewise.simulator.sacct import SacctPrinter
-from nodewise.simulator.text import as_bytes
-from nodewise.simulator.usage import draw_usage
-from nodewise.simulator.users import Habit, Users
+from nodewise.simulator.records import Batch
+from nodewise.simulator.usage import draw_launches, draw_usage
+from nodewise.simulator.users import Habit
 from nodewise.simulator.workload import State
 
 _NAMES = ("llm_pretrain", "vit_pretrain", "lr_search", "nightly_eval")
@@ -51,22 +46,13 @@ class Planted:
     attempts: Attempts
     runs: tuple[TrainingRun, ...]
 
-    def rows(self, rng: Random, period: Period, users: Users) -> pa.Table:
-        """Returns their rows for the writers of other schedulers."""
+    def batch(self, rng: Random) -> Batch:
+        """Returns all that is written of them."""
         kinds, attempts = self.kinds, self.attempts
         launches = draw_launches(rng, kinds)
         usage = draw_usage(rng, attempts, kinds, launches, np.zeros(len(attempts), bool))
-        return attempt_rows(period, users, kinds, _LIMITS, attempts, usage, 0 * attempts.kind)
-
-    def printed(self, rng: Random, period: Period, users: Users, *, steps: bool) -> bytes:
-        """Returns their lines of sacct."""
-        kinds, attempts = self.kinds, self.attempts
-        launches = draw_launches(rng, kinds)
-        usage = draw_usage(rng, attempts, kinds, launches, np.zeros(len(attempts), bool))
-        comments = admin_comments(attempts, kinds, usage, attempts.started)
-        printer = SacctPrinter(period, users, kinds, launches, _LIMITS, steps=steps)
         # The first sitting's exit code is the plain 1.
-        return bytes(as_bytes(printer.lines(attempts, usage, comments, 0 * attempts.kind)))
+        return Batch(kinds, launches, _LIMITS, attempts, usage, 0 * attempts.kind, attempts.started)
 
 
 class _Rack:

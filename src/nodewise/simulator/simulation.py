@@ -1,5 +1,6 @@
 """Runs the stages of a simulation in order, and writes its files."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,27 +14,24 @@ from nodewise.simulator.clock import Period
 from nodewise.simulator.endings import revise_endings
 from nodewise.simulator.faults import plant_faults
 from nodewise.simulator.hardware import build_cluster
-from nodewise.simulator.inventory import print_events, print_nodes
-from nodewise.simulator.jobstats import admin_comments, choose_summarised
+from nodewise.simulator.inventory import nodes_at_end, print_events, print_limits, print_node
+from nodewise.simulator.jobstats import choose_summarised
 from nodewise.simulator.kinds import draw_kinds
-from nodewise.simulator.launches import draw_launches
-from nodewise.simulator.limits import print_limits
 from nodewise.simulator.logs import write_logs
 from nodewise.simulator.queue import Queue, plant_queue
-from nodewise.simulator.records import Records, attempt_rows
+from nodewise.simulator.records import Batch, Records
 from nodewise.simulator.runs import plant_runs
-from nodewise.simulator.sacct import HEADER, SacctPrinter
+from nodewise.simulator.sacct import HEADER, print_jobs
 from nodewise.simulator.scheduler import schedule
 from nodewise.simulator.submissions import draw_submissions
-from nodewise.simulator.text import as_bytes
 from nodewise.simulator.truth import Truth, collect_truth
-from nodewise.simulator.usage import choose_idle_running, draw_usage
+from nodewise.simulator.usage import choose_idle_running, draw_launches, draw_usage
 from nodewise.simulator.users import draw_users
 from nodewise.simulator.workload import build_workload
 
 _NODE_DAYS_PER_JOB = 64 * 90 / 40_000
 _MOST_DAYS = 7_300
-_ATTEMPTS_PER_CHUNK = 50_000
+_ATTEMPTS_PER_BATCH = 50_000
 # Each returns the paths of the jobs, the nodes, the events and anything else that it wrote.
 _WRITERS = {"pbs": pbs.write, "lsf": lsf.write, "kubernetes": kubernetes.write}
 
@@ -110,47 +108,47 @@ def simulate(
         period, cluster, faults, users, kinds, submissions, attempts, idle_running, planted
     )
 
-    queue_rng, limits = log_rng.spawn(1)[0], workload.time_limit
-    queue = plant_queue(queue_rng, period, cluster, faults.outages, users, kinds, attempts, limits)
+    limits, advised = workload.time_limit, list[Advised]()
+    nodes_now = nodes_at_end(cluster, faults.outages, attempts, kinds, period)
+    queue = plant_queue(log_rng.spawn(1)[0], period, nodes_now, users, kinds, attempts, limits)
     folder.mkdir(parents=True, exist_ok=True)
     if logs:
         sitting = submissions.sitting[attempts.submission]
         causes = write_logs(log_rng, folder / "logs", period, faults, kinds, attempts, sitting)
         truth = replace(truth, log_causes=causes)
-    if scheduler != "slurm":
-        usage = draw_usage(usage_rng, attempts, kinds, launches, idle_running)
-        sitting = submissions.sitting[attempts.submission]
-        tables = [attempt_rows(period, users, kinds, limits, attempts, usage, sitting)]
-        tables += [planted.rows(chain_rng, period, users)] if planted else []
-        records = Records(period, cluster, faults.outages, pa.concat_tables(tables), queue.reasons)
-        written = _WRITERS[scheduler](records, folder)
-        return Simulation(written[0], written[1], written[2], truth, queue, written[3:])
-    paths = (folder / "jobs.txt", folder / "nodes.txt", folder / "events.txt")
-    result = Simulation(*paths, truth, queue, (folder / "queue.txt", folder / "limits.txt"))
-    inventory = print_nodes(cluster, faults.outages, attempts, kinds, period)
-    result.nodes_file.write_bytes(inventory.encode())
-    result.events_file.write_bytes(print_events(faults.outages, period).encode())
-    printer = SacctPrinter(period, users, kinds, launches, workload.time_limit, steps=steps)
-    result.files[-2].write_bytes(queue.text.encode())
-    result.files[-1].write_bytes(print_limits(cluster).encode())
-    with result.jobs_file.open("wb") as file:
-        file.write(HEADER.encode())
-        # Who is told depends on all their jobs.
-        at_once = len(attempts) if advising else _ATTEMPTS_PER_CHUNK
-        for first in range(0, len(attempts), at_once):
-            rows = slice(first, first + at_once)
-            chunk = attempts[rows]
-            usage = draw_usage(usage_rng, chunk, kinds, launches, idle_running[rows])
-            if advising:
-                told_rng = usage_rng.spawn(1)[0]
-                usage, told = advise(told_rng, advising, period, users, kinds, chunk, usage)
-                result = replace(result, advised=told)
-            comments = admin_comments(chunk, kinds, usage, summarised[rows])
-            sitting = submissions.sitting[chunk.submission]
-            file.write(as_bytes(printer.lines(chunk, usage, comments, sitting)))
+
+    def batches(size: int, plan: Advising | None) -> Iterator[Batch]:
+        for rows in (slice(first, first + size) for first in range(0, len(attempts), size)):
+            some = attempts[rows]
+            usage = draw_usage(usage_rng, some, kinds, launches, idle_running[rows])
+            if plan:
+                usage, told = advise(usage_rng.spawn(1)[0], plan, period, users, kinds, some, usage)
+                advised.extend(told)
+            sitting = submissions.sitting[some.submission]
+            yield Batch(kinds, launches, limits, some, usage, sitting, summarised[rows])
         if planted:
-            file.write(planted.printed(chain_rng, period, users, steps=steps))
-    return result
+            yield planted.batch(chain_rng)
+
+    if scheduler == "slurm":
+        texts = {
+            "jobs.txt": HEADER,
+            "nodes.txt": "".join(print_node(node, period) for node in nodes_now),
+            "events.txt": print_events(faults.outages, period),
+            "queue.txt": queue.text,
+            "limits.txt": print_limits(cluster),
+        }
+        written = tuple(folder / name for name in texts)
+        for name, text in texts.items():
+            (folder / name).write_bytes(text.encode())
+        with written[0].open("ab") as file:
+            # Who is told depends on all their jobs.
+            for batch in batches(len(attempts) if advising else _ATTEMPTS_PER_BATCH, advising):
+                file.write(print_jobs(batch, batch.rows(period, users), steps=steps))
+    else:
+        table = pa.concat_tables(it.rows(period, users) for it in batches(len(attempts), None))
+        records = Records(period, nodes_now, faults.outages, table, queue.reasons)
+        written = _WRITERS[scheduler](records, folder)
+    return Simulation(written[0], written[1], written[2], truth, queue, written[3:], tuple(advised))
 
 
 def _dimensions(
