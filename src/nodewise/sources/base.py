@@ -119,3 +119,15 @@ class Source:
     name: str
     detect: Callable[[InputFile, ReadOptions], bool]
     read: Callable[[Sequence[InputFile], Intake], None]
+
+
+def each_file(
+    read: Callable[[InputFile, Intake], None],
+) -> Callable[[Sequence[InputFile], Intake], None]:
+    """Returns a `Source.read` for a format whose files are read one by one."""
+
+    def read_all(files: Sequence[InputFile], intake: Intake) -> None:
+        for file in files:
+            read(file, intake)
+
+    return read_all

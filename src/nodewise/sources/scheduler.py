@@ -45,6 +45,7 @@ class Scheduler(ABC):
         runaway_note: How to mend a job whose end was never recorded.
         weight_note: How to make the weights of `fill_last` last, if it has them.
         data: Where each kind of data comes from, to follow "Load" or "It comes from".
+        hints: How to apply the request lines that hold each of these texts.
     """
 
     key: ClassVar[str]
@@ -52,6 +53,7 @@ class Scheduler(ABC):
     directive: ClassVar[str]
     submit: ClassVar[str]
     data: ClassVar[Mapping[Need, str]]
+    hints: ClassVar[Mapping[str, str]] = {}
     submit_title: ClassVar[str] = "To submit it"
     avoid_note: ClassVar[str] = ""
     runaway_note: ClassVar[str] = ""
@@ -99,7 +101,7 @@ class Scheduler(ABC):
 
     def lines_notes(self, lines: Sequence[str]) -> list[str]:
         """Returns sentences on how to apply those of its request lines that need any."""
-        return []
+        return [hint for word, hint in self.hints.items() if any(word in line for line in lines)]
 
     def avoid_lines(self, nodes: Sequence[str]) -> list[str]:
         """Returns the lines that keep a job off some nodes, or none if it cannot be done."""

@@ -1,11 +1,10 @@
 """The Standard Workload Format of the Parallel Workloads Archive."""
 
 import re
-from collections.abc import Sequence
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.units import count
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.raw import held, line_blocks, require_text
 
 _FIELDS = (
@@ -32,18 +31,17 @@ def _header(file: InputFile) -> dict[str, str]:
     return {entry[1].lower(): entry[2] for entry in found}
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        require_text(file, "an SWF log")
-        with held(intake, _parsed("(SELECT 0::BIGINT AS _line, '' AS line)", 1)) as rows:
-            first = _first_line(file)
-            for block in line_blocks(intake, file):
-                _require_one_origin(intake, file, block)
-                intake.db.execute(f"INSERT INTO {rows} {_parsed(block, first)}")
-            intake.reject(file, f"SELECT _line, _problem FROM {rows}")
-            good = f"(FROM {rows} WHERE _problem IS NULL)"
-            intake.add("jobs", file, _jobs(_whole_jobs(good), _origin(intake, file)))
-            _note_bursts(intake, file, good)
+def _read(file: InputFile, intake: Intake) -> None:
+    require_text(file, "an SWF log")
+    with held(intake, _parsed("(SELECT 0::BIGINT AS _line, '' AS line)", 1)) as rows:
+        first = _first_line(file)
+        for block in line_blocks(intake, file):
+            _require_one_origin(intake, file, block)
+            intake.db.execute(f"INSERT INTO {rows} {_parsed(block, first)}")
+        intake.reject(file, f"SELECT _line, _problem FROM {rows}")
+        good = f"(FROM {rows} WHERE _problem IS NULL)"
+        intake.add("jobs", file, _jobs(_whole_jobs(good), _origin(intake, file)))
+        _note_bursts(intake, file, good)
 
 
 def _first_line(file: InputFile) -> int:
@@ -142,4 +140,4 @@ def _note_bursts(intake: Intake, file: InputFile, rows: str) -> None:
         intake.note(file, f"Counted {count(bursts, 'line')} of partial runs once, within each job.")
 
 
-SOURCE = Source("swf", _detect, _read)
+SOURCE = Source("swf", _detect, each_file(_read))

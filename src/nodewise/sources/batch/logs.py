@@ -106,13 +106,24 @@ def _block(pieces: Sequence[_Piece]) -> Block:
     return Block(data, starts, np.repeat(places, counts), lines, is_cut)
 
 
-def for_each_distinct(
-    texts: pa.Array, read: Callable[[str], Mapping[str, Any]], types: Mapping[str, pa.DataType]
-) -> dict[str, pa.Array]:
-    """Returns the columns that `read` makes of each text. Many jobs ask for the same."""
-    kinds = texts.fill_null("").dictionary_encode()
+def with_each_distinct(
+    table: pa.Table,
+    texts: pa.ChunkedArray,
+    read: Callable[[str], Mapping[str, Any]],
+    types: Mapping[str, pa.DataType],
+) -> pa.Table:
+    """Adds the columns that `read` makes of each row's text. Many jobs ask for the same."""
+    kinds = texts.combine_chunks().fill_null("").dictionary_encode()
     rows = pa.array(list(map(read, kinds.dictionary.to_pylist())), pa.struct(types.items()))
-    return {name: rows.field(name).take(kinds.indices) for name in types}
+    for name in types:
+        table = table.append_column(name, rows.field(name).take(kinds.indices))
+    return table
+
+
+def first_problem(problems: Mapping[str, Flags]) -> pa.Array:
+    """Returns the first problem that each row has, or null."""
+    first = np.select(list(problems.values()), range(len(problems)), -1)
+    return pa.array(list(problems)).take(pa.array(first, mask=first < 0))
 
 
 def append(

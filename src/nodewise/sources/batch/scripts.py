@@ -1,54 +1,72 @@
-"""Finds the options in a script's directives, which end at its first command."""
+"""A scheduler that reads options from a script's directives, which end at its first command."""
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from abc import abstractmethod
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import takewhile
+from typing import Any, ClassVar
 
 from nodewise.domain.request import Request
+from nodewise.sources.scheduler import Scheduler
 
+# Each option's name and value.
 Options = list[tuple[str, str]]
 
 
-def options_in(script: str, directive: str, switches: Collection[str]) -> Options:
-    """Returns each option's name and value, or raises `ValueError`. `switches` have no value."""
-    found: Options = []
-    for line in (line for line in _head(script) if line.startswith(directive)):
+class BatchScheduler(Scheduler):
+    """PBS or LSF. `switches` are the options that take no value."""
+
+    switches: ClassVar[Collection[str]]
+
+    @abstractmethod
+    def request_of(self, given: Options) -> Request:
+        """Returns what some options ask for, or raises `ValueError`."""
+
+    @abstractmethod
+    def options_of(self, request: Request) -> list[str]:
+        """Returns the options that ask for it."""
+
+    def given_in(self, script: str) -> Options:
+        """Returns a script's options, or raises `ValueError`."""
+        found: Options = []
+        for line in (line for line in _head(script) if line.startswith(self.directive)):
+            try:
+                words = shlex.split(line.removeprefix(self.directive), comments=True)[::-1]
+            except ValueError:
+                raise ValueError(f"A quote is not closed in {line.strip()!r}. Close it.") from None
+            while words:
+                if (word := words.pop()).startswith("-"):
+                    has_value = word[1:] not in self.switches and words and words[-1][:1] != "-"
+                    found.append((word[1:], words.pop() if has_value else ""))
+        return found
+
+    def read_script(self, script: str) -> Request:
+        """Returns what a script asks for, with a note on the directives that count for nothing."""
         try:
-            words = shlex.split(line.removeprefix(directive), comments=True)[::-1]
-        except ValueError:
-            raise ValueError(f"A quote is not closed in {line.strip()!r}. Close it.") from None
-        while words:
-            if not (word := words.pop()).startswith("-"):
-                continue
-            has_value = word[1:] not in switches and words and not words[-1].startswith("-")
-            found.append((word[1:], words.pop() if has_value else ""))
-    return found
+            request = self.request_of(self.given_in(script))
+        except ValueError as error:
+            request = Request(refusals=(str(error),))
+        submit, own, notes = self.submit, self.directive, list(request.notes)
+        rest = script.split("\n")[len(_head(script)) :]
+        if late := "; ".join(line.strip() for line in rest if line.startswith(own)):
+            notes.append(f"{submit} stops reading at the first command, so it ignores: {late}.")
+        if others := sorted(set(re.findall(r"(?m)^(#SBATCH|#PBS|#BSUB)\b", script)) - {own}):
+            notes.append(f"{submit} ignores {' and '.join(others)} lines. Write {own} lines.")
+        return replace(request, notes=tuple(notes))
+
+    def request_options(self, before: Request, after: Request) -> list[str]:
+        """Returns the options that are new."""
+        return [it for it in self.options_of(after) if it not in self.options_of(before)]
 
 
-def read_with(script: str, directive: str, submit: str, read: Callable[[str], Request]) -> Request:
-    """Returns what `read` makes of a script, with a `ValueError` as a refusal."""
-    try:
-        request = read(script)
-    except ValueError as error:
-        request = Request(refusals=(str(error),))
-    rest = script.split("\n")[len(_head(script)) :]
-    notes = list(request.notes)
-    if late := [line.strip() for line in rest if line.startswith(directive)]:
-        notes.append(
-            f"{submit} stops reading at the first command, so it ignores: {'; '.join(late)}."
-        )
-    if others := {it[1] for it in re.finditer(r"(?m)^(#SBATCH|#PBS|#BSUB)\b", script)} - {
-        directive
-    }:
-        notes.append(
-            f"{submit} ignores {' and '.join(sorted(others))} lines. Write {directive} lines."
-        )
-    return replace(request, notes=tuple(notes))
+def own_id(job: str) -> str:
+    """Returns a stored id as the scheduler writes it: `12[3]`."""
+    return re.sub(r"_\[?([^]]*)\]?$", r"[\1]", job)
 
 
-def array_of(indices: str) -> dict[str, int]:
+def array_of(indices: str) -> dict[str, Any]:
     """Returns a request's fields for `1-9:2,20%4`, or raises `ValueError`."""
     spans = []
     for item in indices.partition("%")[0].split(","):
@@ -57,11 +75,6 @@ def array_of(indices: str) -> dict[str, int]:
             raise ValueError(f"The array {indices!r} cannot be read. Write it like 1-100.")
         spans.append(range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1)))
     return {"array_tasks": sum(map(len, spans)), "array_last": max(span[-1] for span in spans)}
-
-
-def changed(before: Sequence[str], after: Sequence[str]) -> list[str]:
-    """Returns the options that are new."""
-    return [option for option in after if option not in before]
 
 
 def _head(script: str) -> list[str]:

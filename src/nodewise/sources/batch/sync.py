@@ -13,13 +13,12 @@ from nodewise.sources.live.run import LiveIntake, LiveRun, require_own_name
 
 Words = Sequence[str]
 # A reader, which is told the time, and the commands that it reads: the first that works.
-Question = tuple[Callable[[Intake, InputFile, datetime], None], Sequence[Words]]
+Question = tuple[Callable[[InputFile, Intake, datetime], None], Sequence[Words]]
 
 
-def sync_present(
-    run: LiveRun, commands: Commands, nodes: Question, jobs: Question, log: str
-) -> None:
+def sync_present(run: LiveRun, scheduler: str, nodes: Question, jobs: Question, log: str) -> None:
     """Reads the nodes and the jobs. `log` is where to find those that the scheduler forgot."""
+    commands = Commands(run.target, scheduler, f"clusters.{run.name}")
     cluster = run.cluster or run.name
     if run.since:
         run.notes.append(f"{run.name} cannot be read from an earlier time. Load {log} instead.")
@@ -56,4 +55,4 @@ def _ask(run: LiveRun, commands: Commands, intake: LiveIntake, question: Questio
             if words is choices[-1]:
                 raise
     intake.begin(file := InputFile(choices[0][0], path), run.name)
-    read(intake, file, run.now)
+    read(file, intake, run.now)

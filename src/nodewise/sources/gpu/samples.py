@@ -17,11 +17,8 @@ from nodewise.sources.gpu.usage.values import (
     is_impossible,
     unless_blank,
 )
-from nodewise.sources.tables.decimal_mark import decimal_mark
 from nodewise.sources.tables.quantities import NO_VALUE, UNITS
-from nodewise.sources.tables.split_times import with_times_joined
-from nodewise.sources.tables.text import TextTable, text_table
-from nodewise.sources.tables.vocabulary import Meaning
+from nodewise.sources.tables.typed import TypedTable, typed_table
 from nodewise.sources.times import time_problem, time_reader
 
 # Names the node of a file whose rows name none, or returns None.
@@ -58,13 +55,13 @@ def read_samples(files: Sequence[InputFile], intake: Intake, node_of: NodeOfFile
     origins: list[str] = []
     credited, before = files[0], 0
     for file in files:
-        if (layout := VOCABULARY.layout(file, intake.options)) is None:
+        if VOCABULARY.layout(file, intake.options) is None:
             raise InputError(
                 f"{file.name} has no header of GPU samples. Name its columns with --columns, such "
                 "as timestamp,node,gpu,gpu_util."
             )
-        with text_table(file, intake, layout) as table:
-            _read_table(file, intake, table, node_of)
+        with typed_table(file, intake, VOCABULARY) as typed:
+            _read_table(typed, node_of)
         origins.append(_take_samples(intake, len(origins) + 1))
         ((held,),) = intake.db.execute("SELECT count(*) FROM _gpu_samples").fetchall()
         if before:
@@ -80,12 +77,9 @@ def read_samples(files: Sequence[InputFile], intake: Intake, node_of: NodeOfFile
     intake.db.execute("DROP TABLE _gpu_samples")
 
 
-def _read_table(file: InputFile, intake: Intake, table: TextTable, node_of: NodeOfFile) -> None:
-    table = with_times_joined(table, intake, VOCABULARY)
-    assigned = VOCABULARY.assign(file, table.names, intake.options)
-    table.note_unused(file, intake, assigned)
-    cells = {meaning.column: f"c{index}" for index, meaning in assigned.items()}
-    numbers = {index: meaning for index, meaning in assigned.items() if meaning.column in METRICS}
+def _read_table(typed: TypedTable, node_of: NodeOfFile) -> None:
+    file, intake, cells = typed.file, typed.intake, typed.texts
+    numbers = [column for column in cells if column in METRICS]
     if "sampled_at" not in cells or not numbers:
         raise InputError(
             f"{file.name} needs a time and a figure in each row. Add timestamp and utilization.gpu "
@@ -98,13 +92,11 @@ def _read_table(file: InputFile, intake: Intake, table: TextTable, node_of: Node
             f"{file.name} names neither a node nor a job. Pass --node, or name that column with "
             "--map THEIRS=node or --map THEIRS=job_id."
         )
-    mark = decimal_mark(file, intake, table, [f"c{index}" for index in numbers])
     values = ", ".join(
-        f"{{'metric': '{METRICS[meaning.column]}', 'text': c{index}, "
-        f"'value': {_value(file, intake, table, index, meaning, mark)}}}"
-        for index, meaning in numbers.items()
+        f"{{'metric': '{METRICS[it]}', 'text': {cells[it]}, 'value': {_value(typed, it)}}}"
+        for it in numbers
     )
-    _make_rows(file, intake, table, cells, node, f"[{values}]")
+    _make_rows(typed, node, f"[{values}]")
     intake.reject(
         file,
         f"""SELECT _line, _problem FROM _gpu_lines WHERE _problem IS NOT NULL
@@ -127,18 +119,14 @@ def _take_samples(intake: Intake, number: int) -> str:
     return origin_of([row[1:] for row in first], first[0][0] if first else 0)
 
 
-def _make_rows(
-    file: InputFile, intake: Intake, table: TextTable, cells: dict[str, str], node: str, values: str
-) -> None:
+def _make_rows(typed: TypedTable, node: str, values: str) -> None:
     """Makes `_gpu_lines`: each row with its labels, its time, and a list of its values."""
+    intake, cells = typed.intake, typed.texts
     # nvidia-smi's own spelling is rewritten first, because ISO times are read far faster.
     dated = rf"""(SELECT *, regexp_replace({cells["sampled_at"]}, '^(\d{{4}})/(\d\d)/(\d\d) ',
-        '\1-\2-\3 ') AS stamp FROM {table.relation})"""
-    times = time_reader(intake, file, dated, ["stamp"])
-    stamps = VOCABULARY.meaning(
-        table.names[table.columns.index(cells["sampled_at"])], intake.options
-    )
-    if stamps and stamps.unit == "utc":
+        '\1-\2-\3 ') AS stamp FROM {typed.rows})"""
+    times = time_reader(intake, typed.file, dated, ["stamp"])
+    if typed.meanings["sampled_at"].unit == "utc":
         times = replace(times, zone=ZoneInfo("UTC"))
 
     def label(name: str) -> str:
@@ -190,27 +178,25 @@ def _is_absent(cell: str) -> str:
     return f"(starts_with({cell}, '[') OR {is_in(f'lower({cell})', [*sorted(NO_VALUE), 'err!'])})"
 
 
-def _value(
-    file: InputFile, intake: Intake, table: TextTable, index: int, meaning: Meaning, mark: str
-) -> str:
+def _value(typed: TypedTable, column: str) -> str:
     """Returns SQL for a cell in base units: null if it is blank, and NaN if it is no number."""
-    cell, metric = f"c{index}", METRICS[meaning.column]
+    cell, metric, unit = typed.texts[column], METRICS[column], typed.meanings[column].unit
+    mark = typed.decimal_mark
     digits = f"regexp_replace(regexp_replace(lower({cell}), '{_SUFFIX}', ''), '[ \u00a0]', '', 'g')"
     thousands = "," if mark == "." else "."
     bare = f"TRY_CAST(replace(replace({digits}, '{thousands}', ''), ',', '.') AS DOUBLE)"
     suffix = f"trim(regexp_extract(lower({cell}), '{_SUFFIX}'))"
-    if metric == "util":
-        scale = UNITS["share"].get(meaning.unit or "", 1.0)
-        if meaning.unit in (None, "share"):
-            plain = f"(SELECT {bare} AS v FROM {table.relation} WHERE NOT contains({cell}, '%'))"
-            scale = _share_scale(file, intake, plain, table.names[index], meaning)
+    scale = 1.0
+    if metric == "util" and unit in (None, "share"):
+        plain = f"(SELECT {bare} AS v FROM {typed.rows} WHERE NOT contains({cell}, '%'))"
+        scale = _share_scale(typed, column, plain)
+    elif metric == "util":
+        scale = UNITS["share"].get(unit or "", 1.0)
     elif metric.startswith("mem"):
-        scale = UNITS["size"].get(meaning.unit or "", MIB)
-        unitless = f"SELECT 1 FROM {table.relation} WHERE {suffix} = '' LIMIT 1"
-        if meaning.unit is None and intake.db.execute(unitless).fetchall():
-            intake.note(file, f"{table.names[index]} names no unit, and was read as MiB.")
-    else:
-        scale = 1.0
+        scale = UNITS["size"].get(unit or "", MIB)
+        if unit is None and typed.survey(f"bool_or({suffix} = '')"):
+            name = typed.names[column]
+            typed.intake.note(typed.file, f"{name} names no unit, and was read as MiB.")
     factor = lookup(suffix, {"": float(scale), **_SUFFIXES.get(metric, {})})
     flag = f"CASE lower({cell}) WHEN 'yes' THEN 1 WHEN 'no' THEN 0 END"
     # Most cells are plain numbers, which need none of the dearer tests.
@@ -222,15 +208,16 @@ def _value(
         ELSE {unless_blank(bare)} * {factor} END"""
 
 
-def _share_scale(file: InputFile, intake: Intake, values: str, name: str, found: Meaning) -> float:
+def _share_scale(typed: TypedTable, column: str, values: str) -> float:
     """Tells shares from percentages by the values, where the column's name does not."""
+    intake, name, found = typed.intake, typed.names[column], typed.meanings[column]
     ((above, between),) = intake.db.execute(f"""SELECT count(*) FILTER (v > 1 AND v <= 100),
         count(*) FILTER (v > 0 AND v < 1) FROM {values}""").fetchall()
     # Our own name means a share, so there a few high values are bad rows.
     is_percent = above > between if found.unit else above > 0 or between == 0
     if not found.unit or is_percent:
         reading = "percentages" if is_percent else "shares of 1"
-        intake.note(file, f"{name} was read as {reading}, judging by its values.")
+        intake.note(typed.file, f"{name} was read as {reading}, judging by its values.")
     return 0.01 if is_percent else 1.0
 
 

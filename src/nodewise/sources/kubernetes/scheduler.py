@@ -44,6 +44,9 @@ class _Kubernetes(Scheduler):
         "node_events": "the outages that regular runs of `nodewise sync` see",
         "time_limit": "the pods' activeDeadlineSeconds",
     }
+    hints: ClassVar[Mapping[str, str]] = {
+        "resources:": "`resources` is for the whole pod, and goes in its main container."
+    }
 
     def sync(self, run: "LiveRun") -> None:
         from nodewise.sources.kubernetes.sync import sync_kubernetes
@@ -89,10 +92,6 @@ class _Kubernetes(Scheduler):
 
     def request_lines(self, before: Request, after: Request) -> list[str]:
         return self.request_options(before, after)
-
-    def lines_notes(self, lines: Sequence[str]) -> list[str]:
-        hint = "`resources` is for the whole pod, and goes in its main container."
-        return [hint] if "resources:" in lines else []
 
     def submit_line(self, script: str | None, path: str, options: Sequence[str]) -> str:
         lines = self.request_lines(self.read_request(script), self.read_request(script, options))

@@ -20,6 +20,7 @@ from nodewise.sources.batch.logs import (
     Ints,
     add_jobs,
     append,
+    first_problem,
     parsed_blocks,
 )
 from nodewise.sources.lsf import jobs
@@ -168,15 +169,14 @@ def _fields(block: Block, intake: Intake) -> pa.Table:
         | (np.min(list(numbers.values()), axis=0) < 0),
         "its status is neither DONE nor EXIT": (status < 0) | (status & (_DONE | _EXIT) == 0),
     }
-    problem = np.select(list(problems.values()), range(len(problems)), -1)
     user_s, system_s = (records.number(at + _USER_TIME + n) for n in (0, 1))
     gpu = pc.extract_regex(records.rest(limit + _RUN_TIME + 2), _MODEL).flatten()
     run_s = records.whole(limit + _RUN_TIME)
-    return pa.table(
+    table = pa.table(
         {
             "_file": block.files[rows],
             "_line": block.lines[rows],
-            "_problem": pa.array(list(problems)).take(pa.array(problem, mask=problem < 0)),
+            "_problem": first_problem(problems),
             **numbers,
             **{name: records.text(first + place) for name, place in _TEXTS.items()},
             "hosts": records.texts(hosts + 1, at),
@@ -196,9 +196,10 @@ def _fields(block: Block, intake: Intake) -> pa.Table:
             "interactive": numbers["options"] & _INTERACTIVE > 0,
             "model": gpu[0],
             "vram_mib": gpu[1].cast(pa.int64()),
-            **jobs.needs(needs, intake.settings),
+            "needs": needs,
         }
     )
+    return jobs.with_needs(table, intake.settings)
 
 
 def _jobs(rows: str) -> str:

@@ -1,7 +1,6 @@
 """The jobs in `bjobs -json -o`. A job's command is never stored."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -11,7 +10,7 @@ import pyarrow as pa
 from nodewise.domain.errors import InputError
 from nodewise.domain.sql import literal
 from nodewise.domain.units import size_bytes
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, Source, each_file
 from nodewise.sources.batch import answers
 from nodewise.sources.batch.answers import Row, whole_number
 from nodewise.sources.lsf import jobs
@@ -82,16 +81,7 @@ def kib(text: str) -> float | None:
     return (size_bytes(found[1] + found[2]) or 0) / 1024 if found else None
 
 
-def _detect(file: InputFile, options: ReadOptions) -> bool:
-    return is_answer(file, "bjobs")
-
-
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        add_jobs(intake, file)
-
-
-def add_jobs(intake: Intake, file: InputFile, now: datetime | None = None) -> None:
+def add_jobs(file: InputFile, intake: Intake, now: datetime | None = None) -> None:
     """Hands over the jobs and the queue. An answer of `now` is in UTC."""
     zone, year = (UTC, None) if now else (intake.options.timezone, intake.options.year)
     latest = now or datetime.fromtimestamp(file.path.stat().st_mtime, UTC)
@@ -116,10 +106,7 @@ def add_jobs(intake: Intake, file: InputFile, now: datetime | None = None) -> No
         it["ended"] or (it["started"] or it["submitted"] or 0) + (it["run_s"] or 0) for it in rows
     )
     seen_at = now or datetime.fromtimestamp(min(max(shown, default=0), 2**32), UTC)
-    table = arrow_rows(rows, _TYPES)
-    for name, column in jobs.needs(table["needs"].combine_chunks(), intake.settings).items():
-        table = table.append_column(name, column)
-    with provided(intake, table) as given:
+    with provided(intake, jobs.with_needs(arrow_rows(rows, _TYPES), intake.settings)) as given:
         query = f"""SELECT *, CAST(NULL AS TIMESTAMPTZ) AS eligible_at
             FROM ({jobs.jobs(given, literal(seen_at))})"""
         if listed and not any(
@@ -187,4 +174,4 @@ def _row(job: dict[str, str], latest: datetime, zone: tzinfo) -> Row:
     }
 
 
-SOURCE = Source("lsf-bjobs", _detect, _read)
+SOURCE = Source("lsf-bjobs", lambda file, _: is_answer(file, "bjobs"), each_file(add_jobs))

@@ -1,10 +1,9 @@
 """The inventory in `bhosts -json -o`."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from nodewise.domain.sql import literal
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, Source, each_file
 from nodewise.sources.batch import answers
 from nodewise.sources.batch.answers import Row, whole_number
 from nodewise.sources.lsf.bjobs import is_answer, kib, records
@@ -21,16 +20,7 @@ _FLAGS = {
 }
 
 
-def _detect(file: InputFile, options: ReadOptions) -> bool:
-    return is_answer(file, "bhosts")
-
-
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        add_nodes(intake, file)
-
-
-def add_nodes(intake: Intake, file: InputFile, now: datetime | None = None) -> None:
+def add_nodes(file: InputFile, intake: Intake, now: datetime | None = None) -> None:
     """Hands over the hosts. bhosts names no GPU model, queue or time, so the jobs tell those."""
     own = f"coalesce(cluster = {literal(intake.options.cluster)}, TRUE)"
     shown = intake.db.execute(f"""
@@ -70,4 +60,4 @@ def _node(host: dict[str, str]) -> Row:
     }
 
 
-SOURCE = Source("lsf-bhosts", _detect, _read)
+SOURCE = Source("lsf-bhosts", lambda file, _: is_answer(file, "bhosts"), each_file(add_nodes))

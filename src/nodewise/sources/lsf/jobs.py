@@ -7,7 +7,7 @@ import pyarrow as pa
 from nodewise.domain.schemas import SIMULATED_CLUSTER
 from nodewise.domain.settings import Settings
 from nodewise.domain.sql import lookup
-from nodewise.sources.batch.logs import for_each_distinct
+from nodewise.sources.batch.logs import with_each_distinct
 from nodewise.sources.lsf.requirements import needs_of
 
 # Why LSF ended a job: its number in lsb.acct, its name in bjobs, and the state.
@@ -29,8 +29,8 @@ _NEEDS = {
 }
 
 
-def needs(requirements: pa.Array, settings: Settings) -> dict[str, pa.Array]:
-    """Returns the columns that `jobs` takes from each job's resource requirement."""
+def with_needs(table: pa.Table, settings: Settings) -> pa.Table:
+    """Adds the columns that `jobs` takes from `needs`, each job's resource requirement."""
 
     def read(text: str) -> dict[str, Any]:
         found = needs_of(text)
@@ -43,7 +43,7 @@ def needs(requirements: pa.Array, settings: Settings) -> dict[str, pa.Array]:
             "tile": found.slots_per_host,
         }
 
-    return for_each_distinct(requirements, read, _NEEDS)
+    return with_each_distinct(table, table["needs"], read, _NEEDS)
 
 
 def jobs(rows: str, seen_at: str = "NULL") -> str:

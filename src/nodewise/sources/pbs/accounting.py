@@ -22,6 +22,7 @@ from nodewise.sources.batch.logs import (
     Ints,
     add_jobs,
     append,
+    first_problem,
     parsed_blocks,
 )
 from nodewise.sources.pbs import endings, jobs
@@ -106,9 +107,9 @@ def _records(block: Block) -> tuple[dict[str, pa.Table], pa.Array]:
         "it may be part of a name in the record before": starts < np.maximum.accumulate(doubted_to),
         "it is not a record of PBS": (ends > starts) & ~is_record,
     }
-    problem = np.select(list(problems.values()), range(len(problems)), -1)
+    bad = np.any(list(problems.values()), axis=0)
     # Torque's Q record has nothing but the queue.
-    kind = kind * (problem < 0) * (has_names | (kind != ord("Q")))
+    kind = kind * ~bad * (has_names | (kind != ord("Q")))
 
     def is_of(letters: bytes) -> Flags:
         return np.isin(kind, list(letters))
@@ -132,7 +133,7 @@ def _records(block: Block) -> tuple[dict[str, pa.Table], pa.Array]:
             named[name] = pc.if_else(pc.equal(named[name], ""), values.pop(name), named[name])
         return jobs.with_requests(pa.table(heads(which) | named | values))
 
-    bad, deleted, moves = problem >= 0, is_of(b"DA" + _EMPTY_R), is_of(b"QSERM" + _EMPTY_R)
+    deleted, moves = is_of(b"DA" + _EMPTY_R), is_of(b"QSERM" + _EMPTY_R)
     moved, is_rerun = ids(moves).dictionary_encode(), is_of(_EMPTY_R)
     of_rerun = np.zeros(len(kind), bool)
     of_rerun[moves] = np.isin(moved.indices.to_numpy(), moved.indices.filter(is_rerun[moves]))
@@ -141,7 +142,7 @@ def _records(block: Block) -> tuple[dict[str, pa.Table], pa.Array]:
     by = pc.extract_regex(block.slices(body[deleted], ends[deleted]), r"^requestor=(?P<by>[^@\s]*)")
     # Other records can hold a job's environment, so their text is not saved.
     text = pc.if_else(is_of_run[bad], pa.scalar(None, pa.string()), "")
-    reasons = pa.array(list(problems)).take(problem[bad])
+    reasons = first_problem(problems).filter(bad)
     tables = {
         "bad": pa.table(places(bad) | {"_problem": reasons, "_text": text}),
         "deleted": pa.table(

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from nodewise.domain.schemas import SIMULATED_CLUSTER
 from nodewise.domain.sql import lookup
-from nodewise.sources.batch.logs import for_each_distinct
+from nodewise.sources.batch.logs import with_each_distinct
 from nodewise.sources.pbs import endings, resources
 
 _NUMBERS = ("ctime", "etime", "start", "end", "Exit_status")
@@ -35,10 +35,8 @@ _UNITS = {f"{it}{b}": 1024**n for n, it in enumerate(["", *"kmgtp"]) for b in ("
 def with_requests(table: pa.Table) -> pa.Table:
     """Adds the totals that each row's resource list asks for."""
     cells = (table[f"Resource_List.{key}"].cast(pa.string()) for key in resources.KEYS)
-    lists = pc.binary_join_element_wise(*cells, "\n", null_handling="replace").combine_chunks()
-    for name, column in for_each_distinct(lists, _totals, _ASKED).items():
-        table = table.append_column(name, column)
-    return table
+    lists = pc.binary_join_element_wise(*cells, "\n", null_handling="replace")
+    return with_each_distinct(table, lists, _totals, _ASKED)
 
 
 @lru_cache(maxsize=2**14)
@@ -48,25 +46,21 @@ def _totals(cells: str) -> dict[str, Any]:
         chunks = resources.chunks(listed)
     except ValueError as error:
         return {"unread": "it has a bad request: t" + str(error).rpartition(". ")[0][1:]}
-    models = sorted({chunk.model for chunk in chunks if chunk.gpus and chunk.model})
-    totals = {
-        f"asked_{name}": sum(it.count * (getattr(it, field) or 0) for it in chunks) or None
-        for name, field in {
-            "cores": "cores",
-            "gpus": "gpus",
-            "tasks": "tasks",
-            "mem": "mem_bytes",
-        }.items()
-    }
-    # The server's own sums include what it gives a chunk by default.
-    for name, key in {"asked_cores": "ncpus", "asked_gpus": "ngpus"}.items():
-        if "select" in listed and listed.get(key, "").isdecimal():
-            totals[name] = int(listed[key][:9])
-    count = sum(chunk.count for chunk in chunks)
-    return totals | {
-        "asked_chunks": count,
-        "asked_mem": totals["asked_mem"] and float(totals["asked_mem"]),
-        "asked_model": "+".join(models) or None,
+
+    def total(field: str, summed: str = "") -> int | None:
+        # The server's own sums include what it gives a chunk by default.
+        if "select" in listed and listed.get(summed, "").isdecimal():
+            return int(listed[summed][:9])
+        return sum(it.count * (getattr(it, field) or 0) for it in chunks) or None
+
+    return {
+        "asked_chunks": sum(chunk.count for chunk in chunks),
+        "asked_cores": total("cores", "ncpus"),
+        "asked_gpus": total("gpus", "ngpus"),
+        "asked_tasks": total("tasks"),
+        "asked_mem": float(total("mem_bytes") or 0) or None,
+        "asked_model": "+".join(sorted({it.model for it in chunks if it.gpus and it.model}))
+        or None,
     }
 
 
@@ -83,7 +77,10 @@ def _seconds(text: str) -> str:
 
 def _bytes(text: str) -> str:
     unit = lookup(f"ltrim(lower({text}), '0123456789.')", _UNITS)
-    return f"TRY_CAST(TRY_CAST(rtrim(lower({text}), 'kmgtpb') AS DOUBLE) * {unit} AS BIGINT)"
+    # Nearly every log has kb, which needs none of the dearer steps.
+    return f"""TRY_CAST(CASE WHEN ends_with({text}, 'kb')
+        THEN TRY_CAST(replace({text}, 'kb', '') AS DOUBLE) * 1024
+        ELSE TRY_CAST(rtrim(lower({text}), 'kmgtpb') AS DOUBLE) * {unit} END AS BIGINT)"""
 
 
 def parsed(rows: str) -> str:
@@ -118,8 +115,9 @@ def parsed(rows: str) -> str:
             n_end AS ended, n_Exit_status AS status,
             coalesce(exec_vnode, "Resource_List.select") IS NULL AS is_torque,
             nullif({_seconds('"Resource_List.walltime"')}, 0) AS time_limit_s,
-            list_sort(list_distinct([split_part(it, '/', 1)
-                FOR it IN string_split({hosts}, '+')])) AS nodes,
+            CASE WHEN contains(exec_host, '+') THEN list_sort(list_distinct(
+                    [split_part(it, '/', 1) FOR it IN string_split({hosts}, '+')]))
+                WHEN exec_host IS NOT NULL THEN [split_part({hosts}, '/', 1)] END AS nodes,
             CASE WHEN "Resource_List.select" IS NOT NULL THEN asked_cores
                 WHEN exec_vnode IS NOT NULL THEN list_sum(CAST(
                     regexp_extract_all(exec_vnode, ':ncpus=([0-9]{{1,7}})', 1) AS INTEGER[]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from nodewise.domain.nodes import short_name
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, Source, each_file
 from nodewise.sources.batch import answers
 from nodewise.sources.batch.answers import Row, whole_number
 from nodewise.sources.pbs.qstat import is_answer, mended
@@ -20,16 +20,7 @@ _FLAGS = {
 _WHOLE = {"job-exclusive", "resv-exclusive"}
 
 
-def _detect(file: InputFile, options: ReadOptions) -> bool:
-    return is_answer(file, "nodes")
-
-
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        add_nodes(intake, file)
-
-
-def add_nodes(intake: Intake, file: InputFile, now: datetime | None = None) -> None:
+def add_nodes(file: InputFile, intake: Intake, now: datetime | None = None) -> None:
     """Hands over the nodes."""
     whole, hosts, rows = answers.answer(file, "pbsnodes", "nodes", mended), defaultdict(list), []
     for name, vnode in dict(whole.get("nodes", {})).items():
@@ -87,4 +78,4 @@ def _node(vnodes: Sequence[Row]) -> Row:
     }
 
 
-SOURCE = Source("pbs-nodes", _detect, _read)
+SOURCE = Source("pbs-nodes", lambda file, _: is_answer(file, "nodes"), each_file(add_nodes))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from nodewise.domain.errors import InputError
 from nodewise.domain.request import Request
 from nodewise.domain.sql import literal
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, Source, each_file
 from nodewise.sources.batch import answers
 from nodewise.sources.batch.answers import Row, whole_number
 from nodewise.sources.pbs import jobs, resources
@@ -54,16 +54,7 @@ def mended(text: str) -> str:
     return re.sub(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\', lambda it: it[1] or r"\\", text)
 
 
-def _detect(file: InputFile, options: ReadOptions) -> bool:
-    return is_answer(file, "Jobs")
-
-
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        add_jobs(intake, file)
-
-
-def add_jobs(intake: Intake, file: InputFile, now: datetime | None = None) -> None:
+def add_jobs(file: InputFile, intake: Intake, now: datetime | None = None) -> None:
     """Hands over the jobs and the queue. An answer of `now` is in UTC."""
     whole = answers.answer(file, "qstat", "Jobs", mended)
     zone = UTC if now else intake.options.timezone
@@ -184,4 +175,4 @@ def _queued(row: Row, job: dict[str, str], zone: tzinfo) -> Row:
     )
 
 
-SOURCE = Source("pbs-qstat", _detect, _read)
+SOURCE = Source("pbs-qstat", lambda file, _: is_answer(file, "Jobs"), each_file(add_jobs))

@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, ClassVar
 
 from nodewise.domain.request import Request
 from nodewise.domain.units import MIB
-from nodewise.sources.batch import scripts
+from nodewise.sources.batch.scripts import BatchScheduler, Options, array_of, own_id
 from nodewise.sources.pbs import resources
-from nodewise.sources.scheduler import Need, Scheduler, shell
+from nodewise.sources.scheduler import Need, shell
 
 if TYPE_CHECKING:
     from nodewise.sources.live.run import LiveRun
 
-_SWITCHES = tuple("fGhIVXxz")
 
-
-class _Pbs(Scheduler):
+class _Pbs(BatchScheduler):
     key, name, directive, submit = "pbs", "PBS", "#PBS", "qsub"
+    switches = tuple("fGhIVXxz")
     data: ClassVar[Mapping[Need, str]] = {
         **dict.fromkeys(("jobs", "state", "times", "user"), "PBS's accounting log"),
         "nodes": "`pbsnodes -av -F json`",
@@ -32,43 +31,53 @@ class _Pbs(Scheduler):
         "ram_use": "PBS's resources_used.mem",
         "vram_use": "GPU telemetry",
     }
+    hints: ClassVar[Mapping[str, str]] = {
+        "select=": "The select line replaces yours: keep its other resources. On Torque, write it "
+        "as nodes:ppn:gpus.",
+        "gpu_type=": "Your site may have another name for gpu_type.",
+    }
 
     def sync(self, run: "LiveRun") -> None:
         from nodewise.sources.batch.sync import sync_present
-        from nodewise.sources.live.commands import Commands
         from nodewise.sources.pbs import nodes, qstat
 
         ask = ["qstat", "-f", "-t", "-F", "json"]
         sync_present(
             run,
-            Commands(run.target, self.name, f"clusters.{run.name}"),
+            self.name,
             (nodes.add_nodes, [["pbsnodes", "-av", "-F", "json"]]),
             # -x fails unless the server has job_history_enable.
             (qstat.add_jobs, [[*ask, "-x"], ask]),
             "its accounting log",
         )
 
-    def read_script(self, script: str) -> Request:
-        return scripts.read_with(script, self.directive, self.submit, _request)
+    def given_in(self, script: str) -> Options:
+        # A value may follow its letter without a space.
+        return [(name[:1], name[1:] or value) for name, value in super().given_in(script)]
 
-    def request_options(self, before: Request, after: Request) -> list[str]:
-        return scripts.changed(_options(before), _options(after))
+    def request_of(self, given: Options) -> Request:
+        listed, last = _resource_list(given), dict(given)
+        if "select" in listed and (
+            both := sorted({"nodes", "ncpus", "mem", "ngpus"} & listed.keys())
+        ):
+            raise ValueError(f"qsub refuses -l {both[0]} beside select. Put it in the chunk.")
+        request = resources.request_of(listed)
+        queue, array = last.get("q", "").partition("@")[0], last.get("J") or last.get("t")
+        return replace(
+            request,
+            partitions=(queue,) if queue else (),
+            account=last.get("A") or last.get("P") or None,
+            job_name=last.get("N") or None,
+            **array_of(array) if array else {},
+        )
 
-    def lines_notes(self, lines: Sequence[str]) -> list[str]:
-        notes = []
-        if any("select=" in line for line in lines):
-            notes.append(
-                "The select line replaces yours: keep its other resources. On Torque, write it "
-                "as nodes:ppn:gpus."
-            )
-        if any("gpu_type=" in line for line in lines):
-            notes.append("Your site may have another name for gpu_type.")
-        return notes
+    def options_of(self, request: Request) -> list[str]:
+        return _options(request, {})
 
     def submit_line(self, script: str | None, path: str, options: Sequence[str]) -> str:
         before, after = self.read_request(script), self.read_request(script, options)
-        listed = {} if before.refusals else _resource_list(_given(script or ""))
-        changes = scripts.changed(_options(before, listed), _options(after, listed))
+        listed = {} if before.refusals else _resource_list(self.given_in(script or ""))
+        changes = [it for it in _options(after, listed) if it not in _options(before, listed)]
         return " ".join([self.submit, *changes, shell(path)])
 
     def drain(self, node: str, reason: str, cluster: str | None = None) -> str:
@@ -78,19 +87,16 @@ class _Pbs(Scheduler):
         return shell("pbsnodes", "-r", "-C", "", node)
 
     def cancel(self, jobs: Sequence[str], cluster: str | None = None) -> str:
-        return shell("qdel", *map(_own_id, jobs))
+        return shell("qdel", *map(own_id, jobs))
 
     def release(self, job: str, setting: str | None, cluster: str | None = None) -> str | None:
-        whole = re.sub(r"\[.*", "[]", _own_id(job))
-        if setting == "Dependency=":
-            return shell("qrls", "-h", "s", whole)
-        return None if setting else shell("qrls", whole)
+        command = {"": "qrls", "Dependency=": "qrls -h s"}.get(setting or "")
+        return command and f"{command} {_whole_array(job)}"
 
     def alter(
         self, job: str, before: Request, after: Request, cluster: str | None = None
     ) -> str | None:
-        whole = shell(re.sub(r"\[.*", "[]", _own_id(job)))
-        changes = self.request_options(before, after)
+        whole, changes = _whole_array(job), self.request_options(before, after)
         if len(changes) != 1 or "select=" in changes[0]:
             return None
         is_move = changes[0].startswith("-q ")
@@ -101,47 +107,25 @@ class _Pbs(Scheduler):
         return f"#PBS -J {ranges[0]}" if len(ranges) == 1 and "-" in ranges[0] else None
 
     def output_file(self, job: str) -> str:
-        return f"`{shell('qstat', '-fx', _own_id(job))}` shows its Output_Path and Error_Path."
+        return f"`{shell('qstat', '-fx', own_id(job))}` shows its Output_Path and Error_Path."
 
 
-def _own_id(job: str) -> str:
-    return re.sub(r"_\[?([^]]*)\]?$", r"[\1]", job)
+def _whole_array(job: str) -> str:
+    return shell(re.sub(r"\[.*", "[]", own_id(job)))
 
 
-def _given(script: str) -> scripts.Options:
-    found = scripts.options_in(script, "#PBS", _SWITCHES)
-    return [(name[:1], name[1:] or value) for name, value in found]
-
-
-def _resource_list(given: scripts.Options) -> dict[str, str]:
+def _resource_list(given: Options) -> dict[str, str]:
     pairs = (item.partition("=") for name, text in given if name == "l" for item in text.split(","))
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def _request(script: str) -> Request:
-    given = _given(script)
-    listed, last = _resource_list(given), dict(given)
-    if "select" in listed and (both := sorted({"nodes", "ncpus", "mem", "ngpus"} & listed.keys())):
-        raise ValueError(f"qsub refuses -l {both[0]} beside select. Put it in the chunk.")
-    request = resources.request_of(listed)
-    queue, array = last.get("q", "").partition("@")[0], last.get("J") or last.get("t")
-    return replace(
-        request,
-        partitions=(queue,) if queue else (),
-        account=last.get("A") or last.get("P") or None,
-        job_name=last.get("N") or None,
-        **scripts.array_of(array) if array else {},  # type: ignore[arg-type]
-    )
-
-
-def _options(request: Request, listed: Mapping[str, str] | None = None) -> list[str]:
+def _options(request: Request, listed: Mapping[str, str]) -> list[str]:
     """`listed` is the script's resource list, whose spelling and other resources are kept."""
     is_loose = bool(
         request.tasks and not request.nodes and (request.gpus_per_task or not request.gpus)
     )
     count = request.task_count if is_loose else request.node_count
-    mib, listed = math.ceil((request.mem_bytes or 0) / count / MIB), listed or {}
-    is_old = "nodes" in listed
+    mib, is_old = math.ceil((request.mem_bytes or 0) / count / MIB), "nodes" in listed
     model_key = next(
         (it for it in resources.MODEL_KEYS if f"{it}=" in listed.get("select", "")), "gpu_type"
     )

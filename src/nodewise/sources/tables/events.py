@@ -1,9 +1,7 @@
 """A table with a row for each fault or outage of a node."""
 
-from collections.abc import Sequence
-
 from nodewise.domain.nodes import NODE_EVENTS
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.tables.nodes import NODE_SYNONYMS, is_series, per_node
 from nodewise.sources.tables.typed import typed_table
 from nodewise.sources.tables.vocabulary import Vocabulary
@@ -37,17 +35,16 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
     )
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        with typed_table(file, intake, VOCABULARY, "started_at") as typed:
-            typed.values["node"] = typed.hosts("node") if "node" in typed.texts else "[NULL]"
-            typed.read_rest()
-            if "xid" in typed.values:
-                # An XID is an instant, as the kernel's log gives it.
-                start, xid = typed.values["started_at"], typed.values["xid"]
-                typed.values.setdefault("ended_at", f"CASE WHEN {xid} NOT NULL THEN {start} END")
-                typed.values.setdefault("category", f"CASE WHEN {xid} NOT NULL THEN 'XID' END")
-            intake.add("node_events", file, per_node(typed.query()))
+def _read(file: InputFile, intake: Intake) -> None:
+    with typed_table(file, intake, VOCABULARY, "started_at") as typed:
+        typed.values["node"] = typed.hosts("node") if "node" in typed.texts else "[NULL]"
+        typed.read_rest()
+        if "xid" in typed.values:
+            # An XID is an instant, as the kernel's log gives it.
+            start, xid = typed.values["started_at"], typed.values["xid"]
+            typed.values.setdefault("ended_at", f"CASE WHEN {xid} NOT NULL THEN {start} END")
+            typed.values.setdefault("category", f"CASE WHEN {xid} NOT NULL THEN 'XID' END")
+        intake.add("node_events", file, per_node(typed.query()))
 
 
-SOURCE = Source("node-events", _detect, _read)
+SOURCE = Source("node-events", _detect, each_file(_read))

@@ -1,13 +1,13 @@
 """Any table with a row for each job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import pyarrow as pa
 
 from nodewise.domain.jobs import JOBS
 from nodewise.domain.sql import literal
 from nodewise.domain.units import count
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.tables.job_states import (
     PBS_LETTERS,
     has_pbs_states,
@@ -93,23 +93,22 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
     return bool(found & set(_IDS)) and bool(found & _LIFE or adds)
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        with typed_table(file, intake, VOCABULARY, *_IDS) as typed:
-            is_pbs = "state" in typed.texts and has_pbs_states(typed)
-            if not typed.is_export:
-                _tidy_ids(typed)
-                _read_slurm_spellings(typed)
-            _read_state(typed, PBS_LETTERS if is_pbs else {})
-            _read_nodes(typed)
-            assume_memory_units(typed)
-            assume_percentages(typed)
-            typed.read_rest()
-            settle_durations(typed)
-            if is_pbs:
-                read_pbs_outcomes(typed)
-            _allocation_from_request(typed)
-            intake.add("jobs", file, with_tasks_apart(typed))
+def _read(file: InputFile, intake: Intake) -> None:
+    with typed_table(file, intake, VOCABULARY, *_IDS) as typed:
+        is_pbs = "state" in typed.texts and has_pbs_states(typed)
+        if not typed.is_export:
+            _tidy_ids(typed)
+            _read_slurm_spellings(typed)
+        _read_state(typed, PBS_LETTERS if is_pbs else {})
+        _read_nodes(typed)
+        assume_memory_units(typed)
+        assume_percentages(typed)
+        typed.read_rest()
+        settle_durations(typed)
+        if is_pbs:
+            read_pbs_outcomes(typed)
+        _allocation_from_request(typed)
+        intake.add("jobs", file, with_tasks_apart(typed))
 
 
 def _tidy_ids(typed: TypedTable) -> None:
@@ -193,4 +192,4 @@ def _allocation_from_request(typed: TypedTable) -> None:
         )
 
 
-SOURCE = Source("jobs", _detect, _read)
+SOURCE = Source("jobs", _detect, each_file(_read))

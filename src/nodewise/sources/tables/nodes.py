@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nodewise.domain.nodes import NODES
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.tables import jobs
 from nodewise.sources.tables.layout import name_key
 from nodewise.sources.tables.sinfo import read_sinfo, sinfo_layout
@@ -65,20 +65,19 @@ def _owner(keys: set[str]) -> set[str]:
     return set() if "name" in keys else {"user_name"}
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        if layout := sinfo_layout(file, intake.options):
-            read_sinfo(file, intake, layout)
-            continue
-        with typed_table(file, intake, VOCABULARY, "node") as typed:
-            read_gres(typed, "gpus", "gpu_model")
-            assume_memory_units(typed)
-            typed.values["node"] = typed.hosts("node")
-            typed.read_rest()
-            if "partitions" in typed.values:
-                _join_partitions(typed)
-            else:
-                intake.add("nodes", file, per_node(typed.query()))
+def _read(file: InputFile, intake: Intake) -> None:
+    if layout := sinfo_layout(file, intake.options):
+        read_sinfo(file, intake, layout)
+        return
+    with typed_table(file, intake, VOCABULARY, "node") as typed:
+        read_gres(typed, "gpus", "gpu_model")
+        assume_memory_units(typed)
+        typed.values["node"] = typed.hosts("node")
+        typed.read_rest()
+        if "partitions" in typed.values:
+            _join_partitions(typed)
+        else:
+            intake.add("nodes", file, per_node(typed.query()))
 
 
 def _join_partitions(typed: TypedTable) -> None:
@@ -102,4 +101,4 @@ def per_node(query: str) -> str:
     return f"SELECT * REPLACE (unnest({listed}) AS node) FROM ({query})"
 
 
-SOURCE = Source("nodes", _detect, _read)
+SOURCE = Source("nodes", _detect, each_file(_read))

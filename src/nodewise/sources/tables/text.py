@@ -2,9 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 import duckdb
@@ -28,6 +28,8 @@ _numbers = itertools.count()
 _TAIL_BYTES = 4096
 # Fewer rows than this say nothing about how long a value is.
 _FEW_ROWS = 3
+# Adds some cells of each row in the batches to a table.
+_Insert = Callable[[str, list[str], Iterable[pa.Table]], None]
 
 
 @dataclass(frozen=True)
@@ -77,15 +79,28 @@ def text_table(
 
     A table that people type is not one that `may_be_cut`: many editors end no last line.
     """
-    name = f"text_table_{next(_numbers)}"
+    table = TextTable(name := f"text_table_{next(_numbers)}", layout, layout.names)
+    size = max(file.path.stat().st_size, 1)
     with file.path.open("rb") as stream:
+
+        def insert(into: str, cells: list[str], batches: Iterable[pa.Table]) -> None:
+            for batch in batches:
+                with provided(intake, batch) as rows:
+                    intake.db.execute(f"INSERT INTO {into} SELECT {', '.join(cells)} FROM {rows}")
+                intake.progress(f"Reading {file.name}", min(stream.tell() / size, 1))
+
         if layout.kind == "delimited":
-            names = _load_delimited(name, stream, file, intake, layout, trim, may_be_cut)
+            batches = delimited_batches(stream, layout)
+            _create(intake, table)
+            cells = ["_line", "_problem", *(f"nullif({column}, '')" for column in table.columns)]
+            insert(name, cells, map(_trimmed, batches) if trim else batches)
+            if may_be_cut:
+                _check_last_line(file, intake, name, table.columns[-1], layout.delimiter)
+            _drop_other_rows(file, intake, table)
         elif layout.kind == "parquet":
-            names = _load_parquet(name, stream, file, intake)
+            table = _load_parquet(file, intake, table, stream, insert)
         else:
-            names = _load_json(name, stream, file, intake, layout, trim)
-    table = TextTable(name, layout, names)
+            table = _load_json(file, intake, table, stream, insert, trim)
     intake.reject(file, f"SELECT {table.place}, _problem FROM {name} WHERE _problem IS NOT NULL")
     intake.db.execute(f"DELETE FROM {name} WHERE _problem IS NOT NULL")
     intake.db.execute(f"ALTER TABLE {name} DROP _problem")
@@ -93,30 +108,9 @@ def text_table(
     intake.db.execute(f"DROP TABLE {name}")
 
 
-def _create(intake: Intake, name: str, width: int) -> list[str]:
-    columns = [f"c{index}" for index in range(width)]
-    texts = "".join(f", {column} VARCHAR" for column in columns)
-    intake.db.execute(f"CREATE TEMP TABLE {name} (_line BIGINT, _problem VARCHAR{texts})")
-    return columns
-
-
-def _insert(
-    name: str,
-    select: str,
-    batches: Iterable[pa.Table],
-    stream: BinaryIO,
-    file: InputFile,
-    intake: Intake,
-) -> None:
-    size = max(file.path.stat().st_size, 1)
-    for batch in batches:
-        with provided(intake, batch) as rows:
-            intake.db.execute(f"INSERT INTO {name} SELECT {select} FROM {rows}")
-        intake.progress(f"Reading {file.name}", min(stream.tell() / size, 1))
-
-
-def _cell(text: str, trim: bool) -> str:
-    return f"nullif(trim({text}, '{_SPACES}'), '')" if trim else f"nullif({text}, '')"
+def _create(intake: Intake, table: TextTable) -> None:
+    texts = "".join(f", {column} VARCHAR" for column in table.columns)
+    intake.db.execute(f"CREATE TEMP TABLE {table.relation} (_line BIGINT, _problem VARCHAR{texts})")
 
 
 def _trimmed(batch: pa.Table) -> pa.Table:
@@ -125,26 +119,14 @@ def _trimmed(batch: pa.Table) -> pa.Table:
     return pa.table([*batch.columns[:2], *cells], batch.column_names)
 
 
-def _load_delimited(
-    name: str,
-    stream: BinaryIO,
-    file: InputFile,
-    intake: Intake,
-    layout: Layout,
-    trim: bool,
-    may_be_cut: bool,
-) -> tuple[str, ...]:
-    columns = _create(intake, name, len(layout.names))
-    select = ", ".join(["_line", "_problem", *(_cell(column, trim=False) for column in columns)])
-    batches = delimited_batches(stream, layout)
-    _insert(name, select, map(_trimmed, batches) if trim else batches, stream, file, intake)
-    if may_be_cut:
-        _check_last_line(file, intake, name, columns[-1], layout.delimiter)
+def _drop_other_rows(file: InputFile, intake: Intake, table: TextTable) -> None:
+    """Removes rules, repeated headers and totals."""
+    name, columns = table.relation, table.columns
     first = f"coalesce({', '.join(columns)}, '')"
     intake.db.execute(f"""DELETE FROM {name} WHERE _problem IS NULL
         AND CASE WHEN regexp_full_match({first}, '{_RULE}')
             THEN regexp_full_match(concat({", ".join(columns)}), '{_RULE}') END""")
-    _drop_headers(name, file, intake, layout)
+    _drop_headers(name, file, intake, table.layout)
     # A total has gaps where the other rows have text. A job that is only called "total" has none.
     gaps = " + ".join(f"CAST({column} IS NULL AS INTEGER)" for column in columns)
     numeric = " AND ".join(
@@ -156,7 +138,6 @@ def _load_delimited(
             OR _line = (SELECT max(_line) FROM {name})) END RETURNING _line""").fetchall()
     if totals:
         intake.note(file, f"Line {min(totals)[0]} is a total, and was left out.")
-    return layout.names
 
 
 def _drop_headers(name: str, file: InputFile, intake: Intake, layout: Layout) -> None:
@@ -186,7 +167,9 @@ def _drop_headers(name: str, file: InputFile, intake: Intake, layout: Layout) ->
         )
 
 
-def _load_parquet(name: str, stream: BinaryIO, file: InputFile, intake: Intake) -> tuple[str, ...]:
+def _load_parquet(
+    file: InputFile, intake: Intake, table: TextTable, stream: BinaryIO, insert: _Insert
+) -> TextTable:
     import pyarrow.parquet as pq
 
     def batches() -> Iterator[pa.Table]:
@@ -194,23 +177,22 @@ def _load_parquet(name: str, stream: BinaryIO, file: InputFile, intake: Intake) 
         for batch in parquet.iter_batches(250_000):
             lines = pa.array(range(done + 1, done + len(batch) + 1), pa.int64())
             done += len(batch)
-            table = pa.Table.from_batches([batch]).rename_columns(columns)
-            yield table.append_column("_line", lines)
+            yield pa.table([*batch.columns, lines], [*table.columns, "_line"])
 
     try:
         # Arrow knows a duration's unit, which DuckDB's own reader would lose.
         parquet = pq.ParquetFile(stream)
         schema = parquet.schema_arrow
-        columns = _create(intake, name, len(schema))
-        texts = [_as_text(c, field.type) for c, field in zip(columns, schema, strict=True)]
-        _insert(name, ", ".join(["_line", "NULL", *texts]), batches(), stream, file, intake)
+        _create(intake, table := replace(table, names=tuple(schema.names)))
+        texts = [_as_text(c, field.type) for c, field in zip(table.columns, schema, strict=True)]
+        insert(table.relation, ["_line", "NULL", *texts], batches())
     except (pa.ArrowException, OSError, ValueError, duckdb.DataError, duckdb.NotSupportedError,
             duckdb.InvalidInputException) as error:  # fmt: skip
         raise InputError(
             f"{file.name} is a damaged Parquet file ({str(error).splitlines()[0][:100]}). "
             "Export it again."
         ) from None
-    return tuple(schema.names)
+    return table
 
 
 def _as_text(column: str, kind: pa.DataType) -> str:
@@ -222,15 +204,15 @@ def _as_text(column: str, kind: pa.DataType) -> str:
 
 
 def _load_json(
-    name: str, stream: BinaryIO, file: InputFile, intake: Intake, layout: Layout, trim: bool
-) -> tuple[str, ...]:
-    raw = f"{name}_json"
+    file: InputFile, intake: Intake, table: TextTable, stream: BinaryIO, insert: _Insert, trim: bool
+) -> TextTable:
+    name, raw, layout = table.relation, f"{table.relation}_json", table.layout
     intake.db.execute(f"CREATE TEMP TABLE {raw} (_line BIGINT, object VARCHAR)")
     # Stored text holds no NUL.
-    checked = r"""_line, CASE WHEN NOT starts_with(text, '{') OR NOT json_valid(text) THEN NULL
+    checked = r"""CASE WHEN NOT starts_with(text, '{') OR NOT json_valid(text) THEN NULL
         WHEN contains(text, '\u0000') THEN regexp_replace(text, '(\\\\)|\\u0000', '\1', 'g')
         ELSE text END"""
-    _insert(raw, checked, json_batches(stream, layout, file.name), stream, file, intake)
+    insert(raw, ["_line", checked], json_batches(stream, layout, file.name))
     keys = intake.db.execute(
         f"SELECT DISTINCT unnest(json_keys(object)) FROM {raw} LIMIT {MAX_COLUMNS + 1}"
     ).fetchall()
@@ -238,9 +220,10 @@ def _load_json(
         raise InputError(f"{file.name} has over {MAX_COLUMNS:,} keys. Export only the table.")
     usable = sorted(key for (key,) in keys if key and "\0" not in key)
     names = tuple(dict.fromkeys([*(key for key in layout.names if key in usable), *usable]))
-    _create(intake, name, len(names))
+    _create(intake, table := replace(table, names=names))
     paths = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in names)
-    cells = "".join(f", {_cell(f'cells[{n}]', trim)}" for n in range(1, len(names) + 1))
+    spaces = literal(_SPACES if trim else "")
+    cells = "".join(f", nullif(trim(cells[{n + 1}], {spaces}), '')" for n in range(len(names)))
     if layout.kind == "json_array":
         # A whole array is often one line, which would not show a rejected row.
         intake.db.execute(f"ALTER TABLE {name} ADD _text VARCHAR")
@@ -249,7 +232,7 @@ def _load_json(
         SELECT _line, CASE WHEN object IS NULL THEN 'it is not a JSON object' END{cells}
         FROM (SELECT *, json_extract_string(object, [{paths or "'/x'"}]) AS cells FROM {raw})""")
     intake.db.execute(f"DROP TABLE {raw}")
-    return names
+    return table
 
 
 def _check_last_line(

@@ -282,7 +282,7 @@ class TypedTable:
 def typed_table(
     file: InputFile, intake: Intake, vocabulary: Vocabulary, *needed: str, may_be_cut: bool = True
 ) -> Iterator[TypedTable]:
-    """Yields a file's table, ready to be typed. It must have one of the `needed` columns."""
+    """Yields a file's table, ready to be typed. It must have one of any `needed` columns."""
     options, what = intake.options, vocabulary.schema.name.replace("_", " ")
     if (layout := vocabulary.layout(file, options)) is None:
         raise InputError(
@@ -292,7 +292,7 @@ def typed_table(
     trim = not _is_export(layout.names)
     with text_table(file, intake, layout, trim=trim, may_be_cut=may_be_cut) as table:
         typed = TypedTable(file, intake, with_times_joined(table, intake, vocabulary), vocabulary)
-        if not typed.texts.keys() & set(needed):
+        if needed and not typed.texts.keys() & set(needed):
             raise InputError(
                 f"{file.name} has no column for {needed[0]}, which a table of {what} needs. "
                 f"Say which it is with --map THEIRS={needed[0]}."

@@ -1,9 +1,7 @@
 """The job file of the Unity cluster at UMass: a DuckDB database, or its `Jobs` table exported."""
 
-from collections.abc import Sequence
-
 from nodewise.domain.units import count
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.unity.columns import is_database, is_export, job_texts
 from nodewise.sources.unity.jobs import is_skipped, job_rows, typed_jobs
 from nodewise.sources.unity.unit_checks import warn_of_contradictions
@@ -13,13 +11,12 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
     return is_database(file) or is_export(file, options)
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        intake.progress(f"Reading {file.name}")
-        with job_texts(file, intake) as texts, typed_jobs(intake, file, texts) as typed:
-            intake.add("jobs", file, job_rows(intake, typed))
-            warn_of_contradictions(intake, file, typed)
-            _note_left_out(intake, file, typed)
+def _read(file: InputFile, intake: Intake) -> None:
+    intake.progress(f"Reading {file.name}")
+    with job_texts(file, intake) as texts, typed_jobs(intake, file, texts) as typed:
+        intake.add("jobs", file, job_rows(intake, typed))
+        warn_of_contradictions(intake, file, typed)
+        _note_left_out(intake, file, typed)
 
 
 def _note_left_out(intake: Intake, file: InputFile, typed: str) -> None:
@@ -34,4 +31,4 @@ def _note_left_out(intake: Intake, file: InputFile, typed: str) -> None:
         intake.note(file, f"GPUComputeUsage is outside 0 to 100, and so unknown, for {jobs}.")
 
 
-SOURCE = Source("unity", _detect, _read)
+SOURCE = Source("unity", _detect, each_file(_read))
