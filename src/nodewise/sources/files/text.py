@@ -25,7 +25,7 @@ def clean_text(
     name: str, path: Path, head: bytes, bench: Workbench, notes: list[str]
 ) -> Path | None:
     """Returns the clean text, or None if the file is binary. A clean file is not copied."""
-    found = chardet.detect(head, include_encodings=_UNICODE, no_match_encoding=None)
+    found = chardet.detect(head, max_bytes=4096, include_encodings=_UNICODE, no_match_encoding=None)
     encoding = found["encoding"] or "utf-8"
     start = head.decode(encoding, "replace")
     if start.count("\0") + start.count("\ufffd") > len(start) / 4:

@@ -178,14 +178,12 @@ def _attributes(texts: pa.Array) -> dict[str, pa.Array]:
     key = pc.index_in(pairs.values.take(at[:-1]), keys).fill_null(-1).to_numpy()
     wanted = np.flatnonzero((key >= 0) & (np.diff(at) == 2))
     cell = key[wanted] * len(texts) + np.repeat(np.arange(len(texts)), np.diff(firsts))[wanted]
-    found = np.full((len(keys), len(texts)), -1)
-    found.ravel()[cell] = at[wanted] + 1
-    counts = np.bincount(cell, minlength=found.size).reshape(found.shape)
+    found = np.full(len(keys) * len(texts), -1)
+    found[cell] = at[wanted] + 1
+    counts = np.bincount(cell, minlength=found.size).reshape(len(keys), len(texts))
     is_doubled = counts[[jobs.ATTRIBUTES.index(name) for name in _ONLY_ONCE]].max(axis=0) > 1
-    values = {
-        name: pairs.values.take(pa.array(places, mask=places < 0))
-        for name, places in zip(names, found, strict=True)
-    }
+    cells = pairs.values.take(pa.array(found, mask=found < 0))
+    values = {name: cells.slice(n * len(texts), len(texts)) for n, name in enumerate(names)}
     for name in _LATE_NAMES:
         if (is_there := values[name].is_valid()).true_count:
             having = pc.if_else(is_there, whole, None)
