@@ -31,7 +31,7 @@ def test_a_healthy_cluster_keeps_its_failing_user(tmp_path):
 
 def test_a_large_run_summarises_only_its_latest_jobs(tmp_path, monkeypatch):
     monkeypatch.setattr("nodewise.simulator.jobstats.MOST_SUMMARIES", 50)
-    monkeypatch.setattr("nodewise.simulator.simulation._ATTEMPTS_PER_CHUNK", 128)
+    monkeypatch.setattr("nodewise.simulator.simulation._ATTEMPTS_PER_BATCH", 128)
     simulation = simulate(tmp_path, jobs=1000)
     jobs = read_jobs(simulation.jobs_file)
     summarised = [index for index, job in enumerate(jobs) if job.row["AdminComment"]]

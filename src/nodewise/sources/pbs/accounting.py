@@ -234,7 +234,8 @@ def _carry_ends_over(intake: Intake) -> list[int]:
             SELECT id FROM pbs_open WHERE kind = 'PENDING') job ON job.id = it.id AND NOT is_rerun
         ANTI JOIN pbs_begun run ON run.id = it.id AND is_rerun
             AND (run._file, run._line) < (it._file, it._line)
-        WHERE deleted IS NOT NULL ORDER BY deleted""").fetchall()
+        WHERE deleted IS NOT NULL AND regexp_full_match(it.id, '[0-9][!-~]{0,255}')
+        ORDER BY deleted""").fetchall()
     if kept := intake.marks_at_start.get(_ENDS_MARK, []):
         intake.db.execute(
             """INSERT INTO pbs_ends BY NAME SELECT it[1] AS id, it[-3] AS deleted,
