@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING
 
 from nodewise.domain.errors import ArgumentError
 from nodewise.domain.progress import Progress, silent
-from nodewise.questions.capacity import CapacityMethods
 from nodewise.questions.charging import ChargingMethods
 from nodewise.questions.general import GeneralMethods
 from nodewise.questions.loading import LoadingMethods
 from nodewise.questions.node_risk import NodeRiskMethods
 from nodewise.questions.reports import ReportMethods
-from nodewise.questions.runs import RunMethods
 from nodewise.questions.savings import SavingsMethods
 from nodewise.questions.upkeep import UpkeepMethods
 from nodewise.questions.usage import UsageMethods
@@ -29,11 +27,9 @@ class Workspace(
     UpkeepMethods,
     GeneralMethods,
     UsageMethods,
-    CapacityMethods,
     NodeRiskMethods,
     ReportMethods,
     ChargingMethods,
-    RunMethods,
     SavingsMethods,
 ):
     """A site's records, settings and models. Get one from `nodewise.open`.

@@ -16,6 +16,7 @@ from nodewise.domain.settings import Settings
 from nodewise.domain.settings.alerts import WarningRule
 from nodewise.query.scope import Scope
 
+# Where a rule fares differently on several clusters, the first of these is reported.
 Status = Literal["failed", "checked", "lacks data", "off"]
 _MOST_KEPT = 32
 
@@ -64,11 +65,6 @@ def check_all(scope: Scope, around: Surroundings, only: str | None = None) -> li
     return checks
 
 
-def now_for(rule: Rule | None, scope: Scope, clock: datetime) -> datetime:
-    """Returns the time that a rule's warnings go by. A stale source has only the clock."""
-    return clock if rule and rule.about == "source" else scope.now or clock
-
-
 def _settings(settings: Settings, key: str) -> WarningRule:
     own: WarningRule | None = getattr(settings.warnings, key, None)
     if own is not None:
@@ -86,7 +82,9 @@ def _basis(rule: Rule, evidence: Evidence) -> str:
 
 def _check(rule: Rule, cluster: str | None, evidence: Evidence) -> Check:
     evidence.around.progress(f"Checking the rules about {rule.about}s")
-    now = now_for(rule, evidence.scope, evidence.around.clock)
+    # A stale source has only the clock to go by.
+    clock = evidence.around.clock
+    now = clock if rule.about == "source" else evidence.scope.now or clock
     basis = _basis(rule, evidence)
     settings = _settings(evidence.scope.settings, rule.key)
     if not settings.enabled:

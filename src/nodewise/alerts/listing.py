@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import get_args
 
-from nodewise.alerts.checking import Check
+from nodewise.alerts.checking import Check, Status
 from nodewise.alerts.finding import SEVERITIES
 from nodewise.alerts.inbox import COLUMNS, Entry, inbox
 from nodewise.alerts.rules import RULES
@@ -23,7 +24,6 @@ LABELS = {
 _NOTHING_TO_TELL = {"checked": "Nothing found.", "off": "The settings turn it off."}
 _RULE_COLUMNS = ("rule", "title", "status", "warnings", "detail")
 _OUTCOME_COLUMNS = ("id", "rule", "title", "opened_at", "verdict", "outcome", "user_name", "node")
-_STATUSES = ("failed", "checked", "lacks data", "off")
 
 
 def list_warnings(scope: Scope, done: Scan, *, everything: bool) -> Result:
@@ -100,7 +100,7 @@ def _rules(checks: Sequence[Check], current: Sequence[Entry]) -> list[Row]:
     for key, rule in RULES.items():
         if not (own := [check for check in checks if check.rule.key == key]):
             continue
-        status = min((check.status for check in own), key=_STATUSES.index)
+        status = min((check.status for check in own), key=get_args(Status).index)
         details = [
             f"{check.cluster}: {check.detail}" if len(own) > 1 else check.detail
             for check in own

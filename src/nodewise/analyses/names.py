@@ -1,11 +1,10 @@
 """Refuses a selection that names what no record has, where an answer would be all zeros."""
 
-import getpass
 from collections.abc import Iterable
-from contextlib import suppress
 from difflib import get_close_matches
 
 from nodewise.domain.errors import NotFoundError
+from nodewise.domain.process import own_name
 from nodewise.domain.schemas import SCHEMAS
 from nodewise.domain.sql import literal
 from nodewise.query.facts import holdings, rows_of_site
@@ -21,19 +20,13 @@ def require_known(scope: Scope, fields: Iterable[str]) -> None:
     for field in fields:
         names = _names(scope, field)
         for name in getattr(scope.selection, field):
-            if field == "user" and _is_callers(name):
+            # One's own name, as from `--me`, is no misspelling.
+            if field == "user" and name == own_name():
                 continue
             found = f"SELECT 1 AS found FROM {names} n WHERE name = {literal(name)} LIMIT 1"
             if holdings(scope.engine) and not rows_of_site(scope.engine, found):
                 hint = _nearest(scope, field, name)
                 raise NotFoundError(f"No record has the {field} {name!r}. {hint}")
-
-
-def _is_callers(name: str) -> bool:
-    """One's own name, as from `--me`, is no misspelling."""
-    with suppress(KeyError, OSError):
-        return name == getpass.getuser()
-    return False
 
 
 def _names(scope: Scope, field: str) -> str:

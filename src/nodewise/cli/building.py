@@ -1,6 +1,5 @@
 """Builds a command from a question's declaration."""
 
-import getpass
 import inspect
 import re
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import click
 from nodewise.cli import options
 from nodewise.cli.helping import Brief
 from nodewise.cli.session import View, ask, show
+from nodewise.domain.process import own_name
 from nodewise.questions import QUESTIONS, Question
 from nodewise.questions.declaration import SELECTION
 
@@ -60,7 +60,9 @@ def _command(
     def run(me: bool = False, **given: Any) -> None:
         view = View(**{name: given.pop(name) for name in _VIEW if name in given})
         if me:
-            given["user"] = [*(given["user"] or ()), _own_name()]
+            if not (name := own_name()):
+                raise click.UsageError("This account has no name, so --me cannot work. Use --user.")
+            given["user"] = [*(given["user"] or ()), name]
         body(view, **{name: value for name, value in given.items() if value is not None})
 
     shared = [*_VIEW, *(SELECTION * question.selects)]
@@ -77,12 +79,3 @@ def _command(
     text = re.sub(r"\n\n(?=nodewise )", "\n\n\b\n", text)
     name = question.path.rpartition("/")[2]
     return click.command(name, Brief, help=text, context_settings=context)(with_options(run))
-
-
-def _own_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        raise click.UsageError(
-            "This account has no name, so --me cannot work. Use --user."
-        ) from None

@@ -5,14 +5,12 @@
 
 from nodewise.questions import (  # noqa: F401
     alerts,
-    capacity,
     charging,
     general,
     job_risk,
     loading,
     node_risk,
     reports,
-    runs,
     savings,
     upkeep,
     usage,

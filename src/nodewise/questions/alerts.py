@@ -1,7 +1,6 @@
 """Warnings and explanations."""
 
 import copy
-import getpass
 import os
 import re
 from collections.abc import Iterable
@@ -17,22 +16,25 @@ from nodewise.domain.errors import (
     WorkspaceError,
     require_choice,
 )
+from nodewise.domain.process import own_name
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import DAY_S
 from nodewise.questions import rights
 from nodewise.questions.base import selected
 from nodewise.questions.declaration import REQUIRED, Option, question
 from nodewise.questions.job_risk import JobRiskMethods
-from nodewise.questions.mail import MailMethods
 from nodewise.questions.options import File, Filters, Time
+from nodewise.questions.reports import ReportMethods
 
 if TYPE_CHECKING:
+    from nodewise.alerts.delivery.message import Mailing
     from nodewise.alerts.evidence import Surroundings
     from nodewise.alerts.explaining.explanation import Facts
     from nodewise.alerts.keeper import AlertKeeper
     from nodewise.alerts.marking import Decision
     from nodewise.alerts.scan import Scan
-    from nodewise.domain.result import Result
+    from nodewise.domain.result import Result, Row
+    from nodewise.domain.settings.delivery import MailedReport
     from nodewise.query.scope import Scope
     from nodewise.store.storage import Snapshot
 
@@ -58,7 +60,7 @@ _Reword = Annotated[
 ]
 
 
-class AlertMethods(JobRiskMethods, MailMethods):
+class AlertMethods(JobRiskMethods, ReportMethods):
     """Warnings and explanations."""
 
     @question(_SECTION, rights.OWN_JOBS_AND_SERVER, volatile=True)
@@ -108,9 +110,8 @@ class AlertMethods(JobRiskMethods, MailMethods):
             result = list_warnings(scope, done, everything=all)
             tells = send or previews or (record and dispatch.is_set_up(settings.delivery))
             if tells and not around.is_limited:
-                rows = self._messages(
-                    scope, snapshot, done, around.clock, send=send, text=preview, to=preview_to
-                )
+                run = self._mailing(scope, snapshot, done, around.clock)
+                rows = dispatch.send(run, keeper) if send else _previewed(run, preview, preview_to)
                 result = dispatch.with_messages(result, rows, sent=send, with_text=preview)
             if record and unrecorded and scope.clusters and not around.is_limited:
                 result = replace(result, notes=[f"Not recorded. {unrecorded}", *result.notes])
@@ -187,6 +188,22 @@ class AlertMethods(JobRiskMethods, MailMethods):
                     return scope.stamp(explain(scope, facts, reword=reword))
         raise NotFoundError(missing.replace("no node", "no job or node", len(kinds) - 1))
 
+    def _mailing(
+        self, scope: "Scope", snapshot: "Snapshot", done: "Scan", clock: datetime
+    ) -> "Mailing":
+        """Joins delivery to reports, which know nothing of each other."""
+        from nodewise.alerts.delivery.message import Mailing, Templates
+        from nodewise.loading.anonymise import ANONYMISED_MARK
+
+        def report(plan: "MailedReport", about: Selection) -> bytes:
+            return self.report_bytes(about, format=plan.format, short=plan.short, full=plan.full)
+
+        templates, anonymised = (
+            Templates(scope, self.path),
+            ANONYMISED_MARK in snapshot.manifest.marks,
+        )
+        return Mailing(scope, done.entries, done.state, templates, clock, anonymised, report)
+
     def _facts(self, kind: str, name: str, scope: "Scope", snapshot: "Snapshot") -> "Facts":
         from nodewise.alerts.explaining import explanation
         from nodewise.alerts.marking import no_such_warning
@@ -223,11 +240,8 @@ class AlertMethods(JobRiskMethods, MailMethods):
     def _actor(self) -> str:
         if self._asker:
             return self._asker.name or "the token's holder"
-        try:
-            # Operators often act through sudo, as the account that owns the workspace.
-            return os.environ.get("SUDO_USER") or getpass.getuser()
-        except (KeyError, OSError):
-            return f"uid {os.getuid()}"
+        # Operators often act through sudo, as the account that owns the workspace.
+        return os.environ.get("SUDO_USER") or own_name() or f"uid {os.getuid()}"
 
     def _mark(self, ids: str | Iterable[str], decision: "Decision") -> "Result":
         from nodewise.alerts.marking import mark_all, no_such_warning
@@ -301,3 +315,13 @@ class AlertMethods(JobRiskMethods, MailMethods):
             load=snapshot.manifest.marks.get(NUMBER_MARK, 0),
             taken_back=snapshot.manifest.marks.get(TAKEN_BACK_MARK, ()),
         )
+
+
+def _previewed(run: "Mailing", with_text: bool, to: File | None) -> list["Row"]:
+    from nodewise.alerts.delivery.dispatch import preview
+    from nodewise.reports.destination import Destination
+
+    if to is None:
+        return preview(run, with_text=with_text)
+    folder = replace(Destination.of(to, None, several=True), format="eml")
+    return preview(run, with_text=True, save=folder.write)

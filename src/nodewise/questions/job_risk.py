@@ -1,6 +1,5 @@
 """Questions about job risk."""
 
-import getpass
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from nodewise.domain.errors import (
     WorkspaceError,
     require_choice,
 )
+from nodewise.domain.process import own_name
 from nodewise.domain.selection import Selection
 from nodewise.questions import rights
 from nodewise.questions.base import OF_A_NEW_JOB, WorkspaceBase, noting_hidden_jobs
@@ -174,7 +174,7 @@ class JobRiskMethods(WorkspaceBase):
                 able = clusters_for(scope, scheduler, text)
                 if not request.cluster and able != scope.clusters:
                     request = replace(request, cluster=_only("cluster", tuple(able)))
-                user = user or _only("user", chosen.user) or _caller()
+                user = user or _only("user", chosen.user) or own_name()
                 # A user's record on the site's other clusters counts, as it does in training.
                 scope = scope.select(Selection(until=chosen.until))
                 result = predict(scope, self._job_model(), request, user)
@@ -251,13 +251,6 @@ def _only(what: str, names: tuple[str, ...]) -> str | None:
     if len(names) > 1:
         raise ArgumentError(f"A job has one {what}, not {', '.join(names)}. Name one.")
     return names[0] if names else None
-
-
-def _caller() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return None
 
 
 def script_of(script: File | None, script_text: str | None) -> str | None:

@@ -42,19 +42,13 @@ def _unwritable(file: File, error: OSError) -> InputError:
 
 def replace_file(path: Path, text: str) -> None:
     """Replaces a file whole, as slurmctld may read it at any moment."""
+    from nodewise.reports.destination import write_whole
+
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise ArgumentError(f"{path} is not a regular file. Name a file to write.")
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
-        with draft.open("x", encoding="utf-8") as stream:
-            try:
-                stream.write(text)
-                stream.flush()
-                # It holds only node names, and Slurm's user must be able to read it.
-                draft.chmod(0o644)
-                draft.replace(target)
-            finally:
-                draft.unlink(missing_ok=True)
+        # It holds only node names, and Slurm's user must be able to read it.
+        write_whole(target, text.encode(), 0o644)
     except OSError as error:
         raise _unwritable(path, error) from None

@@ -23,7 +23,7 @@ _AllJobs = Annotated[
 
 
 class UsageMethods(WorkspaceBase):
-    """Waste and efficiency."""
+    """Waste, efficiency and capacity."""
 
     @question(_SECTION, rights.OWN_TOTALS)
     def waste(
@@ -108,6 +108,17 @@ class UsageMethods(WorkspaceBase):
         from nodewise.analyses.efficiency import efficiency
 
         return self._answer_by(selection, filters, by, partial(efficiency, rule=rule))
+
+    @question(_SECTION, rights.NO_USERS)
+    def capacity(self, selection: Selection | None = None, **filters: Unpack[Priced]) -> "Result":
+        """What to buy: demand against supply, and why jobs wait.
+
+        nodewise capacity --since 90d
+        nodewise capacity --table unfair_waits
+        """
+        from nodewise.analyses.capacity.capacity import capacity
+
+        return self._answer(selection, filters, capacity)
 
 
 def _listing(scope: "Scope", all_jobs: bool) -> "Scope":

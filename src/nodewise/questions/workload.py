@@ -1,4 +1,4 @@
-"""Questions about jobs, their failures and advice."""
+"""Questions about jobs and training runs, their failures, and advice."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -34,7 +34,7 @@ _Limit = Annotated[
 
 
 class WorkloadMethods(WorkspaceBase):
-    """Jobs, their failures and advice."""
+    """Jobs and training runs, their failures, and advice."""
 
     @question("Jobs", rights.OWN_JOBS)
     def jobs(
@@ -153,6 +153,39 @@ class WorkloadMethods(WorkspaceBase):
         from nodewise.analyses.advice.advice import advice
 
         return self._answer_by(selection, filters, by, advice)
+
+    @question("Jobs", rights.OWN_JOBS)
+    def runs(self, selection: Selection | None = None, **filters: Unpack[Priced]) -> "Result":
+        """Long training runs: their attempts, goodput, and any node that breaks them.
+
+        A run joins a job's requeues and resubmissions. It is listed whole if any of its attempts
+        is selected.
+
+        nodewise runs --since 30d
+        nodewise runs --me
+        """
+        from nodewise.analyses.runs.runs import runs
+
+        return self._answer(selection, filters, runs)
+
+    @question("Jobs", rights.OWN_JOBS)
+    def run(
+        self,
+        job_id: Annotated[str | int, Option("The job id of any of its attempts.", "ID")],
+        selection: Selection | None = None,
+        **filters: Unpack[Priced],
+    ) -> "Result":
+        """One training run: each attempt, and what keeps breaking it.
+
+        nodewise run 5120
+        nodewise run 5120 --table nodes
+
+        Raises:
+            NotFoundError: The selection holds no job with that id, or the job is in no run.
+        """
+        from nodewise.analyses.runs.runs import run
+
+        return self._answer(selection, filters, run, str(job_id))
 
     @question("Risk", rights.OWN_TOTALS)
     def backtest_advice(

@@ -45,10 +45,8 @@ def compose(subject: Subject, form: Form) -> Report:
     opening, sections, short = Section("Summary"), [], form.short
     is_brief = subject.is_cluster and not (short or form.full) and subject.ledger.figures["jobs"]
     if is_brief:
-        (figures, opening), sections = (
-            director.headline(subject),
-            director.sections(subject, form.savings),
-        )
+        figures, opening = director.headline(subject)
+        sections = director.sections(subject, form.savings)
     elif subject.ledger.figures["jobs"]:
         standings, steps = peers.standings(subject), actions(subject)
         figures, opening = tiles(subject), summary(subject, standings, steps)

@@ -52,17 +52,22 @@ class Destination:
             if self.is_folder:
                 self.path.mkdir(mode=0o700, exist_ok=True)
             # A link is followed only if the caller named it.
-            target = path if self.is_folder else Path(os.path.realpath(path))
-            handle, draft = tempfile.mkstemp(dir=target.parent, prefix=".writing-")
-            try:
-                with os.fdopen(handle, "wb") as stream:
-                    stream.write(content)
-                    stream.flush()
-                    os.fsync(handle)
-                Path(draft).replace(target)
-            finally:
-                Path(draft).unlink(missing_ok=True)
+            write_whole(path if self.is_folder else Path(os.path.realpath(path)), content)
         return path
+
+
+def write_whole(target: Path, content: bytes, mode: int = 0o600) -> None:
+    """Replaces a file in one step, so that a reader never finds a part of it."""
+    handle, draft = tempfile.mkstemp(dir=target.parent, prefix=".writing-")
+    try:
+        with os.fdopen(handle, "wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fchmod(handle, mode)
+            os.fsync(handle)
+        Path(draft).replace(target)
+    finally:
+        Path(draft).unlink(missing_ok=True)
 
 
 def file_name(kind: str, name: str, format: str) -> str:

@@ -3,9 +3,16 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Literal
 
-from nodewise.alerts.delivery.message import Message, Round, Text, announcing, as_values, short_hash
+from nodewise.alerts.delivery.message import (
+    Mailing,
+    Message,
+    Recipient,
+    Text,
+    announcing,
+    as_values,
+    short_hash,
+)
 from nodewise.alerts.inbox import Entry
 from nodewise.alerts.lifecycle import outranks
 from nodewise.analyses.prices import price_notes
@@ -13,36 +20,31 @@ from nodewise.domain.settings.delivery import Delivery
 from nodewise.domain.units import display
 
 _MOST_LISTED = 25
-_Destination = tuple[Literal["email", "apprise"], str | None, str]
 
 
-def destinations(settings: Delivery) -> list[_Destination]:
-    """Returns each channel and target, with what may be shown of it."""
-    urls = [*settings.apprise_urls, *os.environ.get("NODEWISE_APPRISE_URLS", "").split()]
-    found: list[_Destination] = [
-        ("email", address, address) for address in settings.operator_addresses
-    ]
-    for url in urls:
+def operators(settings: Delivery) -> list[Recipient]:
+    """Returns each address and service that gets the digest."""
+    found = [Recipient(address, address) for address in settings.operator_addresses]
+    for url in (*settings.apprise_urls, *os.environ.get("NODEWISE_APPRISE_URLS", "").split()):
         # The rest of the URL is a secret.
         scheme = url.partition("://")[0] if "://" in url else "unknown"
-        found.append(("apprise", url, f"{scheme}://... ({short_hash(url)[:4]})"))
+        found.append(Recipient(url, f"{scheme}://... ({short_hash(url)[:4]})", channel="apprise"))
     return list(dict.fromkeys(found))
 
 
-def digests(now: Round) -> Iterator[Message]:
-    """Yields a digest for each destination that has news, or for nobody if none is set."""
-    wanted = now.pressing
-    nobody: _Destination = ("email", None, "operators")
-    for channel, target, shown in destinations(now.settings) or [nobody]:
-        key = f"digest {short_hash(target or '')}"
+def digests(run: Mailing) -> Iterator[Message]:
+    """Yields a digest for each recipient that has news, or for nobody if none is set."""
+    wanted = run.pressing
+    for to in operators(run.settings) or [Recipient(None, "operators")]:
+        key = f"digest {short_hash(to.target or '')}"
         if news := [e for e in wanted if outranks(e.finding.severity, e.record.announced.get(key))]:
-            write = partial(_text, now, news, len(wanted) - len(news))
-            yield Message(key, channel, target, shown, "digest", news, write, announcing(key, news))
+            write = partial(_text, run, news, len(wanted) - len(news))
+            yield Message(key, to, "digest", news, write, announcing(key, news))
 
 
-def _text(now: Round, news: list[Entry], earlier: int) -> Text:
-    scope = now.scope
-    return now.templates.render(
+def _text(run: Mailing, news: list[Entry], earlier: int) -> Text:
+    scope = run.scope
+    return run.templates.render(
         "digest",
         warnings=[as_values(entry, scope) for entry in news[:_MOST_LISTED]],
         total=len(news),

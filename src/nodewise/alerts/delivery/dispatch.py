@@ -7,12 +7,12 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
-from nodewise.alerts.delivery.digest import destinations, digests
+from nodewise.alerts.delivery.digest import digests, operators
 from nodewise.alerts.delivery.leads import lead_mails
 from nodewise.alerts.delivery.mail import Mailer, RefusedError, compose
-from nodewise.alerts.delivery.message import Message, Round, Text, short_hash
+from nodewise.alerts.delivery.message import Mailing, Message, Text, short_hash
 from nodewise.alerts.delivery.notify import notify
-from nodewise.alerts.delivery.schedule import Reporter, open_periods, report_mails
+from nodewise.alerts.delivery.schedule import open_periods, report_mails
 from nodewise.alerts.delivery.users import user_mails
 from nodewise.alerts.keeper import AlertKeeper
 from nodewise.alerts.state import State, Undelivered
@@ -35,7 +35,7 @@ def _mails_users(settings: Delivery) -> bool:
 
 def is_set_up(settings: Delivery) -> bool:
     """Returns whether anyone is named to get messages."""
-    return bool(destinations(settings) or settings.reports) or _mails_users(settings)
+    return bool(operators(settings) or settings.reports) or _mails_users(settings)
 
 
 def require_recipients(settings: Delivery) -> None:
@@ -47,58 +47,54 @@ def require_recipients(settings: Delivery) -> None:
         )
 
 
-def due(now: Round, reporter: Reporter) -> list[Message]:
+def _due(run: Mailing) -> list[Message]:
     """Returns the messages that have not gone out. With nobody named, all that could."""
     messages: list[Message] = []
-    if destinations(now.settings) or not is_set_up(now.settings):
-        messages += digests(now)
-    if _mails_users(now.settings) or not is_set_up(now.settings):
-        messages += [*user_mails(now), *lead_mails(now)]
-    return messages + report_mails(now, reporter)
+    if operators(run.settings) or not is_set_up(run.settings):
+        messages += digests(run)
+    if _mails_users(run.settings) or not is_set_up(run.settings):
+        messages += [*user_mails(run), *lead_mails(run)]
+    return messages + report_mails(run)
 
 
 def preview(
-    now: Round,
-    messages: list[Message],
-    *,
-    with_text: bool,
-    save: Callable[[str, str, bytes], object] | None = None,
+    run: Mailing, *, with_text: bool, save: Callable[[str, str, bytes], object] | None = None
 ) -> list[Row]:
     """Returns a row for each message, and changes nothing. `save` takes a kind, name and mail."""
     rows, mailed = [], 0
-    for place, message in enumerate(messages, 1):
-        row = _row(now, message, _held_as(now, message, mailed) or "preview")
+    for place, message in enumerate(_due(run), 1):
+        row = _row(run, message, _held_as(run, message, mailed) or "preview")
         try:
             text = message.write() if with_text else None
             row |= _said(text)
-            is_mail = message.channel == "email" and row["status"] == "preview"
-            mail = save and text and is_mail and compose(now.settings, message.recipient, text)
+            is_mail = message.to.channel == "email" and row["status"] == "preview"
+            mail = save and text and is_mail and compose(run.settings, message.to.shown, text)
         except Exception as error:
             row |= {"status": "failed", "error": _why(error)}
         else:
             if save and mail:
                 row["file"] = str(save("mail", f"{place:04}", mail.as_bytes()))
-        mailed += bool(message.user_name and row["status"] == "preview")
+        mailed += bool(message.to.user_name and row["status"] == "preview")
         rows.append(row)
     return rows
 
 
-def send(now: Round, messages: list[Message], keeper: AlertKeeper) -> list[Row]:
+def send(run: Mailing, keeper: AlertKeeper) -> list[Row]:
     """Sends the messages, and returns a row for each. One that fails stays due."""
-    rows, mailed = [], 0
+    messages, rows, mailed = _due(run), [], 0
     with keeper.editing() as state:
         open_periods(state, messages)
-    with closing(Mailer(now.settings)) as mailer:
+    with closing(Mailer(run.settings)) as mailer:
         for message in messages:
-            if status := _held_as(now, message, mailed):
-                rows.append(_row(now, message, status))
+            if status := _held_as(run, message, mailed):
+                rows.append(_row(run, message, status))
                 continue
-            row, error = _attempt(now, message, mailer)
+            row, error = _attempt(run, message, mailer)
             # Saved after each, so that a run that is killed repeats at most one.
             with keeper.editing() as state:
-                _remember(now, state, message, error)
-                keeper.log([_log_entry(now, message, row)])
-            mailed += bool(message.user_name and not error)
+                _remember(run, state, message, error)
+                keeper.log([_log_entry(run, message, row)])
+            mailed += bool(message.to.user_name and not error)
             rows.append(row)
     return rows
 
@@ -144,26 +140,26 @@ def with_messages(result: Result, rows: list[Row], *, sent: bool, with_text: boo
     )
 
 
-def _held_as(now: Round, message: Message, mailed: int) -> str | None:
+def _held_as(run: Mailing, message: Message, mailed: int) -> str | None:
     """Returns why a message is not tried now, after so many mails to users."""
-    if not message.target:
+    if not message.to.target:
         return "no address"
     # A message to an address from the settings must stay an error until it arrives.
-    if not message.user_name:
+    if not message.to.user_name:
         return None
-    owed = now.state.outbox.get(message.key)
-    refused_at = owed.refused_at if owed and owed.route == _route(message, now.settings) else None
-    if refused_at and now.clock - refused_at < timedelta(days=_REFUSAL_DAYS):
+    owed = run.state.outbox.get(message.key)
+    refused_at = owed.refused_at if owed and owed.route == _route(message, run.settings) else None
+    if refused_at and run.clock - refused_at < timedelta(days=_REFUSAL_DAYS):
         return "refused"
-    return "waiting" if mailed >= now.settings.max_user_mails else None
+    return "waiting" if mailed >= run.settings.max_user_mails else None
 
 
-def _row(now: Round, message: Message, status: str) -> Row:
+def _row(run: Mailing, message: Message, status: str) -> Row:
     """Returns a message's row, with how its earlier tries went."""
-    owed = now.state.outbox.get(message.key)
+    owed = run.state.outbox.get(message.key)
     return dict.fromkeys(_COLUMNS) | {
-        "recipient": message.recipient,
-        "channel": message.channel,
+        "recipient": message.to.shown,
+        "channel": message.to.channel,
         "about": message.about,
         "warnings": len(message.entries),
         "status": status,
@@ -179,11 +175,11 @@ def _said(text: Text | None) -> Row:
     return {"subject": text.subject, "body": text.body, "attachment": file and file.name}
 
 
-def _attempt(now: Round, message: Message, mailer: Mailer) -> tuple[Row, Exception | None]:
-    row: Row = _row(now, message, "sent") | {"error": None}
+def _attempt(run: Mailing, message: Message, mailer: Mailer) -> tuple[Row, Exception | None]:
+    row: Row = _row(run, message, "sent") | {"error": None}
     try:
         row |= _said(text := message.write())
-        (mailer.send if message.channel == "email" else notify)(message.target or "", text)
+        (mailer.send if message.to.channel == "email" else notify)(message.to.target or "", text)
     except Exception as error:
         # It would fail again on every run, and keep back all the messages after it.
         failed = {"status": "failed", "error": _why(error), "failed_tries": row["failed_tries"] + 1}
@@ -192,7 +188,7 @@ def _attempt(now: Round, message: Message, mailer: Mailer) -> tuple[Row, Excepti
 
 
 def _route(message: Message, settings: Delivery) -> str:
-    return short_hash(repr((message.target, settings.sender, settings.smtp.model_dump_json())))
+    return short_hash(repr((message.to.target, settings.sender, settings.smtp.model_dump_json())))
 
 
 def _why(error: Exception) -> str:
@@ -202,25 +198,25 @@ def _why(error: Exception) -> str:
     return f"The message met an unexpected {type(error).__name__}. Please report this as a bug."
 
 
-def _remember(now: Round, state: State, message: Message, error: Exception | None) -> None:
+def _remember(run: Mailing, state: State, message: Message, error: Exception | None) -> None:
     owed = state.outbox.pop(message.key, None)
     if error is None:
         message.remember(state)
         return
     state.outbox[message.key] = Undelivered(
-        user_name=message.user_name,
+        user_name=message.to.user_name,
         tries=owed.tries + 1 if owed else 1,
         error=_why(error),
-        refused_at=now.clock if isinstance(error, RefusedError) else None,
-        route=_route(message, now.settings),
+        refused_at=run.clock if isinstance(error, RefusedError) else None,
+        route=_route(message, run.settings),
     )
 
 
-def _log_entry(now: Round, message: Message, row: Row) -> Row:
+def _log_entry(run: Mailing, message: Message, row: Row) -> Row:
     return {
-        "at": now.clock.isoformat(),
+        "at": run.clock.isoformat(),
         "event": "undelivered" if row["error"] else "sent",
-        "user_name": message.user_name,
+        "user_name": message.to.user_name,
         "warnings": [entry.finding.id for entry in message.entries],
         **{key: row[key] for key in ("recipient", "about", "error")},
     }

@@ -5,8 +5,8 @@ from datetime import timedelta
 from functools import partial
 
 from nodewise.alerts.delivery.message import (
+    Mailing,
     Message,
-    Round,
     Text,
     announcing,
     job_values,
@@ -23,13 +23,13 @@ from nodewise.domain.times import day_text
 _Cases = Sequence[tuple[Entry, list[JobLine]]]
 
 
-def lead_mails(now: Round) -> Iterator[Message]:
+def lead_mails(run: Mailing) -> Iterator[Message]:
     """Yields one mail for each lead with news."""
-    wait, leads = timedelta(now.settings.escalate_days), now.scope.settings.web.leads
+    wait, leads = timedelta(run.settings.escalate_days), run.scope.settings.web.leads
     # By the data and not the clock: while no data comes, nothing shows that it goes on.
     ignored = [
         entry
-        for entry in now.pressing
+        for entry in run.pressing
         if wait and (told_at := entry.record.told_at) and entry.record.seen_at - told_at >= wait
         if may_escalate(entry.finding)
     ]
@@ -37,7 +37,7 @@ def lead_mails(now: Round) -> Iterator[Message]:
         return
     ids = is_in("job_id", sorted({job.job_id for e in ignored for job in e.finding.jobs}))
     columns = "cluster, job_id, submitted_at, user_name, account"
-    jobs = now.scope.engine.rows(
+    jobs = run.scope.engine.rows(
         f"""SELECT {columns}, ended_at FROM jobs WHERE {ids}
         UNION SELECT {columns}, CAST(NULL AS TIMESTAMPTZ) FROM queue WHERE {ids}"""
     )
@@ -51,8 +51,8 @@ def lead_mails(now: Round) -> Iterator[Message]:
             if (shown := _since_told(entry, theirs, wait))
         ]
         if entries := [entry for entry, _ in cases]:
-            write = partial(_text, now, lead, cases)
-            yield now.mail_to(lead, key, "escalation", entries, write, announcing(key, entries))
+            to, write = run.mailbox_of(lead), partial(_text, run, lead, cases)
+            yield Message(key, to, "escalation", entries, write, announcing(key, entries))
 
 
 def may_escalate(finding: Finding) -> bool:
@@ -76,18 +76,18 @@ def _since_told(entry: Entry, jobs: Sequence[Row], wait: timedelta) -> list[JobL
     return [job for job in finding.jobs if (job.job_id, job.submitted_at) in own]
 
 
-def _text(now: Round, lead: str, cases: _Cases) -> Text:
+def _text(run: Mailing, lead: str, cases: _Cases) -> Text:
     # A warning's own words and totals may draw on jobs in accounts that are not this lead's.
     warnings = [
         {
             "user_name": printable(entry.finding.user_name or ""),
             "cluster": printable(entry.finding.cluster or ""),
             "topic": RULES[entry.finding.rule].title,
-            "told": day_text(entry.record.told_at or now.clock, now.scope.zone),
+            "told": day_text(entry.record.told_at or run.clock, run.scope.zone),
             "jobs": job_values(jobs),
         }
         for entry, jobs in cases
     ]
-    return now.templates.render(
-        "lead", lead=printable(lead), warnings=warnings, signature=now.settings.signature
+    return run.templates.render(
+        "lead", lead=printable(lead), warnings=warnings, signature=run.settings.signature
     )

@@ -10,8 +10,8 @@ from email.utils import formatdate, make_msgid
 from pathlib import Path
 
 from nodewise.alerts.delivery.message import Text
-from nodewise.alerts.secrets import read_secret
 from nodewise.domain.errors import InputError
+from nodewise.domain.process import read_secret
 from nodewise.domain.settings.delivery import Delivery
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}

@@ -18,7 +18,8 @@ from nodewise.alerts.rule import amount
 from nodewise.alerts.state import State
 from nodewise.domain.errors import InputError
 from nodewise.domain.result import Result
-from nodewise.domain.settings.delivery import Delivery, is_address
+from nodewise.domain.selection import Selection
+from nodewise.domain.settings.delivery import Delivery, MailedReport, is_address
 from nodewise.domain.text import printable
 from nodewise.domain.units import display
 from nodewise.query.scope import Scope
@@ -43,32 +44,40 @@ class Text:
     attachment: Attachment | None = None
 
 
+class Recipient(NamedTuple):
+    """Where a message goes.
+
+    Attributes:
+        target: The address or the Apprise URL; None if there is none.
+        shown: What may be shown of it.
+        user_name: The user or lead that it is; None for an address from the settings.
+    """
+
+    target: str | None
+    shown: str
+    user_name: str | None = None
+    channel: Literal["email", "apprise"] = "email"
+
+
 @dataclass(frozen=True)
 class Message:
     """Something to tell one recipient.
 
     Attributes:
         key: Tells it from the other messages of a run. It holds no secret.
-        channel: How it goes.
-        target: The address or the Apprise URL; None if there is none.
-        recipient: What may be shown of the target.
         about: What it is, in a word or two.
         entries: The warnings that it tells of.
         write: Gives its text.
         remember: Records that it was delivered.
-        user_name: The user or lead that it is for; None for an address from the settings.
         period: For a report, its schedule and period.
     """
 
     key: str
-    channel: Literal["email", "apprise"]
-    target: str | None
-    recipient: str
+    to: Recipient
     about: str
     entries: list[Entry]
     write: Callable[[], Text]
     remember: Callable[[State], None]
-    user_name: str | None = None
     period: tuple[str, str] | None = None
 
 
@@ -104,8 +113,8 @@ class Templates:
 
 
 @dataclass(frozen=True)
-class Round:
-    """What one run's messages are made from."""
+class Mailing:
+    """What one run's messages are made from. `report` gives a schedule's file on a selection."""
 
     scope: Scope
     entries: Sequence[Entry]
@@ -113,6 +122,7 @@ class Round:
     templates: Templates
     clock: datetime
     anonymised: bool
+    report: Callable[[MailedReport, Selection], bytes]
 
     @property
     def settings(self) -> Delivery:
@@ -130,22 +140,12 @@ class Round:
             and not outranks(self.settings.min_severity, entry.finding.severity)
         ]
 
-    def mail_to(
-        self,
-        user: str,
-        key: str,
-        about: str,
-        entries: list[Entry],
-        write: Callable[[], Text],
-        remember: Callable[[State], None],
-    ) -> Message:
-        """Returns a mail to a user of the cluster."""
+    def mailbox_of(self, user: str) -> Recipient:
+        """Returns where mail to a user of the cluster goes."""
         guess, domain = f"{user}@{self.settings.user_domain}", self.settings.user_domain
         is_safe = domain and not self.anonymised and is_address(guess)
         address = self.settings.user_addresses.get(user, guess if is_safe else None)
-        return Message(
-            key, "email", address, address or user, about, entries, write, remember, user
-        )
+        return Recipient(address, address or user, user)
 
 
 def announcing(key: str, entries: Sequence[Entry]) -> Callable[[State], None]:

@@ -6,8 +6,8 @@ import time
 
 import httpx
 
-from nodewise.alerts.secrets import read_secret
 from nodewise.domain.errors import InputError
+from nodewise.domain.process import read_secret
 from nodewise.domain.settings.delivery import LanguageModel
 
 _INSTRUCTION = (

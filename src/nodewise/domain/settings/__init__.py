@@ -6,16 +6,14 @@ from nodewise.domain.settings.alerts import Warnings
 from nodewise.domain.settings.analyses import Advice, Failures, Runs, Waste
 from nodewise.domain.settings.delivery import Delivery, LanguageModel
 from nodewise.domain.settings.efficiency import Efficiency
+from nodewise.domain.settings.formats import Kubernetes, Lsf, Unity
 from nodewise.domain.settings.general import EngineSettings, Lists, Site, Storage
 from nodewise.domain.settings.job_risk import JobRisk
-from nodewise.domain.settings.kubernetes import Kubernetes
 from nodewise.domain.settings.live import Cluster, ClusterName, Prometheus, Slurm
 from nodewise.domain.settings.logs import Logs
-from nodewise.domain.settings.lsf import Lsf
 from nodewise.domain.settings.node_risk import NodeRisk, Placement
 from nodewise.domain.settings.prices import Energy, Prices
 from nodewise.domain.settings.section import Section
-from nodewise.domain.settings.unity import Unity
 from nodewise.domain.settings.web import Web
 
 

@@ -250,7 +250,8 @@ def _stored_comparison(
             trials = make_trials()
             return trials.extent, compare(trials, len(fleet))
 
-        (extent, excess), _ = side_by_side(fleet.scope, judge, meanwhile)
+        compared, _ = side_by_side(fleet.scope, judge, meanwhile)
+        extent, excess = compared
         arrays = {name: array for name, array in vars(excess).items() if name != "blame"}
         arrays |= {f"blame_{name}": array for name, array in vars(excess.blame).items()}
         lists = {name: pa.ListArray.from_arrays([0, len(it)], it) for name, it in arrays.items()}

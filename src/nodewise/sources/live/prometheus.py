@@ -9,6 +9,7 @@ from pathlib import Path
 import httpx
 
 from nodewise.domain.errors import InputError
+from nodewise.domain.process import read_secret
 from nodewise.domain.settings.live import Prometheus
 from nodewise.sources.live.retry import PassingError, with_retries
 
@@ -137,26 +138,17 @@ def _expanded(path: str | None) -> Path | None:
     return Path(os.path.expanduser(path)) if path else None  # noqa: PTH111 - this never raises
 
 
-def _secret(variable: str, file: str | None, setting: str) -> str:
-    if value := os.environ.get(variable):
-        return value
-    if (path := _expanded(file)) is None:
-        return ""
-    try:
-        return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
-    except (OSError, ValueError):
-        # The value is left out, in case it is the secret itself and not a path.
-        raise InputError(f"Cannot read the file that prometheus.{setting} names.") from None
-
-
 def _credentials(settings: Prometheus) -> tuple[dict[str, str], list[str]]:
     """Returns the header to send, and the texts that must not be shown."""
-    if token := _secret("NODEWISE_PROMETHEUS_TOKEN", settings.token_file, "token_file").strip():
+    token = read_secret("NODEWISE_PROMETHEUS_TOKEN", settings.token_file, "prometheus.token_file")
+    if token := token.strip():
         if not (token.isascii() and token.isprintable()):
             raise InputError("The Prometheus token is not one line of ASCII text. Save it again.")
         return {"Authorization": f"Bearer {token}"}, [token]
     if user := os.environ.get("NODEWISE_PROMETHEUS_USERNAME") or settings.username:
-        password = _secret("NODEWISE_PROMETHEUS_PASSWORD", settings.password_file, "password_file")
+        password = read_secret(
+            "NODEWISE_PROMETHEUS_PASSWORD", settings.password_file, "prometheus.password_file"
+        )
         encoded = base64.b64encode(os.fsencode(f"{user}:{password}")).decode()
         return {"Authorization": f"Basic {encoded}"}, [encoded, *filter(None, [password])]
     return {}, []

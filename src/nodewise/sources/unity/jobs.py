@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from nodewise.domain.jobs import format_gpu_mix
-from nodewise.domain.settings.unity import Unity
+from nodewise.domain.settings.formats import Unity
 from nodewise.domain.sql import is_in
 from nodewise.domain.units import MIB
 from nodewise.sources.base import InputFile, Intake

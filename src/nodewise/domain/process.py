@@ -1,9 +1,18 @@
-"""Reads a secret from the environment or a file, and never from the settings themselves."""
+"""What the process is given from outside: its user's name, and secrets that no setting holds."""
 
+import getpass
 import os
 from pathlib import Path
 
 from nodewise.domain.errors import InputError
+
+
+def own_name() -> str | None:
+    """Returns the name of the user who runs it, or None if that account has none."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
 
 
 def read_secret(variable: str, file: str | None, setting: str) -> str:

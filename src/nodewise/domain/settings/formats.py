@@ -1,10 +1,26 @@
-"""Settings for Unity's job file."""
+"""Settings for what some formats' records leave in doubt."""
 
 from typing import Literal
 
 from pydantic import Field
 
 from nodewise.domain.settings.section import Section
+
+
+class Kubernetes(Section):
+    """How to read pods."""
+
+    user_labels: list[str] = Field(default_factory=lambda: ["user", "userName"])
+    """The labels that may name a pod's user. A pod with none of them is its namespace's."""
+
+
+class Lsf(Section):
+    """What LSF's records do not say of a plain `rusage[mem=N]`."""
+
+    memory_unit: Literal["KB", "MB", "GB", "TB"] = "MB"
+    """Its unit: your `LSF_UNIT_FOR_LIMITS`."""
+    memory_per: Literal["host", "task", "job"] = "host"
+    """What it is for: `task` if you set `RESOURCE_RESERVE_PER_TASK`."""
 
 
 class Unity(Section):
