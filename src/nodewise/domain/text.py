@@ -4,6 +4,8 @@ import re
 import shlex
 
 QUOTED_COMMAND = re.compile(r"(`nodewise [^`]*`)")
+# To the end of the command, with what it quotes.
+_COMMAND = re.compile(r"""(?:^|(?<=&& ))nodewise(?: +(?:'[^']*'|"[^"]*"|[^\s'"|&;>#])+)+""", re.M)
 # Control characters, and the marks that reorder a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -20,13 +22,18 @@ def with_workspace(text: str, workspace: str | None) -> str:
 
 def with_options(text: str, words: list[str]) -> str:
     """Returns text with words added to each quoted command that reads a workspace."""
+    return QUOTED_COMMAND.sub(lambda quoted: f"`{completed(quoted[0][1:-1], words)}`", text)
 
-    def completed(found: re.Match[str]) -> str:
-        if not words or re.search("--workspace|--help|^`nodewise (demo|simulate)", found[0]):
-            return found[0]
-        return f"{found[0][:-1]} {shlex.join(words)}`"
 
-    return QUOTED_COMMAND.sub(completed, text)
+def completed(lines: str, words: list[str]) -> str:
+    """Returns lines for a shell, with words added to each command that reads a workspace."""
+
+    def one(command: re.Match[str]) -> str:
+        if not words or re.search("--workspace|--help|^nodewise (demo|simulate)", command[0]):
+            return command[0]
+        return f"{command[0]} {shlex.join(words)}"
+
+    return _COMMAND.sub(one, lines)
 
 
 def spreadsheet_safe(text: str) -> str:

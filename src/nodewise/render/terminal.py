@@ -2,7 +2,6 @@
 
 import io
 import re
-import shlex
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from nodewise.domain.result import SIMULATED_NOTE, Detail, Result, Table, plain
-from nodewise.domain.text import printable, with_workspace
+from nodewise.domain.text import completed, printable, with_workspace
 from nodewise.render.text import is_number, value_text
 
 MOST_LINES, MOST_WORDS = 35, 250
@@ -101,11 +100,11 @@ def _print(result: Result, console: Console, layout: _Layout) -> None:
     for purpose in shown(result.commands):
         console.print()
         console.print(_text(purpose, "bold"))
-        lines = result.commands[purpose].split("\n")
+        lines = result.commands[purpose]
         # A text of several lines is a script or a mail.
-        if layout.workspace and len(lines) == 1 and lines[0].startswith("nodewise "):
-            lines[0] += f" --workspace {shlex.quote(layout.workspace)}"
-        for line in lines:
+        if layout.workspace and "\n" not in lines:
+            lines = completed(lines, ["--workspace", layout.workspace])
+        for line in lines.split("\n"):
             console.print(_text(line, "cyan"), soft_wrap=True)
     words = [*result.summary, *result.commands, *result.notes]
     has_more = not layout.full and (

@@ -1,7 +1,5 @@
 """Where the viewer is: what the URL asks for, and the links that lead on from it."""
 
-import re
-import shlex
 from collections import defaultdict
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +11,7 @@ from pydantic import BaseModel
 
 from nodewise.domain.result import Result
 from nodewise.domain.settings import Settings
+from nodewise.domain.text import completed
 from nodewise.questions import QUESTIONS
 from nodewise.web.caller import Caller
 
@@ -28,8 +27,6 @@ _SUBJECT_PATHS = {
     "job": "/jobs",
     "run": "/runs",
 }
-# To the end of the command, with what it quotes.
-_COMMAND = re.compile(r"""(?:^|(?<=&& ))nodewise(?: +(?:'[^']*'|"[^"]*"|[^\s'"|&;>#])+)+""", re.M)
 _CATCHING_UP = ThreadPoolExecutor(max_workers=1, thread_name_prefix="outdated")
 
 
@@ -108,7 +105,7 @@ class Location:
         path = self.caller.gate.named_path
         if self.viewer.role != "operator" or path is None:
             return lines
-        return _COMMAND.sub(lambda it: f"{it[0]} --workspace {shlex.quote(str(path))}", lines)
+        return completed(lines, ["--workspace", str(path)])
 
     def unfiltered(self) -> str:
         """Returns this view without its window and filters."""
