@@ -13,6 +13,14 @@ def loaded(new_workspace):
     return workspace
 
 
+@pytest.mark.parametrize(("cluster", "is_labelled"), [("simulated", True), ("real", False)])
+def test_simulated_rows_are_labelled_apart_from_the_rows(workspace, run, cluster, is_labelled):
+    load(workspace, jobs=[job(1, cluster=cluster)])
+    printed = run(workspace, "sql", "SELECT job_id FROM jobs", "--output", "csv")
+    assert printed.stdout == "job_id\n1\n"
+    assert ("This data is simulated" in printed.stderr) == is_labelled
+
+
 def test_json_is_a_list_of_rows(loaded, run):
     query = "SELECT job_id, gpus, nodes, ended_at, 'nan'::DOUBLE AS odd FROM jobs ORDER BY 1"
     both = {"ended_at": "2025-03-03T01:00:00Z", "odd": None}

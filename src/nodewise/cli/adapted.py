@@ -57,11 +57,14 @@ def _now(view: View, /, **given: Any) -> None:
 
 @adapts("sql", arranges=False)
 def _sql(view: View, /, query: str) -> None:
-    from nodewise.domain.result import plain
+    from nodewise.domain.result import SIMULATED_NOTE, plain
     from nodewise.render.data import write_csv, write_json
     from nodewise.render.terminal import print_rows
 
-    table = ask("sql", query)
+    result = ask("_query", query)
+    table = result.table()
+    if result.simulated:
+        click.echo(SIMULATED_NOTE, err=True)
     if view.output == "json":
         write_json(plain(table.rows), sys.stdout)
     elif view.output == "csv":

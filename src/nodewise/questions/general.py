@@ -97,7 +97,12 @@ class GeneralMethods(JobRiskMethods, WorkloadMethods):
         nodewise sql "SELECT state, count(*) FROM jobs GROUP BY state"
         nodewise sql "DESCRIBE jobs"
         """
-        from nodewise.domain.result import Table
+        return self._query(query).table()
+
+    def _query(self, query: str) -> "Result":
+        """Is `sql`, with whether the data is simulated."""
+        from nodewise.domain.result import Result, Table
+        from nodewise.domain.schemas import SIMULATED_CLUSTER
         from nodewise.marts.job_metrics import job_metrics_view
         from nodewise.query.gpu_counters import with_gpu_counters
         from nodewise.query.scope import Scope
@@ -105,6 +110,10 @@ class GeneralMethods(JobRiskMethods, WorkloadMethods):
 
         with self._store.snapshot() as snapshot:
             scope = Scope(snapshot.engine, Selection(), self._store.settings)
+            simulated = snapshot.engine.value(f"""
+                SELECT true FROM (SELECT cluster FROM nodes UNION ALL SELECT cluster FROM jobs
+                    UNION ALL SELECT cluster FROM node_events)
+                WHERE cluster LIKE '{SIMULATED_CLUSTER}%' LIMIT 1""")
             if "jobs" in query.lower():
                 believed = with_gpu_counters(snapshot.engine, "memory.main.stored_jobs")
                 snapshot.engine.db.execute(f"""ALTER VIEW memory.main.jobs RENAME TO stored_jobs;
@@ -112,7 +121,8 @@ class GeneralMethods(JobRiskMethods, WorkloadMethods):
             # Building the view reads data, so only a query that may need it waits for that.
             if re.search("job_metrics|show|describe|information_schema", query, re.IGNORECASE):
                 snapshot.engine.db.execute(f"CREATE VIEW job_metrics AS {job_metrics_view(scope)}")
-            return Table("Query", run_read_only(snapshot.engine, query, snapshot.files))
+            rows = Table("Query", run_read_only(snapshot.engine, query, snapshot.files))
+        return Result("Query", tables={"rows": rows}, simulated=bool(simulated))
 
 
 class LookUps(WorkspaceBase):
