@@ -17,6 +17,7 @@ from nodewise.domain.units import count, display, label_of, unit_of
 from nodewise.marts.ledger import JOB_HOURS, with_ledger
 from nodewise.marts.per_job import Divisible, divisible
 from nodewise.marts.queueing import WAIT
+from nodewise.query.facts import any_job
 from nodewise.query.scope import Scope
 
 TITLE = "Jobs"
@@ -28,7 +29,6 @@ _COLUMNS = f"""cluster, job_id, job_id_raw, family_id, job_name, user_name, acco
     gpu_mem_peak_bytes, gpu_hours, core_hours, cost, wasted_cost"""
 _SEARCHED = ("job_id", "job_id_raw", "job_name", "user_name", "account", "partition_name")
 _AMOUNTS = ("gpu_hours", "core_hours", "cost", "wasted_cost")
-_QUICK_TO_SORT = 20_000
 _MOST_TIMES_NAMED = 500
 _TIME = "coalesce(submitted_at, started_at, ended_at)"
 _NEWEST_FIRST = (
@@ -79,13 +79,10 @@ def jobs(
     order = _order(sort, schema)
     if search or where or measure:
         totals, keys = _read_once(scope, matching, order, measure)
-        if limit:
-            first = _within_first(scope, keys, order, offset + limit)
-            matching += f" AND {first} AND {_submitted_with(scope, keys, first)}"
     else:
-        totals = JOB_HOURS.total(scope, ("jobs", *_AMOUNTS), _in_states(state))
-        if limit and max(offset + limit, _QUICK_TO_SORT) < totals["jobs"]:
-            matching += f" AND {_within_first(scope, matching, order, offset + limit)}"
+        totals, keys = JOB_HOURS.total(scope, ("jobs", *_AMOUNTS), _in_states(state)), matching
+    if limit and totals["jobs"]:
+        matching += f" AND {_within_first(scope, keys, order, min(offset + limit, totals['jobs']))}"
     page = f"LIMIT {min(limit or totals['jobs'], totals['jobs'])} OFFSET {min(offset, 2**53)}"
     columns = ", ".join(name for name in schema.names if name != "own_weight")
     page_rows = scope.engine.table(
@@ -151,22 +148,12 @@ def _read_once(
 ) -> tuple[Row, str]:
     """Returns the totals, and a narrow copy of the matching jobs to find a page in."""
     sums = {measure.name: measure.total} if measure else {}
-    read = [*sums, *_AMOUNTS, *["own_weight"] * bool(measure), "submitted_at"]
-    read += [order.column] if order.column else ["started_at", "ended_at"]
+    read = [*sums, *_AMOUNTS, *["own_weight"] * bool(measure), *filter(None, [order.column])]
+    read += ["submitted_at", "started_at", "ended_at"]
     keys = scope.engine.keep(f"SELECT {', '.join(dict.fromkeys(read))} FROM {matching}")
     sums |= {"jobs": "count(*)", **{amount: f"sum({amount})" for amount in _AMOUNTS}}
     named = ", ".join(f"{sql} AS {name}" for name, sql in sums.items())
     return scope.engine.row(f"SELECT {named} FROM {keys} j"), f"{keys} j"
-
-
-def _submitted_with(scope: Scope, keys: str, condition: str) -> str:
-    """Returns a test of a stored column that a few jobs pass, so that no other is worked out."""
-    times = scope.engine.column(
-        f"SELECT DISTINCT submitted_at FROM {keys} WHERE {condition} LIMIT {_MOST_TIMES_NAMED}"
-    )
-    if None in times or len(times) == _MOST_TIMES_NAMED:
-        return "TRUE"
-    return is_in("submitted_at", times)
 
 
 def _in_states(names: Sequence[str]) -> str:
@@ -199,14 +186,22 @@ def _order(sort: str | None, schema: pa.Schema) -> _Order:
     return _Order(*parse_sort(sort, sortable))
 
 
-def _within_first(scope: Scope, matching: str, order: _Order, rows: int) -> str:
-    """Returns a condition that the first `rows` pass, as sorting one column is far cheaper."""
+def _within_first(scope: Scope, keys: str, order: _Order, rows: int) -> str:
+    """Returns a condition that the first `rows` pass, as sorting a few columns is far cheaper.
+
+    Where it tests `submitted_at`, the engine skips the files that hold none of them.
+    """
+    unsubmitted = " OR submitted_at IS NULL" * any_job(scope.engine, "unsubmitted")
+    if rows <= _MOST_TIMES_NAMED:
+        times = scope.engine.column(
+            f"SELECT {_TIME} FROM {keys} ORDER BY {order.first}, 1 DESC NULLS LAST LIMIT {rows}"
+        )
+        return f"({is_in('submitted_at', sorted(set(times) - {None}))}{unsubmitted})"
     last = scope.engine.value(
-        f"SELECT {order.key} FROM {matching} ORDER BY {order.first} LIMIT 1 OFFSET {rows - 1}"
+        f"SELECT {order.key} FROM {keys} ORDER BY {order.first} LIMIT 1 OFFSET {rows - 1}"
     )
     if last is None:
         return "TRUE"
     if order.key == _TIME:
-        # A test of one stored column lets the engine skip whole files.
-        return f"(submitted_at >= {literal(last)} OR submitted_at IS NULL)"
+        return f"(submitted_at >= {literal(last)}{unsubmitted})"
     return f"{order.key} {'<=' if order.ascending else '>='} {literal(last)}"

@@ -11,8 +11,9 @@ from support.records import job, load
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sort", [None, "gpus", "gpus:asc", "user_name:asc", "submitted_at"])
-def test_a_page_of_jobs_is_that_part_of_the_whole_list(workspace, monkeypatch, sort):
-    monkeypatch.setattr("nodewise.analyses.jobs._QUICK_TO_SORT", 0)
+@pytest.mark.parametrize("most_named", [0, 500])
+def test_a_page_of_jobs_is_that_part_of_the_whole_list(workspace, monkeypatch, sort, most_named):
+    monkeypatch.setattr("nodewise.analyses.jobs._MOST_TIMES_NAMED", most_named)
     rows = [job(n, n // 2, gpus=n % 3 or None, user_name=f"u{n % 4}") for n in range(12)]
     load(workspace, jobs=[*rows, job(99, 4, submitted_at=None)])
     whole = workspace.jobs(sort=sort, limit=None).table().rows
