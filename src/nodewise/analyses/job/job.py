@@ -137,7 +137,7 @@ def job(scope: Scope, job_id: str, logs: LogAccess | None = None) -> Result:
     result = Result(
         f"Job {figures['job_id']}" + (f" ({latest['job_name']})" if latest["job_name"] else ""),
         summary=[f"{first} {held}", *filter(None, [*rest, *log.sentences, request.obstacle])],
-        figures=figures | log.figures,
+        figures=figures | log.figures | {"run_id": chain and chain[0].job_id},
         tables=tables,
         charts=[Chart("Use of the allocation", "bar", "efficiency", "efficiency", "measure",
                       reference=1.0)] if len(tables["efficiency"]) else [],

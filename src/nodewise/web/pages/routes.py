@@ -208,11 +208,7 @@ def job(page: CurrentPage, job_id: str) -> Response:
     explained = None
     if answer.get("cause"):
         explained = page.soon("alike-panel", "explain", kind="job", name=job_id, reword=False)
-    run = None
-    if (answer.get("gpus") or 0) >= page.settings.runs.min_gpus or answer.get("state") == "PENDING":
-        with suppress(NotFoundError):
-            run = page.ask("run", job_id=job_id)
-    return render(page, "job", job=answer, risk=risk, explained=explained, run=run)
+    return render(page, "job", job=answer, risk=risk, explained=explained)
 
 
 @router.get("/runs/{job_id:path}")
