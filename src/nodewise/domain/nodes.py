@@ -17,6 +17,15 @@ from nodewise.domain.units import GIB
 # Whether an inventory has named a row of `nodes`. GPU samples alone give only assumed values.
 IS_LISTED = """(coalesce(len(assumed), 0) = 0
     OR coalesce(gpus, cpus, mem_bytes) IS NOT NULL OR state IS NOT NULL)"""
+_TAKES_NO_JOBS = re.compile(r"DOWN|DRAIN|DRNG|FAIL|MAINT|RESPOND|INVAL|FUTURE|REBOOT|\*")
+# Slurm wakes such a node for a job.
+_ASLEEP = re.compile(r"POWER(ED|ING)?_DOWN")
+
+
+def takes_no_jobs(state: str | None) -> bool:
+    """Returns whether a node in this state is out of service."""
+    return bool(_TAKES_NO_JOBS.search(_ASLEEP.sub("", (state or "").upper())))
+
 
 NODES = TableSchema(
     name="nodes",

@@ -1,13 +1,12 @@
 """What each node's GPUs and cores are doing at the latest moment that the records show."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from nodewise.analyses.now.pending import AT_ONCE, jobs_seen_at
 from nodewise.domain import states
-from nodewise.domain.nodes import IS_LISTED
+from nodewise.domain.nodes import IS_LISTED, takes_no_jobs
 from nodewise.domain.result import Row
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.telemetry import INTERVAL_S
@@ -18,10 +17,6 @@ from nodewise.query.gpu_counters import with_gpu_counters
 # They add up to what is owned.
 USES = ("busy", "idle", "unmeasured", "free", "stranded", "out_of_service")
 _AMOUNTS = {"gpus": "gpus_allocated", "cpus": "cpus_allocated", "mem_bytes": "mem_allocated_bytes"}
-# Slurm wakes a node that it has powered down.
-_TAKES_NO_JOBS = re.compile(
-    r"(?<!D_|G_|R_)DOWN|DRAIN|DRNG|FAIL|MAINT|RESPOND|INVAL|FUTURE|REBOOT|\*"
-)
 # With less RAM than this left, and under a twentieth of its own, a node is full.
 _LEAST_RAM_BYTES = 4 * GIB
 _STALE_SAMPLES = timedelta(minutes=30)
@@ -142,7 +137,7 @@ def _latest_outages(engine: Engine, here: str) -> dict[str, Row]:
             SELECT *, row_number() OVER (
                 PARTITION BY node ORDER BY ended_at DESC NULLS FIRST, started_at, category) AS place
             FROM node_events WHERE {here} AND xid IS NULL) e WHERE place = 1""")
-    return {row["node"]: row for row in rows if _is_out(row["state"])}
+    return {row["node"]: row for row in rows if takes_no_jobs(row["state"])}
 
 
 def _outage(row: Row, event: Row | None, *, is_old: bool) -> Row | None:
@@ -152,12 +147,8 @@ def _outage(row: Row, event: Row | None, *, is_old: bool) -> Row | None:
             return going_on
         if event and not (row["observed_at"] and row["observed_at"] > event["ended_at"]):
             return None
-    if not _is_out(row["state"]):
+    if not takes_no_jobs(row["state"]):
         return None
     since_at = row["reason_at"] if row["reason"] else None
     since_at = since_at or (going_on["since_at"] if going_on else None)
     return {"state": row["state"], "reason": row["reason"] or None, "since_at": since_at}
-
-
-def _is_out(state: str | None) -> bool:
-    return bool(_TAKES_NO_JOBS.search((state or "").upper()))

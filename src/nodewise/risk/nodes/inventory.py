@@ -1,11 +1,11 @@
 """What each node has and whether it is up: from the inventory, else as its jobs show it."""
 
-import re
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from nodewise.domain.gpus import is_model
+from nodewise.domain.nodes import takes_no_jobs
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
 from nodewise.domain.sql import is_in, literal, seconds
@@ -13,10 +13,6 @@ from nodewise.domain.units import HOUR_S
 from nodewise.risk.nodes.arrays import Flags
 from nodewise.risk.nodes.faults import Outages, classified_events
 from nodewise.risk.nodes.fleet import Fleet, before, moment
-
-_UNUSABLE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|MAINT|RESPOND|INVAL|FUTURE|REBOOT|\*")
-# Slurm wakes such a node for a job.
-_ASLEEP = re.compile(r"POWER(ED|ING)?_DOWN")
 
 
 @dataclass(frozen=True)
@@ -94,24 +90,18 @@ def _open_reasons(fleet: Fleet) -> dict[int, str | None]:
     return {row["number"]: row["reason"] for row in rows}
 
 
-def recent_jobs(fleet: Fleet) -> str:
-    """Returns a relation of the jobs that held nodes in the window, or at an unknown time."""
-    scope, start = fleet.scope, literal(moment(fleet.window_start_s))
-    return f"""(
-        SELECT * FROM jobs WHERE {scope.in_cluster} AND state <> 'PENDING'
-            AND (observed_at >= {start} OR observed_at IS NULL)
-            AND {before(scope, "started_at")})"""
-
-
 def selected(fleet: Fleet, described: list[Machine], selection: Selection) -> Flags:
     """Returns the nodes that pass the filters. A user selects the nodes that they ran on."""
     names = set(selection.node or fleet.names)
     people = (("user_name", selection.user), ("account", selection.account))
     # One job must meet both, or naming oneself beside an account would tell where its jobs ran.
     if theirs := " AND ".join(is_in(column, wanted) for column, wanted in people if wanted):
-        used = f"""SELECT DISTINCT node FROM (SELECT unnest(nodes) AS node
-            FROM {recent_jobs(fleet)} j WHERE {theirs}) j"""
-        names &= set(fleet.scope.engine.column(used))
+        scope, start = fleet.scope, literal(moment(fleet.window_start_s))
+        used = f"""SELECT DISTINCT node FROM (SELECT unnest(nodes) AS node FROM jobs
+            WHERE {scope.in_cluster} AND {theirs} AND state <> 'PENDING'
+                AND (observed_at >= {start} OR observed_at IS NULL)
+                AND {before(scope, "started_at")}) j"""
+        names &= set(scope.engine.column(used))
     passes = [
         name in names and in_partition(machine, selection) and has_model(machine, selection)
         for name, machine in zip(fleet.names, described, strict=True)
@@ -146,7 +136,7 @@ def _machine(fleet: Fleet, listed: Row | None, used: Row, down_since_s: float) -
     if down_since_s > max(started_s, seen_s if state and seen_s else -np.inf):
         unusable = "out of service"
     is_current = seen_s is None or seen_s + live_s >= started_s
-    if state and is_current and _UNUSABLE.search(_ASLEEP.sub("", state.upper())):
+    if state and is_current and takes_no_jobs(state):
         unusable, reason = state.lower(), stated.get("reason") or None
     # It may have left after the last job or event, which end the data.
     latest_s = fleet.now_s if fleet.is_replay else np.inf
