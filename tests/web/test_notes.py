@@ -9,6 +9,7 @@ from nodewise.web.pages.templating import for_a_page
         ("Days are in UTC. More with --table: weekday, cores.", "Days are in UTC."),
         ("These lack data (see --table rules): a, b.", "These lack data: a, b."),
         ("2 rules were not checked; --rule NAME says why.", "2 rules were not checked."),
+        ("Try an earlier --from.", "Try an earlier \u201cTest from\u201d."),
         ("--all adds 3 warnings.", ""),
         (
             "Choose with --cluster or --since.",

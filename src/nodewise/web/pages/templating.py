@@ -24,7 +24,8 @@ from nodewise.web.pages.location import FILTER_LABELS
 from nodewise.web.pages.navigation import navigation
 from nodewise.web.pages.page import Page
 
-_FILTER = re.compile(rf"--({'|'.join(FILTER_LABELS).replace('_', '-')})(?![\w=-])")
+_CONTROLS = FILTER_LABELS | {"from": "Test from"}
+_FILTER = re.compile(rf"--({'|'.join(_CONTROLS).replace('_', '-')})(?![\w=-])")
 _COMPARED = {
     ">=": ": from", "<=": ": up to", "!=": ": not", "=": ":", ">": ": over", "<": ": under",
 }  # fmt: skip
@@ -48,7 +49,7 @@ def for_a_page(note: str) -> str:
 
 
 def _label(flag: re.Match[str]) -> str:
-    return f"\u201c{FILTER_LABELS[flag[1].replace('-', '_')]}\u201d"
+    return f"\u201c{_CONTROLS[flag[1].replace('-', '_')]}\u201d"
 
 
 def condition_text(condition: str) -> str:
