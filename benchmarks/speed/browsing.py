@@ -17,7 +17,8 @@ import httpx
 from benchmarks.speed.measuring import GIB, script
 
 _DEFERRED = re.compile(r'<\w+ [^>]*?\bid="([^"]+)"[^>]*\bdata-deferred')
-_ASSET = re.compile(r'(?:href|src|data-chart-runtime)="(/static/[^"]+)"')
+_ASSET = re.compile(r'(?:href|src)="(/static/[^"]+)"')
+_CHART_RUNTIME = re.compile(r'data-chart-runtime="([^"]+)"')
 _IMPORT = re.compile(r'"\./([\w.]+)"')
 _USER_HEADER = "X-Forwarded-User"
 _IDLE_CPU_S = 0.05
@@ -117,7 +118,10 @@ class Browser:
             for asset in _ASSET.findall(page.partition("<main")[0]):
                 self._keep(html.unescape(asset))
             with ThreadPoolExecutor(6) as connections:
-                list(connections.map(lambda id: self._panel(path, id), _deferred(page)))
+                panels = list(connections.map(lambda id: self._panel(path, id), _deferred(page)))
+            # The script loads Vega only for a chart.
+            if any("data-chart=" in text for text in (page, *panels)):
+                self._keep(_CHART_RUNTIME.findall(page)[0])
         except (httpx.HTTPError, LookupError) as failure:
             error = f"{path}: {str(failure).splitlines()[0]}"
         return Load(path, time.perf_counter() - start, error, 'id="outdated"' in page)
@@ -128,10 +132,11 @@ class Browser:
         self._get(load.path, part="all")
         load.refresh_s = time.perf_counter() - start
 
-    def _panel(self, path: str, name: str) -> None:
+    def _panel(self, path: str, name: str) -> str:
         page = self._get(path, part=name)
         if f'id="{name}"' not in page or name in _deferred(page):
             raise LookupError(f"the panel {name} stayed empty")
+        return page
 
     def _keep(self, asset: str) -> None:
         if asset not in self._kept:

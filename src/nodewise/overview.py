@@ -31,7 +31,11 @@ def overview(scope: Scope, progress: Progress, gpu_price: float | None = None) -
         priced = at_gpu_price(scope, gpu_price)
         price = money(gpu_price, scope.settings.prices.currency)
         asked = [f"Costs assume {price} a GPU-hour on every model, as asked."]
-    failures = failure_rate(scope)
+    # The ledger reads the most, so the failures can be counted from the same rows.
+    ledger = waste_ledger(
+        priced, prices_nodes=scope.engine.sees_all_jobs and not scope.is_about_people
+    )
+    failures = failure_rate(priced)
     # A viewer's part of the jobs cannot judge nodes.
     fleet = nodes(scope, progress) if scope.engine.sees_all_jobs else Result("")
     if not failures["jobs"]:
@@ -39,9 +43,6 @@ def overview(scope: Scope, progress: Progress, gpu_price: float | None = None) -
         if not (tables := _node_tables(fleet)):
             return alone
         return replace(fleet, title=TITLE, tables=tables, charts=(), notes=alone.summary)
-    ledger = waste_ledger(
-        priced, prices_nodes=scope.engine.sees_all_jobs and not scope.is_about_people
-    )
     evidence = job_evidence(scope, progress)
     holders = _holders(ledger)
     lacking = coverage.missing(coverage.coverage(scope))

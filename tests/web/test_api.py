@@ -10,9 +10,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from nodewise.questions import QUESTIONS, job_risk
 from nodewise.serving import warming
+from nodewise.serving.gate import Gate
 from nodewise.serving.served import ServedWorkspace
 from nodewise.store.storage import Store
-from support.records import at
+from support.records import at, job, load
 from support.server import BEARER, serving
 from support.site import HOSTILE_NAME, NODES, SETTINGS, load_site
 
@@ -219,10 +220,23 @@ def test_a_new_model_or_setting_renews_the_answers(new_workspace):
 
 
 def test_a_warmed_answer_needs_no_more_work(server, monkeypatch):
-    monkeypatch.setattr(warming, "COMMON", ("queue",))
-    warming.warm(server.app.state.gate, threading.Event())
+    warming.warm(server.app.state.gate, threading.Event(), ["queue"])
     monkeypatch.setattr(ServedWorkspace, "queue", None)
     assert server.operator.get("/api/queue?limit=1").status_code == 200
+
+
+def test_warming_gives_way_to_a_viewer(small_site, monkeypatch):
+    gate, seen, busy = Gate(small_site.path), [], iter([True, True, False])
+    monkeypatch.setattr(Gate, "is_busy", property(lambda _: seen.append("look") or next(busy)))
+    monkeypatch.setattr(Gate, "ask", lambda *_: seen.append("ask"))
+    warming.warm(gate, threading.Event(), ["queue"], gives_way=True)
+    assert seen == ["look", "look", "look", "ask"]
+
+
+@pytest.mark.parametrize(("submitted", "first"), [(at(1), at(1)), (None, at(2))])
+def test_the_data_starts_with_the_first_submission_or_else_start(workspace, submitted, first):
+    load(workspace, jobs=[job(1, 2, submitted_at=submitted), job(2, 5)])
+    assert ServedWorkspace(workspace.path).choices().figures["data_start_at"] == first
 
 
 def test_a_bug_is_logged_and_not_shown(server, monkeypatch, caplog):

@@ -1,9 +1,12 @@
 """Which nodes, users, accounts and jobs go by a name? And what can a filter choose from?"""
 
+from datetime import UTC, datetime
+
 from nodewise.domain.result import Result, Row, Table
 from nodewise.domain.sql import literal
 from nodewise.domain.units import count
 from nodewise.marts.per_job import divisible
+from nodewise.query.facts import batches
 from nodewise.query.scope import Scope
 
 _MATCH_COLUMNS = ("kind", "name", "cluster", "detail")
@@ -77,11 +80,16 @@ def choices(scope: Scope) -> Result:
         },
         "behind": sorted(divisible()),
     }
-    start = scope.engine.value(f"""
-        SELECT min(moment) FROM (
-            SELECT min(coalesce(submitted_at, started_at, ended_at)) AS moment
-            FROM {scope.engine.every_job}
-            UNION ALL SELECT min(started_at) FROM node_events WHERE node IS NOT NULL) starts""")
+    starts = [
+        scope.engine.value("SELECT min(started_at) FROM node_events WHERE node IS NOT NULL"),
+        *(batch["first_submitted_at"] for batch in batches(scope.engine)),
+        *(
+            datetime.fromtimestamp(batch["begin_s"], UTC)
+            for batch in batches(scope.engine)
+            if batch["unsubmitted"] and batch["begin_s"] is not None
+        ),
+    ]
+    start = min(filter(None, starts), default=None)
     rows = [{"filter": name, "value": value} for name, held in values.items() for value in held]
     return Result(
         "What a filter can choose",

@@ -38,6 +38,11 @@ class Answers:
         self._underway: dict[Hashable, Future[Result]] = {}
         self._bytes = 0
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a result is being computed."""
+        return bool(self._underway)
+
     def get(
         self,
         key: Hashable,

@@ -77,6 +77,11 @@ class Gate:
         return self._fresh().data_revision
 
     @property
+    def is_busy(self) -> bool:
+        """Whether an answer is being computed."""
+        return self._answers.is_busy
+
+    @property
     def is_run_by_owner(self) -> bool:
         """Whether this process belongs to the workspace's owner, or there is no workspace yet."""
         path = self._current.workspace.path
@@ -96,7 +101,7 @@ class Gate:
         """Returns the rows of a query. It can read every table, so only the owner may ask."""
         if not self.is_run_by_owner:
             raise ForbiddenError("`sql` is for the workspace's owner. Use `jobs` with `where`.")
-        return Result("Query", tables={"rows": self._fresh().workspace.sql(query)})
+        return self._fresh().workspace._query(query)
 
     def may_ask(self, viewer: Viewer, question: Question) -> bool:
         """Returns whether `viewer` gets any answer to `question`."""

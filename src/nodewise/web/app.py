@@ -32,7 +32,8 @@ def create_app(path: Path, access: Access, *, warm: bool = True) -> FastAPI:
         current_default_thread_limiter().total_tokens = _MOST_REQUESTS
         stop = threading.Event()
         if warm:
-            threading.Thread(target=keep_warm, args=(gate, stop), daemon=True).start()
+            warming = (gate, stop, assets.prepare_chart_runtime)
+            threading.Thread(target=keep_warm, args=warming, daemon=True).start()
         try:
             yield
         finally:
@@ -41,11 +42,12 @@ def create_app(path: Path, access: Access, *, warm: bool = True) -> FastAPI:
     # FastAPI's pages of documentation load their scripts from a CDN, so there are none.
     app = FastAPI(openapi_url=None, lifespan=lifespan, redirect_slashes=False)
     app.state.gate = gate
-    for module in (service, questions, metrics):
-        app.include_router(module.router)
+    # FastAPI prepares a router when a request first reaches it, and that of the questions is slow.
     for router in (routes.router, routes.aliases, assets.router):
         app.include_router(router, include_in_schema=False)
     app.mount(assets.ASSETS, StaticFiles(directory=assets.FOLDER), name="static")
+    for module in (service, metrics, questions):
+        app.include_router(module.router)
     for kind in problems.HANDLED:
         app.add_exception_handler(kind, problems.on_error)
     app.add_middleware(GZipMiddleware, compresslevel=3)
