@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from nodewise.analyses.schedulers import how_to_get, scheduler_of
+from nodewise.analyses.schedulers import among_several, how_to_get, scheduler_of
 from nodewise.domain.progress import Progress, silent
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
@@ -19,7 +19,7 @@ from nodewise.risk.jobs.health import model_health
 from nodewise.risk.jobs.saved import SavedModel
 from nodewise.risk.nodes.health import assess
 from nodewise.risk.nodes.rows import Judged, judged
-from nodewise.sources.scheduler import Scheduler
+from nodewise.sources.scheduler import Scheduler, shell
 
 
 class LacksDataError(Exception):
@@ -75,6 +75,20 @@ class Evidence:
     def scheduler(self) -> Scheduler:
         """What runs it."""
         return scheduler_of(self.scope.engine, self.cluster)
+
+    @property
+    def currency(self) -> str:
+        """That of the site's prices."""
+        return self.scope.settings.prices.currency
+
+    def command(self, name: str, *words: str) -> str:
+        """Returns a `nodewise` line for a shell, with the cluster if there are several."""
+        named = among_several(self.scope, self.cluster)
+        return shell("nodewise", name, *(["--cluster", named] if named else []), *words)
+
+    def cancel(self, job_ids: Sequence[str]) -> str:
+        """Returns the line that ends some jobs."""
+        return self.scheduler.cancel(job_ids, among_several(self.scope, self.cluster))
 
     def last(self, days: float) -> Scope:
         """Returns the latest days, or the window that the caller asked for."""

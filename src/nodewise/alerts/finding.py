@@ -7,6 +7,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict
 
 from nodewise.domain.settings.alerts import Severity
+from nodewise.domain.units import money, number
 
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "notice")
 
@@ -26,6 +27,13 @@ class Stake(BaseModel):
         if gpu_hours or (core_hours is None and gpu_hours is not None):
             return cls(hours=gpu_hours, unit="GPU-hours", cost=cost)
         return cls() if core_hours is None else cls(hours=core_hours, unit="core-hours", cost=cost)
+
+    def in_words(self, currency: str) -> str:
+        """Returns it as "120 GPU-hours ($300)"."""
+        if self.hours is None:
+            return "an unknown number of hours"
+        cost = "" if self.cost is None else f" ({money(self.cost, currency)})"
+        return f"{number(self.hours)} {self.unit}{cost}"
 
 
 class JobLine(BaseModel):

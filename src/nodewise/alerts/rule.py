@@ -1,14 +1,12 @@
-"""What a rule is, and the phrases and command lines that rules share."""
+"""What a rule is, and how it words a period."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from nodewise.alerts.evidence import Evidence
-from nodewise.alerts.finding import Finding, Stake
-from nodewise.analyses.schedulers import among_several
-from nodewise.domain.units import count, money, number
-from nodewise.sources.scheduler import shell
+from nodewise.alerts.finding import Finding
+from nodewise.domain.units import count
 
 About = Literal["node", "job", "user", "account", "cluster", "model", "source"]
 
@@ -45,20 +43,6 @@ class Rule:
         return self.about not in ("model", "source")
 
 
-def amount(stake: Stake, currency: str) -> str:
-    """Returns a stake as "120 GPU-hours ($300)"."""
-    if stake.hours is None:
-        return "an unknown number of hours"
-    cost = "" if stake.cost is None else f" ({money(stake.cost, currency)})"
-    return f"{number(stake.hours)} {stake.unit}{cost}"
-
-
 def days(length: float) -> str:
     """Returns a number of days."""
     return count(round(length, 1), "day")
-
-
-def command(evidence: Evidence, *words: str) -> str:
-    """Returns a `nodewise` line for a shell, with the cluster if there are several."""
-    named = among_several(evidence.scope, evidence.cluster)
-    return shell(*words[:2], *(["--cluster", named] if named else []), *words[2:])

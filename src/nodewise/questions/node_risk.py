@@ -118,18 +118,16 @@ class NodeRiskMethods(WorkspaceBase):
         if top < 1:
             raise ArgumentError(f"--top must be 1 or more, not {top}.")
         text = script_of(script, script_text)
+        save = None if exclude_file is None else partial(replace_file, Path(exclude_file))
         with self._reading(selection, {**filters, OF_A_NEW_JOB: True}) as (scope, snapshot):
             job = submission(
                 scheduler_for(scope, text), text, None if script is None else str(script), options,
                 scope.selection, nodes=nodes, gpus=gpus, vram=vram, cpus=cpus, mem=mem, time=time,
             )  # fmt: skip
-            placement = place(
-                scope, job, top=top, weights=weights, for_plugin=exclude_file is not None,
-                progress=self._progress,
-            )  # fmt: skip
-            if exclude_file is not None and placement.file_text is not None:
-                replace_file(Path(exclude_file), placement.file_text)
-            return scope.stamp(noting_hidden_jobs(placement.result, snapshot))
+            found = place(
+                scope, job, top=top, weights=weights, save_for_plugin=save, progress=self._progress
+            )
+            return scope.stamp(noting_hidden_jobs(found, snapshot))
 
     @question("Risk", rights.NO_USERS)
     def backtest_nodes(

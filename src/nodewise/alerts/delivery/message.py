@@ -14,7 +14,6 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from nodewise.alerts.finding import JobLine
 from nodewise.alerts.inbox import Entry
 from nodewise.alerts.lifecycle import outranks
-from nodewise.alerts.rule import amount
 from nodewise.alerts.state import State
 from nodewise.domain.errors import InputError
 from nodewise.domain.result import Result
@@ -175,7 +174,7 @@ def as_values(entry: Entry, scope: Scope) -> dict[str, Any]:
             "cluster", "subject", "user_name", "account", "node")  # fmt: skip
     return {
         **{key: printable(getattr(finding, key) or "") for key in keys},
-        "stake": "" if finding.stake.hours is None else amount(finding.stake, currency),
+        "stake": "" if finding.stake.hours is None else finding.stake.in_words(currency),
         "opened": display(entry.record.opened_at, "plain", currency, scope.zone),
         "jobs": job_values(finding.jobs),
     }

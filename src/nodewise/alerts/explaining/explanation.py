@@ -10,7 +10,6 @@ from nodewise.alerts.explaining import similar
 from nodewise.alerts.explaining.pseudonyms import Pseudonyms
 from nodewise.alerts.finding import Finding, JobLine
 from nodewise.alerts.inbox import Entry
-from nodewise.alerts.rule import amount
 from nodewise.alerts.rules import RULES
 from nodewise.alerts.rules.nodes import ACTIONS
 from nodewise.analyses.job.job import job
@@ -102,7 +101,7 @@ def of_warning(scope: Scope, entry: Entry) -> Facts:
     finding, record = entry.finding, entry.record
     sentences = [f"{finding.title}.", finding.evidence]
     if finding.stake.hours is not None:
-        sentences.append(f"It concerns {amount(finding.stake, scope.settings.prices.currency)}.")
+        sentences.append(f"It concerns {finding.stake.in_words(scope.settings.prices.currency)}.")
     sentences += [finding.action, finding.projection]
     state = "" if entry.state == "open" else f", and is {entry.state}"
     sentences.append(f"The warning opened on {_time(scope, record.opened_at)}{state}.")

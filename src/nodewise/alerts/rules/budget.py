@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from nodewise.alerts.evidence import Evidence, LacksDataError
 from nodewise.alerts.finding import Finding, Stake
-from nodewise.alerts.rule import Rule, command
+from nodewise.alerts.rule import Rule
 from nodewise.analyses.charging.budgets import budgets, in_words
 
 
@@ -33,7 +33,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             stake=Stake(hours=short, unit=row["unit"]) if is_hours else Stake(cost=short),
             action="Tell the account's lead, then raise the budget or cut what it wastes.",
             effect="its work goes on to the end of the period",
-            command=command(evidence, "nodewise", "waste", f"--account={row['account']}"),
+            command=evidence.command("waste", f"--account={row['account']}"),
         )
 
 

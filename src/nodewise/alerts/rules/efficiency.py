@@ -5,7 +5,7 @@ from functools import partial
 
 from nodewise.alerts.evidence import Evidence, LacksDataError
 from nodewise.alerts.finding import Finding, JobLine, Stake
-from nodewise.alerts.rule import Rule, amount, command, days
+from nodewise.alerts.rule import Rule, days
 from nodewise.domain.result import Row
 from nodewise.domain.units import count, duration, number, percent
 from nodewise.marts.efficiency_rules import RULES as EFFICIENCY_RULES
@@ -63,9 +63,9 @@ def _check(key: str, evidence: Evidence) -> Iterator[Finding]:
         floor = evidence.settings.notice_share * evidence.recent_cost
         whose = "its" if user.jobs == 1 else "their"
         used = "" if user.efficiency is None else f" {_use(key, user.efficiency, whose)}"
-        gain = f"affects {amount(stake.model_copy(update={'cost': None}), '')}"
+        gain = f"affects {number(user.hours)} {found.rule.counts}"
         if key in _LOSSES:
-            gain = f"frees up to {amount(stake, evidence.scope.settings.prices.currency)}"
+            gain = f"frees up to {stake.in_words(evidence.currency)}"
         chosen = ("--user", user.user_name) if user.user_name else ()
         since = f"{max(round(evidence.recent_days * 24), 1)}h"
         yield Finding(
@@ -81,9 +81,7 @@ def _check(key: str, evidence: Evidence) -> Iterator[Finding]:
             period=evidence.period,
             action=found.rule.advice,
             effect=f"if the work goes on as it has, the change {gain} every {period}",
-            command=command(
-                evidence, "nodewise", "efficiency", "--rule", key, *chosen, "--since", since
-            ),
+            command=evidence.command("efficiency", "--rule", key, *chosen, "--since", since),
             jobs=tuple(job_line(key, job) for job in user.worst_jobs),
         )
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from nodewise.alerts.evidence import Evidence
 from nodewise.alerts.finding import Finding, Stake
-from nodewise.alerts.rule import Rule, amount, command
+from nodewise.alerts.rule import Rule
 from nodewise.analyses.failures.bursts import bursts
 from nodewise.domain.units import count, display, duration
 
@@ -41,8 +41,8 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             period=(burst.started_at, burst.ended_at),
             action="Check the file systems, the network, and what changed at that time.",
             effect="removing the cause spares another "
-            f"{amount(stake, baseline.settings.prices.currency)} each time that it would recur",
-            command=command(evidence, "nodewise", "failures", "--since", began, "--until", until),
+            f"{stake.in_words(evidence.currency)} each time that it would recur",
+            command=evidence.command("failures", "--since", began, "--until", until),
         )
 
 

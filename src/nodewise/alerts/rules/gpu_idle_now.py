@@ -8,7 +8,6 @@ from nodewise.alerts.evidence import Evidence
 from nodewise.alerts.finding import Finding, Stake
 from nodewise.alerts.rule import Rule
 from nodewise.alerts.rules.efficiency import checked, job_line
-from nodewise.analyses.schedulers import among_several
 from nodewise.domain.result import Row
 from nodewise.domain.sql import is_in
 from nodewise.domain.units import HOUR_S, count, duration, number, percent
@@ -48,9 +47,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
                 ),
                 action=found.rule.advice,
                 effect=f"if it stays idle, cancelling it frees {number(24 * gpus)} GPU-hours a day",
-                command=evidence.scheduler.cancel(
-                    [job["job_id"] for job in jobs], among_several(evidence.scope, evidence.cluster)
-                ),
+                command=evidence.cancel([job["job_id"] for job in jobs]),
                 jobs=tuple(job_line(_KEY, job) for job in jobs),
             )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodewise.alerts.evidence import Evidence, LacksDataError
 from nodewise.alerts.finding import Finding, JobLine, Stake
-from nodewise.alerts.rule import Rule, amount, command
+from nodewise.alerts.rule import Rule
 from nodewise.domain import states
 from nodewise.domain.result import Row
 from nodewise.domain.selection import Selection
@@ -59,9 +59,8 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             # Warnings are ordered by their stake times this, which is then the expected loss.
             chance=max(chance, lost_cost / job["cost"]) if lost_cost and job["cost"] else chance,
             action="Check its output, and make sure that it writes checkpoints.",
-            effect="if it fails, a checkpoint now saves up to "
-            + amount(stake, scope.settings.prices.currency),
-            command=command(evidence, "nodewise", "job", job["job_id"]),
+            effect="if it fails, a checkpoint now saves up to " + stake.in_words(evidence.currency),
+            command=evidence.command("job", job["job_id"]),
             jobs=(JobLine(job_id=job["job_id"], submitted_at=job["submitted_at"], detail=held),),
         )
 

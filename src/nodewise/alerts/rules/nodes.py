@@ -5,7 +5,7 @@ from functools import partial
 
 from nodewise.alerts.evidence import Evidence, LacksDataError
 from nodewise.alerts.finding import Finding, Stake
-from nodewise.alerts.rule import Rule, command, days
+from nodewise.alerts.rule import Rule, days
 from nodewise.domain.settings.alerts import Severity
 from nodewise.domain.units import count, percent
 from nodewise.risk.nodes.health import CRITICAL, UNPROVEN, WATCH
@@ -43,7 +43,7 @@ def about_node(
     """
     row, name, unusable = node.row, node.row["node"], node.machine.unusable
     work = evidence.node_work.get(name)
-    line = command(evidence, "nodewise", "node", name)
+    line = evidence.command("node", name)
     if drain_for and not unusable and not node.health.fleet.is_replay:
         line = drain_line(node, drain_for)
     record = reason(node.health, node.number)

@@ -5,9 +5,8 @@ from datetime import datetime, timedelta
 
 from nodewise.alerts.evidence import Evidence
 from nodewise.alerts.finding import Finding, JobLine, Stake
-from nodewise.alerts.rule import Rule, amount, command
+from nodewise.alerts.rule import Rule
 from nodewise.analyses.failures.retries import retry_loops
-from nodewise.analyses.schedulers import among_several
 from nodewise.domain import states
 from nodewise.domain.causes import MEANINGS
 from nodewise.domain.sql import is_in, literal
@@ -50,8 +49,8 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             stake=stake,
             action=f"Stop resubmitting it until the cause is mended. {MEANINGS[loop.cause]}",
             effect="stopping it spares, over as many tries again, "
-            f"{amount(stake, scope.settings.prices.currency)}",
-            command=command(evidence, "nodewise", "job", loop.last_job_id),
+            f"{stake.in_words(evidence.currency)}",
+            command=evidence.command("job", loop.last_job_id),
             jobs=(
                 JobLine(job_id=loop.last_job_id, detail="the latest try"),
                 JobLine(job_id=loop.first_job_id, detail="the first try"),
@@ -81,9 +80,8 @@ def _restarting(evidence: Evidence, scope: Scope, lately: datetime) -> Iterator[
             f"last after exit code {job['step_exit_code']}, and still holds its resources.",
             stake=stake,
             action="Stop it, and whatever would start it anew, until the cause is mended.",
-            effect="stopping it spares, over as long again, "
-            f"{amount(stake, scope.settings.prices.currency)}",
-            command=evidence.scheduler.cancel([name], among_several(scope, evidence.cluster)),
+            effect=f"stopping it spares, over as long again, {stake.in_words(evidence.currency)}",
+            command=evidence.cancel([name]),
             jobs=(JobLine(job_id=name, detail="it keeps restarting"),),
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodewise.alerts.evidence import Evidence
 from nodewise.alerts.finding import Finding, JobLine, Stake
-from nodewise.alerts.rule import Rule, amount, command
+from nodewise.alerts.rule import Rule
 from nodewise.analyses.runs.runs import figures_of
 from nodewise.analyses.runs.suspects import current_suspects
 from nodewise.domain.sql import literal
@@ -35,9 +35,8 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             evidence=f"{node} was {blamed.evidence('the run')}.",
             stake=stake,
             action=f"Keep the run off {node}, and have the node tested.",
-            effect="as many breaks again would lose "
-            + amount(stake, scope.settings.prices.currency),
-            command=command(evidence, "nodewise", "run", run["last_job_id"]),
+            effect="as many breaks again would lose " + stake.in_words(evidence.currency),
+            command=evidence.command("run", run["last_job_id"]),
             jobs=tuple(
                 JobLine(job_id=it.job_id, detail=f"{it.state} after {duration(it.elapsed_s)}")
                 for it in {it.job_id: it for it in suspect.breaks[-5:]}.values()

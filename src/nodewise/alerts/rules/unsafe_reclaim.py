@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodewise.alerts.evidence import Evidence, LacksDataError
 from nodewise.alerts.finding import Finding, Stake
-from nodewise.alerts.rule import Rule, amount, command
+from nodewise.alerts.rule import Rule
 from nodewise.analyses.waste.totals import waste_ledger
 from nodewise.analyses.waste.underused import UNMEASURED, underused_nodes
 from nodewise.domain.units import count, percent
@@ -38,8 +38,8 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
             period=(scope.window[0] or evidence.now, evidence.now),
             action="Test it before you reclaim it or give it other work.",
             effect="if a fault explains the low use, a repair recovers up to "
-            f"{amount(stake, scope.settings.prices.currency)} in a like period",
-            command=command(evidence, "nodewise", "node", row["node"]),
+            f"{stake.in_words(evidence.currency)} in a like period",
+            command=evidence.command("node", row["node"]),
         )
 
 

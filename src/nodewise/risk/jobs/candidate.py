@@ -1,7 +1,7 @@
 """One job to score, and the facts about it, from the history that is held in memory."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -49,25 +49,25 @@ class Candidate:
         values: Its `REQUEST` columns, and what they imply.
         own: Holds the jobs that its user had submitted before it.
         asked: Its time limit and RAM, where it or the site's defaults state them.
+        charged_by: The `qos` that it has or is likely to get, and any `billing` that it got.
         fit: What becomes of it in the queue, if that is open.
         tasks: How many jobs the request stands for.
         borrowed: The columns that it left open, and that a similar job supplied.
         doubts: Sentences on what sbatch may pass over or refuse, which cannot be told here.
         delay: Sentences on its wait, where the waits of like jobs do not tell.
         has_started: It is a known job that is no longer queued.
-        charged_by: The `qos` that it has or is likely to get, and any `billing` that it got.
     """
 
     values: dict[str, Any]
     own: JobIndex
     asked: dict[str, float]
+    charged_by: Row
     fit: Fit | None = None
     tasks: int = 1
     borrowed: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
     delay: str = ""
     has_started: bool = False
-    charged_by: Row = field(default_factory=dict)
 
     @property
     def limit_s(self) -> float | None:
@@ -127,9 +127,7 @@ def new_job(scope: Scope, request: Request, user: str | None, now_s: int) -> Can
     values |= implied(values)
     partition = cast("str | None", values["partition_name"])
     qos = {"qos": offer_of(scope, cluster or "").qos_name(request, partition)}
-    return Candidate(
-        values, own, asked, found, tasks, tuple(borrowed), doubts, delay, charged_by=qos
-    )
+    return Candidate(values, own, asked, qos, found, tasks, tuple(borrowed), doubts, delay)
 
 
 def _outage(scope: Scope, request: Request, found: Fit) -> str:
@@ -234,9 +232,8 @@ def known_job(scope: Scope, job_id: str, now_s: int) -> Candidate:
     own = earlier_jobs.jobs_before(scope, values)
     asked = {name: row[name] for name in _LIMITS if row[name]}
     stuck, delay = _in_the_queue(scope, row) if queued else (None, "")
-    return Candidate(
-        values, own, asked, stuck, int(tasks or 1), (), (), delay, not queued, charged_by
-    )
+    job = Candidate(values, own, asked, charged_by, stuck, int(tasks or 1))
+    return replace(job, delay=delay, has_started=not queued)
 
 
 def _in_the_queue(scope: Scope, job: Mapping[str, Any]) -> tuple[Fit | None, str]:

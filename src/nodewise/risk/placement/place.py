@@ -1,6 +1,6 @@
 """The `place` result: the nodes to avoid, the partition to use, and the line that does both."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -42,14 +42,6 @@ _CHART = Chart(
 
 
 @dataclass(frozen=True)
-class Placement:
-    """The result, and the text for the plug-in's file if that was asked for."""
-
-    result: Result
-    file_text: str | None = None
-
-
-@dataclass(frozen=True)
 class _Plan:
     """Where a job is to go.
 
@@ -81,9 +73,9 @@ def place(
     *,
     top: int,
     weights: bool,
-    for_plugin: bool,
+    save_for_plugin: Callable[[str], None] | None,
     progress: Progress = silent,
-) -> Placement:
+) -> Result:
     """Says where a job should run, and where it should not.
 
     Args:
@@ -91,7 +83,7 @@ def place(
         job: What is to run.
         top: How many of the best and the worst nodes to list.
         weights: Give `scontrol` weight lines in place of an exclude list.
-        for_plugin: Also give the text of the file that job_submit.lua reads.
+        save_for_plugin: Takes the text of the file that job_submit.lua reads.
         progress: Told of long steps.
 
     Raises:
@@ -103,7 +95,7 @@ def place(
     elif (able := clusters_for(scope, job.scheduler, job.script)) != scope.clusters:
         scope = scope.refine(cluster=able)
     healths, settings = assess(scope, progress), scope.settings.placement
-    if for_plugin:
+    if save_for_plugin:
         _require_one_inventory(scope, healths)
     known = judged(healths, Selection(node=scope.selection.node))
     found = ways(scope, job, known)
@@ -111,10 +103,11 @@ def place(
     if plan.cluster:
         plan = replace(plan, job=replace(job, scheduler=scheduler_of(scope.engine, plan.cluster)))
     rows = with_jobs(scope.refine(user=None, account=None), _rows(plan))
-    notes, text, line, commands = _notes(scope, plan), None, None, {}
-    if for_plugin:
+    notes, line, commands = _notes(scope, plan), None, {}
+    if save_for_plugin:
         excluded = [node for node in plan.fitting if node.row["node"] in plan.excluded]
         text, listed = avoid.exclude_file(excluded, plan.fitting, healths[0].fleet.now_s, settings)
+        save_for_plugin(text)
         notes.insert(0, _file_note(listed, len(excluded)))
     failed, closest = None, found[0] if found else None
     if rows:
@@ -128,7 +121,7 @@ def place(
     free = [row["free"] for row in rows if row["free"] is not None]
     leaders = [row["node"] for row in rows if row["rank"] == 1]
     tables = _tables(plan, rows, closest, top)
-    result = Result(
+    return Result(
         _TITLE,
         summary=[summary[0], *job.request.notes, *summary[1:], *as_of(scope, healths)],
         figures={
@@ -151,7 +144,6 @@ def place(
         notes=[*notes, *(coverage_notes(healths) if rows else ())],
         labels=LABELS | _LABELS,
     )
-    return Placement(result, text)
 
 
 def _require_one_inventory(scope: Scope, healths: Sequence[Health]) -> None:
