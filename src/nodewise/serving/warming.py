@@ -14,7 +14,7 @@ from nodewise.serving.gate import Gate
 _OF_HOME = ("waste", "status", "choices", "failure_rate", "nodes", "warnings", "model")
 _OF_OTHER_PAGES = (
     "advice", "efficiency", "failures", "vram", "hoarding", "queue", "place", "recent_usage",
-    "statement", "capacity", "savings",
+    "statement", "capacity", "savings", "runs",
 )  # fmt: skip
 _AS_PAGES_ASK = {"waste": {"by": "user"}}
 _POLL_S, _PAUSE_S = 2, 0.1

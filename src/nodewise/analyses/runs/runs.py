@@ -24,6 +24,7 @@ from nodewise.domain.sql import is_in, seconds
 from nodewise.domain.units import HOUR_S, MINUTE_S, count, duration, number, percent
 from nodewise.query.scope import Scope
 
+_USERS_REMEMBERED = 32
 _COLUMNS = (
     "run_id", "cluster", "user_name", "account", "job_name", "gpus", "state", "attempts", "breaks",
     "goodput_share", "goodput_share_low", "suspect_node", "started_at", "ended_at", "span_s",
@@ -223,12 +224,16 @@ def chain_with(scope: Scope, attempts: str) -> Chain | None:
             {seconds("submitted_at")} AS submit_s
         FROM {attempts} j ORDER BY begin_s DESC, job_id""")
     job = tries[0]
+    if not job["user_name"]:
+        return None
     theirs = Selection(cluster=job["cluster"], user=job["user_name"], until=scope.selection.until)
-    found = chains(scope.select(theirs)) if job["user_name"] else []
-    found.sort(key=lambda chain: -chain[-1].done_s)
+    # A job's page, its explanation and the page of its run all ask.
+    found = scope.engine.memo.apart("runs of users", _USERS_REMEMBERED).get(
+        (theirs, scope.settings_key), lambda: chains(scope.select(theirs))
+    )
     own = {(it["job_id"], it["begin_s"]) for it in tries}
     gap_s = scope.settings.runs.gap_hours * HOUR_S
-    for chain in found:
+    for chain in sorted(found, key=lambda chain: -chain[-1].done_s):
         last = chain[-1]
         is_next = (
             job["state"] == "PENDING"
