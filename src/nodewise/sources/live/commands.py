@@ -1,7 +1,7 @@
 """Runs a scheduler's commands, here or through a prefix such as ssh, never in a local shell."""
 
-import codecs
 import contextlib
+import io
 import os
 import shlex
 import shutil
@@ -53,11 +53,10 @@ class Commands:
 
     def save(self, words: Sequence[str], path: Path) -> None:
         """Adds what a command prints to a file as UTF-8, however much it is."""
-        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        with tempfile.TemporaryFile(dir=path.parent) as output, path.open("ab") as saved:
+        with tempfile.TemporaryFile(dir=path.parent) as output:
             self._run(words, output)
-            while block := output.read(_BLOCK_BYTES):
-                saved.write(decoder.decode(block).encode())
+            with path.open("a", encoding="utf-8", newline="") as saved:
+                shutil.copyfileobj(io.TextIOWrapper(output, "utf-8", "replace", ""), saved)
 
     def _run(self, words: Sequence[str], output: IO[bytes]) -> None:
         with_retries(lambda: self._try(words, output), self._settings.retries)
