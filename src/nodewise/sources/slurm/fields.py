@@ -22,6 +22,7 @@ def state_named(text: str) -> str | None:
     return word if word in states.STATES else STATE_ALIASES.get(word)
 
 
+@lru_cache(maxsize=2**14)
 def is_cancelled_by_root(text: str) -> bool | None:
     """Returns whether a state such as `CANCELLED by 0` names root, or None if it names nobody."""
     found = re.fullmatch(r"(?i) *CANCELLED by (\w[\w.@-]*) *", text)

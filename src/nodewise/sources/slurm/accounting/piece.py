@@ -88,9 +88,10 @@ def parse(
 
 def _split_ids(ids: Texts) -> tuple[Flags, Texts, Texts]:
     """Returns which ids are of steps, and their parts for the job and for the step."""
-    dots = ids.find(".")
+    # Cut from a copy of their own, the parts lie close together.
+    ids, dots, brackets = Texts.of(ids.arrow), ids.find("."), ids.find("[")
     # The dots that cut an array's list of tasks short mark no step.
-    is_step = dots < ids.find("[")
+    is_step = dots < brackets
     job_ends = np.where(is_step, ids.starts + dots, ids.ends)
     return (
         is_step,

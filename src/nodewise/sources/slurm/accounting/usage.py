@@ -13,7 +13,6 @@ from nodewise.sources.slurm.accounting.arrays import (
     to_arrow,
     to_flags,
     to_numbers,
-    unknown,
 )
 from nodewise.sources.slurm.accounting.texts import Texts
 
@@ -149,9 +148,10 @@ def _spread(
 
 
 def _highest(values: Numbers, groups: Rows, count: int) -> Numbers:
-    highest, known = unknown(count), ~np.isnan(values)
-    np.fmax.at(highest, groups[known], values[known])
-    return highest
+    # Twice as quick as `np.fmax.at`.
+    highest = np.full(count, -np.inf)
+    np.maximum.at(highest, groups, np.fmax(values, -np.inf))
+    return only(highest > -np.inf, highest)
 
 
 def _sum(values: Numbers, groups: Rows, count: int) -> Numbers:

@@ -9,14 +9,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from nodewise.domain.units import DAY_S, HOUR_S, MIB
-from nodewise.sources.slurm.accounting.arrays import Numbers, to_flags, unknown
-from nodewise.sources.slurm.accounting.texts import Texts
+from nodewise.sources.slurm.accounting.arrays import Numbers, Rows, to_flags, unknown
+from nodewise.sources.slurm.accounting.texts import Bytes, Texts
 
 _WIDTH = 16
-_WORDS = np.dtype(f"V{_WIDTH}")
-# For each length of text, the bytes that it takes at the right of a window.
-_INSIDE = (np.tri(_WIDTH + 1, _WIDTH, -1, np.uint8)[:, ::-1] * np.uint8(255)).copy().view(_WORDS)
-_ZERO = np.uint8(ord("0"))
+_ZERO = ord("0")
 
 DURATION_PATTERN = r"(?:[0-9]{1,9}-)?[0-9]{1,9}:[0-9]{1,2}(?::[0-9]{1,2})?(?:\.[0-9]+)?"
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?)(?:([KMGTPEkmgtp])(?:i?[Bb])?)?")
@@ -28,45 +25,59 @@ _PER_CORE_FLAG = 2**51
 class DigitPattern:
     """A spelling such as `9-99:59:59`, with the unit that each run of digits counts.
 
-    A digit stands for any up to itself, the first for as many digits as there are, and every
-    other character for itself. `per` divides the sum, so that whole units give an exact result.
+    The first run stands for any digits, each other for a number up to itself, and every other
+    character for itself. `per` divides the sum, so that whole units give an exact result.
     """
 
     def __init__(self, spelling: str, *units: int, per: int = 1) -> None:
         self.spelling, self.per = spelling, per
-        padded = spelling.rjust(_WIDTH, "9")
-        codes = np.frombuffer(padded.encode(), np.uint8) ^ _ZERO
+        codes = np.frombuffer(spelling.rjust(_WIDTH, "0").encode(), np.uint8) ^ _ZERO
         self.marks = (codes * (codes > 9)).view(np.uint64)
-        self.limits = [(place, code) for place, code in enumerate(codes) if code < 9]
-        self.weights = np.zeros(_WIDTH)
-        for run, unit in zip(re.finditer("[0-9]+", padded), units, strict=True):
-            self.weights[slice(*run.span())] = unit * 10.0 ** np.arange(len(run[0]))[::-1]
+        # For each run: the value of its last digit's place, its highest number, and its unit.
+        self.runs = [
+            (10 ** (len(spelling) - run.end()), int(run[0]) if run.start() else 10**_WIDTH, unit)
+            for run, unit in zip(re.finditer("[0-9]+", spelling), units, strict=True)
+        ]
+
+    def read(self, digits: Rows) -> Numbers:
+        """Returns the values of texts with its marks, from their digits with 0 for each mark."""
+        values = np.zeros(len(digits))
+        for place, most, unit in self.runs:
+            run = digits // place
+            digits = digits - run * place
+            values += run * float(unit)
+            values[run > most] = np.nan
+        return values / self.per
 
 
 def read_patterns(texts: Texts, patterns: Sequence[DigitPattern]) -> Numbers:
     """Returns the value of each text that fits a pattern. The others are unknown."""
     values = unknown(len(texts))
-    rows = np.flatnonzero((texts.lengths > 0) & (texts.lengths < _WIDTH) & (texts.ends >= _WIDTH))
-    if not len(rows):
+    rows = np.flatnonzero((texts.lengths > 0) & (texts.lengths < _WIDTH))
+    if not (remaining := len(rows)):
         return values
-    windows = np.ndarray(len(texts.data) - _WIDTH + 1, _WORDS, texts.data, strides=(1,))
-    lengths = texts.lengths[rows]
-    # Each text is aligned to the right of a row of zeros, and its digits become 0 to 9.
-    codes = windows[texts.ends[rows] - _WIDTH].view(np.uint8).reshape(-1, _WIDTH) ^ _ZERO
-    codes &= _INSIDE.take(lengths, axis=0).view(np.uint8)
-    left, right = (codes * (codes > 9)).view(np.uint64).T.copy()
-    remaining, start = len(rows), _WIDTH - lengths.max()
+    short = texts if remaining == len(texts) else texts[rows]
+    codes = short.aligned(_WIDTH, _ZERO)
+    marks = codes * (codes > 9).view(np.uint8)
+    digits = _as_number(codes - marks)
+    left, right = marks.view(np.uint64).T
     for pattern in patterns:
         fits = (right == pattern.marks[1]) & (left == pattern.marks[0])
-        fits &= lengths >= len(pattern.spelling)
-        for place, most in pattern.limits:
-            fits &= codes[:, place] <= most
-        chosen = np.flatnonzero(fits)
-        digits = codes.take(chosen, axis=0)[:, start:].T.copy()
-        values[rows[chosen]] = np.einsum("ji,j->i", digits, pattern.weights[start:]) / pattern.per
+        chosen = np.flatnonzero(fits & (short.lengths >= len(pattern.spelling)))
+        values[rows[chosen]] = pattern.read(digits[chosen])
         if not (remaining := remaining - len(chosen)):
             break
     return values
+
+
+def _as_number(digits: Bytes) -> Rows:
+    """Joins each row of 16 digits: neighbours to pairs, those to fours, and those to eights."""
+    for size in (1, 2, 4):
+        digits = digits.view(f"<u{2 * size}")
+        digits *= 10**size * 256**size + 1
+        digits >>= 8 * size
+    high, low = digits.view(np.int64).T
+    return high * 10**8 + low
 
 
 @dataclass(frozen=True)
