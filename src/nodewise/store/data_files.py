@@ -107,20 +107,24 @@ class _Encoder:
         path = self._folder / f"{MONTH}={month}" / f"{self._prefix}-{uuid.uuid4()}.parquet"
         path.parent.mkdir(exist_ok=True)
         file = pa.OSFile(str(path), "wb")
-        self._open[month] = (
-            path,
-            file,
-            pq.ParquetWriter(
-                file,
-                schema,
-                compression="zstd",
-                compression_level=1,
-                # A column with more values than this holds gains little from a dictionary.
-                dictionary_pagesize_limit=2**16,
-                write_batch_size=2**13,
-                store_schema=False,
-            ),
-        )
+        self._open[month] = path, file, _writer(file, schema)
+
+
+def _writer(file: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    """LZ4 takes a third more room than Zstandard, and is quicker both to write and to read."""
+    times = [it.name for it in schema if pa.types.is_timestamp(it.type) or it.name == "_progress"]
+    leaves = ("", ".list.element", ".key_value.key")
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression="lz4",
+        column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
+        use_dictionary=[name + it for name in schema.names if name not in times for it in leaves],
+        # A column with more values than this holds gains little from a dictionary.
+        dictionary_pagesize_limit=2**16,
+        write_batch_size=2**13,
+        store_schema=False,
+    )
 
 
 def _batches(db: DuckDBPyConnection, query: str) -> Iterator[pa.RecordBatch]:
