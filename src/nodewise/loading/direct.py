@@ -1,11 +1,9 @@
 """Reads from Slurm what one answer needs, into memory, for someone who has no workspace."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from nodewise.domain import states
@@ -15,11 +13,9 @@ from nodewise.domain.schemas import SCHEMAS, UNNAMED_CLUSTER
 from nodewise.domain.sql import is_in, literal
 from nodewise.loading.staging import Staging
 from nodewise.query.engine import Engine
-from nodewise.sources.base import InputFile, ReadOptions, Source
+from nodewise.sources.base import ReadOptions
 from nodewise.sources.live.commands import Commands
-from nodewise.sources.slurm import limits, nodes
 from nodewise.sources.slurm.client import SlurmClient
-from nodewise.sources.slurm.limit_rows import limit_rows
 from nodewise.store.storage import Store
 
 _HIDDEN = "Slurm's PrivateData hides other users' jobs from you, so the queue lacks them."
@@ -55,10 +51,9 @@ def from_slurm(store: Store, job: str | None = None) -> Iterator[tuple[Engine, l
     with store.snapshot() as snapshot:
         options = ReadOptions(ZoneInfo("UTC"))
         staging = Staging(snapshot.engine, {}, store.settings, options, silent)
+        client = SlurmClient(commands, "slurm")
         try:
-            _Reading(client := SlurmClient(commands), staging).read(
-                named[1] if job and named else None
-            )
+            _read(client, staging, named[1] if job and named else None)
         except InputError as error:
             kind = NotFoundError if job else InputError
             raise kind(f"{lack}, so Slurm was asked, and {error} {_INSTEAD}") from None
@@ -71,68 +66,42 @@ def from_slurm(store: Store, job: str | None = None) -> Iterator[tuple[Engine, l
         yield snapshot.engine, notes
 
 
-class _Reading:
-    def __init__(self, client: SlurmClient, staging: Staging) -> None:
-        self._client, self._staging = client, staging
-        self._now = datetime.now(UTC).replace(microsecond=0)
-        self._cluster = UNNAMED_CLUSTER
-
-    def read(self, job: str | None) -> None:
-        """A finished job can do without the controller, and a pending one without accounting."""
-        failures = []
-        steps: list[Callable[[], None]] = [self._inventory]
-        if job:
-            steps.append(partial(self._job, job))
-        for step in steps:
-            try:
-                step()
-            except InputError as error:
-                failures.append(error)
-        staging, jobs = self._staging, self._staging.known("jobs")
-        states_seen = set(staging.engine.column(f"SELECT state FROM {jobs}"))
-        if "nodes" in staging.incoming and (not states_seen or states_seen & {*states.WAITING}):
-            staging.begin(file := InputFile("squeue", staging.scratch), "slurm")
-            self._client.add_queue(staging, file, self._now)
-            if job and not states_seen:
-                self._job_from_queue(job, file)
-        if failures and not (job and staging.engine.rows(f"FROM {staging.known('jobs')} LIMIT 1")):
-            raise failures[0]
-        for table, rows in staging.incoming.items():
-            made = {"cluster": literal(self._cluster)}
-            if table in ("nodes", "jobs"):
-                is_now = is_in("state", states.WAITING) if table == "jobs" else "TRUE"
-                made["observed_at"] = f"if({is_now}, {literal(self._now)}, observed_at)"
-            columns = ", ".join(f"{made.get(n, n)} AS {n}" for n in SCHEMAS[table].types)
-            staging.db.execute(f"CREATE OR REPLACE VIEW {table} AS SELECT {columns} FROM {rows}")
-
-    def _inventory(self) -> None:
-        self._cluster = self._client.cluster_name()
-        self._stage(nodes.SOURCE, self._client.save_nodes)
+def _read(client: SlurmClient, staging: Staging, job: str | None) -> None:
+    """A finished job can do without the controller, and a pending one without accounting."""
+    now, cluster, failures = datetime.now(UTC).replace(microsecond=0), UNNAMED_CLUSTER, []
+    try:
+        cluster = client.cluster_name()
+        client.add_nodes(staging)
         # Without them, only Slurm's own reasons tell which jobs can never start.
         with suppress(InputError):
-            if limit_rows(text := self._client.limits()):
-                self._stage(limits.SOURCE, partial(Path.write_text, data=text, encoding="utf-8"))
-
-    def _job(self, job: str) -> None:
-        from nodewise.sources.slurm import sacct
-
+            client.add_limits(staging)
+    except InputError as error:
+        failures.append(error)
+    try:
         # A task that has not started has no record but its array's.
-        for name in dict.fromkeys([job, job.partition("_")[0]]):
-            if "jobs" not in self._staging.incoming:
-                self._stage(sacct.SOURCE, partial(self._client.save_jobs, [name], None))
+        for name in dict.fromkeys([job, job.partition("_")[0]] if job else []):
+            if "jobs" not in staging.incoming:
+                client.add_jobs(staging, [name], None)
+    except InputError as error:
+        failures.append(error)
+    states_seen = set(staging.engine.column(f"SELECT state FROM {staging.known('jobs')}"))
+    if "nodes" in staging.incoming and (not states_seen or states_seen & {*states.WAITING}):
+        file = client.add_queue(staging, now)
+        if job and not states_seen:
+            staging.add("jobs", file, _job_in_queue(job, staging.known("queue")))
+    if failures and not (job and staging.engine.rows(f"FROM {staging.known('jobs')} LIMIT 1")):
+        raise failures[0]
+    for table, rows in staging.incoming.items():
+        made = {"cluster": literal(cluster)}
+        if table in ("nodes", "jobs"):
+            is_now = is_in("state", states.WAITING) if table == "jobs" else "TRUE"
+            made["observed_at"] = f"if({is_now}, {literal(now)}, observed_at)"
+        columns = ", ".join(f"{made.get(n, n)} AS {n}" for n in SCHEMAS[table].types)
+        staging.db.execute(f"CREATE OR REPLACE VIEW {table} AS SELECT {columns} FROM {rows}")
 
-    def _job_from_queue(self, job: str, file: InputFile) -> None:
-        """The accounting learns of a job some seconds after the controller."""
-        query = f"""SELECT job_id, job_id_raw, user_name, account, partition_name, qos,
-                submitted_at, 'PENDING' AS state FROM {self._staging.known("queue")}
-            WHERE {literal(job.partition("_")[0])}
-                IN (job_id_raw, regexp_extract(job_id, '^[0-9]+'))"""
-        self._staging.add("jobs", file, query)
 
-    def _stage(self, source: Source, save: Callable[[Path], object]) -> None:
-        (path := self._staging.scratch / source.name).unlink(missing_ok=True)
-        save(path)
-        # A header alone is an empty answer.
-        if len((file := InputFile(source.name, path)).head_lines) > 1:
-            self._staging.begin(file, "slurm")
-            source.read([file], self._staging)
+def _job_in_queue(job: str, queue: str) -> str:
+    """The accounting learns of a job some seconds after the controller."""
+    return f"""SELECT job_id, job_id_raw, user_name, account, partition_name, qos, submitted_at,
+            'PENDING' AS state FROM {queue}
+        WHERE {literal(job.partition("_")[0])} IN (job_id_raw, regexp_extract(job_id, '^[0-9]+'))"""

@@ -13,7 +13,7 @@ from nodewise.domain.request import Request, request_of
 from nodewise.domain.selection import Selection
 from nodewise.domain.units import DAY_S, GIB
 from nodewise.query.scope import Scope
-from nodewise.sources.slurm.limit_rows import limit_rows
+from nodewise.sources.slurm.limits import limit_rows
 from nodewise.sources.slurm.options import options
 from nodewise.sources.slurm.script import read_request
 from nodewise.store.storage import Store

@@ -7,7 +7,7 @@ import pytest
 
 import nodewise
 from nodewise import NodewiseError, Selection
-from nodewise.sources.slurm.limit_rows import limit_rows
+from nodewise.sources.slurm.limits import limit_rows
 from support.searching import files_holding
 from support.slurm import fake_slurm_settings
 

@@ -1,18 +1,20 @@
-"""The questions that `sync` asks of Slurm. None of them changes anything."""
+"""The questions that are asked of a live Slurm. None of them changes anything."""
 
-import contextlib
+import itertools
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
 from nodewise.domain.errors import InputError
 from nodewise.domain.sacct_fields import Use, fields
-from nodewise.sources.base import InputFile, Intake
+from nodewise.sources.base import InputFile, Source
 from nodewise.sources.live.commands import Commands, TooWideError
 from nodewise.sources.live.gpu_indices import Holding, holdings
-from nodewise.sources.slurm.associations import ASSOCIATIONS
+from nodewise.sources.live.run import LiveIntake
+from nodewise.sources.slurm import associations, events, limits, nodes, sacct
 from nodewise.sources.slurm.queue import add_queue, squeue_words
 from nodewise.sources.slurm.sacct.sealed import fresh_delimiter, split_records
 
@@ -34,14 +36,26 @@ def _configured(text: str, name: str) -> str:
 
 
 class SlurmClient:
-    """Fetches Slurm's own text, for the readers of files to parse.
+    """Has the readers of files parse Slurm's own text, as answers of the live source `name`.
 
     Each method raises `InputError` if its command fails.
     """
 
-    def __init__(self, commands: Commands) -> None:
-        self._commands = commands
+    def __init__(self, commands: Commands, name: str) -> None:
+        self._commands, self._name = commands, name
         self._longest_period = timedelta.max
+        self._numbers = itertools.count()
+
+    @contextmanager
+    def _answer(self, intake: LiveIntake, source: Source, title: str) -> Iterator[Path]:
+        """Yields where to save an answer, which `source` then reads."""
+        file = InputFile(title, intake.scratch / f"answer-{next(self._numbers)}")
+        file.path.touch()
+        yield file.path
+        # A header alone is an empty answer.
+        if len(file.head_lines) > 1:
+            intake.begin(file, self._name)
+            source.read([file], intake)
 
     @cached_property
     def _config(self) -> str:
@@ -74,23 +88,30 @@ class SlurmClient:
         )
         return not level.strip().lower().startswith(("admin", "operator"))
 
-    def save_nodes(self, path: Path) -> None:
-        """Saves the inventory."""
-        self._commands.save(["scontrol", "-a", "-d", "show", "node"], path)
+    def add_nodes(self, intake: LiveIntake) -> None:
+        """Hands over the inventory."""
+        with self._answer(intake, nodes.SOURCE, "scontrol show node") as path:
+            self._commands.save(["scontrol", "-a", "-d", "show", "node"], path)
 
-    def limits(self) -> str:
-        """Returns the settings of the cluster, of its partitions and of its QOS."""
+    def add_limits(self, intake: LiveIntake) -> None:
+        """Hands over the settings of the cluster, of its partitions and of its QOS."""
         asked = (("scontrol", "-a", "show", "partition"), ("sacctmgr", "-P", "show", "qos"))
-        return "\n".join([self._config, *(self._commands.text(*words) for words in asked)])
+        text = "\n".join([self._config, *(self._commands.text(*words) for words in asked)])
+        if limits.limit_rows(text):
+            with self._answer(intake, limits.SOURCE, "Slurm's limits") as path:
+                path.write_text(text, encoding="utf-8")
 
-    def save_accounts(self, path: Path) -> None:
-        """Saves the accounts of this cluster, with their parents and GrpTRESMins."""
-        self._commands.save(["sacctmgr", *ASSOCIATIONS, f"cluster={self.cluster_name()}"], path)
+    def add_accounts(self, intake: LiveIntake) -> None:
+        """Hands over the accounts of this cluster, with their parents and GrpTRESMins."""
+        which = [*associations.ASSOCIATIONS, f"cluster={self.cluster_name()}"]
+        with self._answer(intake, associations.SOURCE, "sacctmgr show assoc") as path:
+            self._commands.save(["sacctmgr", *which], path)
 
-    def save_events(self, since: datetime, path: Path) -> None:
-        """Saves the node events that were open at `since` or later."""
+    def add_events(self, intake: LiveIntake, since: datetime) -> None:
+        """Hands over the node events that were open at `since` or later."""
         which = ["Event=Node", f"Start={_clock(since)}", "format=NodeName,Start,End,State,Reason"]
-        self._commands.save(["sacctmgr", "-P", "show", "event", *which], path)
+        with self._answer(intake, events.SOURCE, "sacctmgr show event") as path:
+            self._commands.save(["sacctmgr", "-P", "show", "event", *which], path)
 
     def gpu_holdings(self) -> list[Holding]:
         """Returns the GPUs that jobs hold, which only the controller knows."""
@@ -99,13 +120,14 @@ class SlurmClient:
         held, doubted = holdings(self._commands.text(*show), listed)
         # Asked for alone, a job is out of the reach of other users' text.
         for job in sorted(doubted)[:_MOST_JOBS_ASKED_ALONE]:
-            with contextlib.suppress(InputError):
+            with suppress(InputError):
                 alone, _ = holdings(self._commands.text(*show, job), listed)
                 held += [holding for holding in alone if holding.job_id_raw == job]
         return held
 
-    def add_queue(self, intake: Intake, file: InputFile, now: datetime) -> None:
-        """Hands over the pending jobs, with the controller's reasons."""
+    def add_queue(self, intake: LiveIntake, now: datetime) -> InputFile:
+        """Hands over the pending jobs with the controller's reasons, and returns their file."""
+        intake.begin(file := InputFile("squeue", intake.scratch), self._name)
         text = self._commands.text(*squeue_words(fresh_delimiter()))
         # squeue has the excluded nodes only in its older format, which lacks other fields.
         mark = fresh_delimiter()
@@ -123,6 +145,7 @@ class SlurmClient:
             excluded=dict(zip(cells[::2], cells[1::2], strict=False)),
             maintenance_s=min((start for start in starts if start > now.timestamp()), default=None),
         )
+        return file
 
     def queued_ids(self) -> set[str]:
         """Returns the id of each job in the queue."""
@@ -157,19 +180,19 @@ class SlurmClient:
             yield from text.split()
             start = until
 
-    def save_jobs(self, ids: Iterable[str], since: datetime | None, path: Path) -> None:
-        """Saves these jobs with their steps. The time leaves out earlier uses of their ids."""
+    def add_jobs(self, intake: LiveIntake, ids: Iterable[str], since: datetime | None) -> None:
+        """Hands over these jobs with their steps. The time leaves out earlier uses of their ids."""
         wanted = set(ids)
-        path.touch()
-        for listed in _batches(filter(_JOB_ID.fullmatch, wanted)):
-            self._commands.save(self._sacct(listed, since, fresh_delimiter()), path)
-        # Tasks that have not started can be asked for only as their whole array.
-        for listed in _batches({found[1] for found in map(_RANGE.match, wanted) if found}):
-            delimiter = fresh_delimiter()
-            text = self._commands.text(*self._sacct(listed, since, delimiter), "-X")
-            records = split_records(text, delimiter, len(self._fields))
-            with path.open("a", encoding="utf-8", newline="") as saved:
-                saved.writelines([*records[:1], *filter(_RANGE.match, records)])
+        with self._answer(intake, sacct.SOURCE, "sacct") as path:
+            for listed in _batches(filter(_JOB_ID.fullmatch, wanted)):
+                self._commands.save(self._sacct(listed, since, fresh_delimiter()), path)
+            # Tasks that have not started can be asked for only as their whole array.
+            for listed in _batches({found[1] for found in map(_RANGE.match, wanted) if found}):
+                delimiter = fresh_delimiter()
+                text = self._commands.text(*self._sacct(listed, since, delimiter), "-X")
+                records = split_records(text, delimiter, len(self._fields))
+                with path.open("a", encoding="utf-8", newline="") as saved:
+                    saved.writelines([*records[:1], *filter(_RANGE.match, records)])
 
     def _sacct(self, ids: str, since: datetime | None, delimiter: str) -> list[str]:
         """Each call has its own delimiter, because `ps` shows it to other users."""

@@ -57,9 +57,9 @@ class _Slurm(Scheduler):
     }
 
     def sync(self, run: "LiveRun") -> None:
-        from nodewise.sources.slurm.sync import sync_slurm
+        from nodewise.sources.slurm.sync import SlurmSync
 
-        sync_slurm(run)
+        SlurmSync(run).read()
 
     def locate_log(
         self, job: Row, target: Slurm, *, was_read: bool, patterns: Sequence[str]

@@ -1,10 +1,8 @@
 """Brings a workspace up to date with Slurm: nodes, jobs a day at a time, events and limits."""
 
-import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -15,14 +13,11 @@ from nodewise.domain.nodes import NODES
 from nodewise.domain.schemas import UNNAMED_CLUSTER
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.tables import TableSchema
-from nodewise.sources.base import InputFile, Source
 from nodewise.sources.live.commands import Commands, DeniedError
 from nodewise.sources.live.gpu_indices import Holding
 from nodewise.sources.live.job_logs import locate
 from nodewise.sources.live.run import LiveIntake, LiveRun, as_time
-from nodewise.sources.slurm import associations, events, limits, nodes, sacct
 from nodewise.sources.slurm.client import SlurmClient
-from nodewise.sources.slurm.limit_rows import limit_rows
 
 _DAY = timedelta(days=1)
 # sacct's -E leaves out its own second, and the clocks of two machines differ a little.
@@ -33,26 +28,21 @@ _SAMPLE_JOBS = 100
 _OPEN = is_in("state", (*states.WAITING, *states.ACTIVE))
 
 
-def sync_slurm(run: LiveRun) -> None:
-    """Reads what is new. The controller and the accounting database may each be down alone."""
-    _Slurm(run).sync(run.cluster)
+class SlurmSync:
+    """One sync of one cluster."""
 
-
-class _Slurm:
     def __init__(self, run: LiveRun) -> None:
         self._run = run
-        self._since = run.since
-        self._settings = run.target
         section = f"clusters.{run.name}" if run.name in run.settings.clusters else run.name
-        self._commands = Commands(self._settings, section=section)
-        self._client = SlurmClient(self._commands)
-        self._overlap = timedelta(seconds=self._settings.overlap_s)
+        self._commands = Commands(run.target, section=section)
+        self._client = SlurmClient(self._commands, run.name)
+        self._overlap = timedelta(seconds=run.target.overlap_s)
         self._controller_is_up = False
         self._cluster = ""
-        self._answers = itertools.count()
 
-    def sync(self, given: str | None) -> None:
-        run = self._run
+    def read(self) -> None:
+        """Reads what is new. The controller and the accounting database may each be down alone."""
+        run, given = self._run, self._run.cluster
         with run.step():
             name = self._client.cluster_name()
             self._controller_is_up = True
@@ -75,22 +65,9 @@ class _Slurm:
             with run.step():
                 self._read_logs()
         if self._controller_is_up:
-            self._read_limits()
-            self._read_accounts()
+            self._read_if_possible(self._client.add_limits, "The limits of partitions and QOS")
+            self._read_if_possible(self._client.add_accounts, "The accounts and their GrpTRESMins")
             self._check_privacy()
-
-    def _read(
-        self, intake: LiveIntake, source: Source, name: str, save: Callable[[Path], object]
-    ) -> None:
-        path = intake.scratch / f"answer-{next(self._answers)}"
-        save(path)
-        # A header alone is an empty answer.
-        if len((file := InputFile(name, path)).head_lines) > 1:
-            intake.begin(file, self._run.name)
-            source.read([file], intake)
-
-    def _read_ids(self, intake: LiveIntake, ids: Iterable[str], since: datetime | None) -> None:
-        self._read(intake, sacct.SOURCE, "sacct", partial(self._client.save_jobs, ids, since))
 
     def _join_stored_jobs(self, *, may_rename: bool) -> None:
         """Finds a dump of this cluster that is stored under another name, so that none doubles."""
@@ -101,7 +78,7 @@ class _Slurm:
             if stored and self._cluster not in stored:
                 latest = f"""SELECT job_id FROM jobs QUALIFY row_number() OVER (
                     PARTITION BY cluster ORDER BY observed_at DESC, job_id) <= {_SAMPLE_JOBS}"""
-                self._read_ids(intake, engine.column(latest), None)
+                self._client.add_jobs(intake, engine.column(latest), None)
             same = run.stored_as(intake)
             if may_rename and same not in (None, UNNAMED_CLUSTER):
                 run.notes.append(f"Slurm's {self._cluster} is stored as {same}, and stays so.")
@@ -116,18 +93,18 @@ class _Slurm:
             )
 
     def _start(self, mark: datetime | None) -> datetime:
+        run = self._run
         if mark is None:
-            return self._since or self._run.now - timedelta(days=self._settings.history_days)
-        resumed = min(mark, self._run.now) - self._overlap
-        return min(resumed, self._since or resumed)
+            return run.since or run.now - timedelta(days=run.target.history_days)
+        resumed = min(mark, run.now) - self._overlap
+        return min(resumed, run.since or resumed)
 
     def _read_nodes(self, intake: LiveIntake) -> None:
-        self._read(intake, nodes.SOURCE, "scontrol show node", self._client.save_nodes)
+        self._client.add_nodes(intake)
         self._observed_now(intake, NODES, "TRUE")
         # Stored with the nodes, so that both show one moment.
         with self._run.step():
-            intake.begin(file := InputFile("squeue", intake.scratch), self._run.name)
-            self._client.add_queue(intake, file, self._run.now)
+            self._client.add_queue(intake, self._run.now)
 
     def _observed_now(self, intake: LiveIntake, schema: TableSchema, which: str) -> None:
         """Slurm's text does not say when it was written, but here that is known."""
@@ -165,7 +142,7 @@ class _Slurm:
             self._run.reach(end)
             return
         with self._run.load(self._cluster) as intake:
-            self._read_ids(intake, ids, start - _LONGEST_JOB)
+            self._client.add_jobs(intake, ids, start - _LONGEST_JOB)
             self._run.reach(end)
 
     def _read_present(self, start: datetime) -> None:
@@ -183,7 +160,7 @@ class _Slurm:
             since = min(
                 [start - _LONGEST_JOB, *(job["since"] for job in left_open if job["since"])]
             )
-            self._read_ids(intake, ids, since)
+            self._client.add_jobs(intake, ids, since)
             self._observed_now(intake, JOBS, is_in("state", states.WAITING))
             self._add_indices(intake, held)
             run.reach(run.now)
@@ -214,8 +191,7 @@ class _Slurm:
                 still_open = intake.engine.value(f"""SELECT min(started_at) FROM node_events
                     WHERE cluster = {literal(self._cluster)} AND node IS NOT NULL
                         AND ended_at IS NULL""")
-                save = partial(self._client.save_events, min(start, still_open or start))
-                self._read(intake, events.SOURCE, "sacctmgr show event", save)
+                self._client.add_events(intake, min(start, still_open or start))
                 run.place["events"] = run.now.isoformat()
         except DeniedError:
             run.notes.append(
@@ -223,22 +199,12 @@ class _Slurm:
                 "as a Slurm operator to get them."
             )
 
-    def _read_limits(self) -> None:
-        try:
-            if limit_rows(text := self._client.limits()):
-                with self._run.load(self._cluster) as intake:
-                    save = partial(Path.write_text, data=text, encoding="utf-8")
-                    self._read(intake, limits.SOURCE, "Slurm's limits", save)
-        except InputError as error:
-            self._run.notes.append(f"The limits of partitions and QOS were not read: {error}")
-
-    def _read_accounts(self) -> None:
+    def _read_if_possible(self, add: Callable[[LiveIntake], None], what: str) -> None:
         try:
             with self._run.load(self._cluster) as intake:
-                save = self._client.save_accounts
-                self._read(intake, associations.SOURCE, "sacctmgr show assoc", save)
+                add(intake)
         except InputError as error:
-            self._run.notes.append(f"The accounts and their GrpTRESMins were not read: {error}")
+            self._run.notes.append(f"{what} were not read: {error}")
 
     def _read_logs(self) -> None:
         run, settings = self._run, self._run.settings.logs
