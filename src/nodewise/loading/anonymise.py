@@ -24,9 +24,14 @@ from nodewise.store.transaction import Transaction
 ANONYMISED_MARK = "anonymised"
 
 _PSEUDONYM = r"(user|account)-[0-9a-f]{12}|job-[a-p]{12}-[0-9]+"
-_NAMES = {"user_name": "user", "account": "account", "job_name": "job"}
-_PEOPLE = ("user_name", "account")
-_ACCOUNTS = {"accounts": ("account", "parent"), "budgets": ("account",)}
+_PEOPLE = {"user_name": "user", "account": "account"}
+# The columns that hold names, each with the kind of its pseudonyms.
+_NAMES = {
+    "jobs": {**_PEOPLE, "job_name": "job"},
+    "queue": _PEOPLE,
+    "accounts": {"account": "account", "parent": "account"},
+    "budgets": {"account": "account"},
+}
 # What a site may name after the group that it is for.
 _LABELS = {
     "jobs": ("partition_name", "qos", "constraints"),
@@ -72,38 +77,29 @@ def anonymise_staged(store: Store, staging: Staging, change: Transaction) -> Non
         change.reader_grace_s = -math.inf
     key = _key(store, fingerprint)
     staging.progress("Replacing names")
-    if jobs := staging.incoming.get("jobs"):
-        values = (f"{name} = {_pseudonym(key, kind, name)}" for name, kind in _NAMES.items())
-        # No mask is sure to take every name out of a log's line.
-        staging.db.execute(f"UPDATE {jobs} SET {', '.join(values)}, log_line = NULL")
-    if queue := staging.incoming.get("queue"):
-        values = (f"{name} = {_pseudonym(key, _NAMES[name], name)}" for name in _PEOPLE)
-        staging.db.execute(f"UPDATE {queue} SET {', '.join(values)}")
+    for table, kinds in _NAMES.items():
+        staging.update(table, {name: _pseudonym(key, kind, name) for name, kind in kinds.items()})
+    # No mask is sure to take every name out of a log's line.
+    staging.update("jobs", {"log_line": "NULL"}, "log_line IS NOT NULL")
     for table in ("jobs", "job_usage", "queue"):
         # A pod's id holds its namespace and its name.
         for name in {"job_id", "family_id"} & SCHEMAS[table].types.keys():
-            if rows := staging.incoming.get(table):
-                made = _pseudonym(key, "job", name)
-                staging.db.execute(f"UPDATE {rows} SET {name} = {made} WHERE contains({name}, '/')")
-    if limits := staging.incoming.get("limits"):
-        each = f"lambda it: {_pseudonym(key, 'account', 'it')}"
-        made = f"array_to_string(list_transform(string_split(lower(value), ','), {each}), ',')"
-        staging.db.execute(f"UPDATE {limits} SET value = {made} WHERE {LISTS_ACCOUNTS}")
-    for table, columns in _ACCOUNTS.items():
-        if rows := staging.incoming.get(table):
-            values = (f"{name} = {_pseudonym(key, 'account', name)}" for name in columns)
-            staging.db.execute(f"UPDATE {rows} SET {', '.join(values)}")
+            staging.update(table, {name: _pseudonym(key, "job", name)}, f"contains({name}, '/')")
+    each = f"lambda it: {_pseudonym(key, 'account', 'it')}"
+    made = f"array_to_string(list_transform(string_split(lower(value), ','), {each}), ',')"
+    staging.update("limits", {"value": made}, LISTS_ACCOUNTS)
     change.marks[ANONYMISED_MARK] = _fingerprint(key)
     hide_mentions(store, change, staging.incoming)
 
 
 def _holds_names(store: Store, change: Transaction) -> bool:
     """Warnings and rejected rows may outlast the jobs that they were about."""
-    names = f"SELECT count(coalesce({', '.join(_NAMES)}, log_line)) FROM {change.every_row('jobs')}"
+    name = f"coalesce({', '.join(_NAMES['jobs'])}, log_line)"
+    names = f"SELECT count({name}) FROM {change.every_row('jobs')}"
     has_traces = any(any(store.root.glob(it)) for it in ("documents/warnings.json*", "rejects/*"))
     had_jobs = "jobs" in read_manifest(store.root).tables
     accounts = f"SELECT count(*) FROM {change.every_row('limits')} WHERE {LISTS_ACCOUNTS}"
-    named = (f"SELECT count(*) FROM {change.every_row(it)}" for it in ("queue", *_ACCOUNTS))
+    named = (f"SELECT count(*) FROM {change.every_row(it)}" for it in _NAMES if it != "jobs")
     return any(map(change.engine.value, (names, accounts, *named))) or (had_jobs and has_traces)
 
 
@@ -215,8 +211,9 @@ def _reword(
         for name in columns
     }
     differs = " OR ".join(f"{name} <> {value}" for name, value in values.items())
-    if change.restate(table, differs, values):
-        change.reader_grace_s = -math.inf
+    with change.for_good():
+        if change.move(table, differs, values):
+            change.reader_grace_s = -math.inf
     if rows := incoming.get(table):
         replaced = ", ".join(f"{value} AS {name}" for name, value in values.items())
         incoming[table] = change.engine.keep(f"SELECT * REPLACE ({replaced}) FROM {rows}")

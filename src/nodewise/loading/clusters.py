@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nodewise.domain.clusters import CLUSTERS
 from nodewise.domain.errors import InputError
 from nodewise.domain.schemas import SCHEMAS, SIMULATED_CLUSTER, UNNAMED_CLUSTER
 from nodewise.domain.sql import literal
@@ -12,8 +11,6 @@ from nodewise.loading.staging import ORIGIN, Staging
 from nodewise.loading.summary import NOUNS, some_of
 from nodewise.query.engine import Engine
 from nodewise.sources.schedulers import SCHEDULERS, USUAL
-from nodewise.store.duck import no_rows
-from nodewise.store.merge import stored_types
 from nodewise.store.transaction import Transaction
 
 _UNNAMED = f"cluster = {literal(UNNAMED_CLUSTER)}"
@@ -100,13 +97,7 @@ def record_schedulers(change: Transaction, shown: Mapping[str, str]) -> None:
         if not change.engine.rows(
             f"SELECT {row} INTERSECT SELECT cluster, scheduler FROM {stored}"
         ):
-            blank = no_rows(stored_types(CLUSTERS))
-            change.upsert(
-                "clusters",
-                change.engine.keep(
-                    f"FROM ({blank}) UNION ALL BY NAME SELECT {row}, 0 AS _progress"
-                ),
-            )
+            change.add("clusters", f"SELECT {row}, 0 AS _progress")
 
 
 def _last_job(engine: Engine, relations: Mapping[str, str], condition: str) -> float:
@@ -123,8 +114,8 @@ def _clusters(engine: Engine, relations: list[str]) -> set[str | None]:
 
 
 def _fill(staging: Staging, cluster: str) -> None:
-    for table in staging.incoming.values():
-        staging.db.execute(f"UPDATE {table} SET cluster = {literal(cluster)} WHERE cluster IS NULL")
+    for table in staging.incoming:
+        staging.update(table, {"cluster": literal(cluster)}, "cluster IS NULL")
 
 
 def _where(relations: Mapping[str, str], condition: str) -> dict[str, str]:

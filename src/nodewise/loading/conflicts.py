@@ -11,9 +11,10 @@ from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.domain.tables import TIME
 from nodewise.domain.units import count, duration
 from nodewise.loading.staging import ORIGIN, Staging
+from nodewise.store.attempts import is_of_jobs
 from nodewise.store.contradictions import Contradiction
 from nodewise.store.span import within_span
-from nodewise.store.transaction import Transaction
+from nodewise.store.transaction import Transaction, is_among
 
 # A sync is `prevail`: it replaces without stopping, but leaves corrections alone.
 OnConflict = Literal["refuse", "replace", "other jobs", "prevail"]
@@ -165,8 +166,7 @@ def _move(change: Transaction, incoming: str, found: Row) -> int:
         unnest([1, 2, 3]) AS place, coalesce({", ".join(_TIMES)}) IS NULL AS is_timeless"""
     for shift_s in map(int, found["shifts_s"]):
         doubles = engine.keep(f"""
-            SELECT DISTINCT cluster AS its_cluster, job_id AS its_id, submitted_at AS its_time,
-                filename AS its_file, file_row_number AS its_row
+            SELECT DISTINCT cluster, job_id, submitted_at, filename, file_row_number
             FROM (SELECT *, {minutes} FROM {change.every_row("jobs")}) old
             SEMI JOIN (SELECT job_id, {minutes} FROM {incoming}
                        WHERE {is_in("cluster", [found["cluster"]])}) new
@@ -174,9 +174,7 @@ def _move(change: Transaction, incoming: str, found: Row) -> int:
                     AND old.minute + {shift_s // 60} IS NOT DISTINCT FROM new.minute
                     AND (old.minute IS NOT NULL OR old.is_timeless)
             WHERE {is_in("cluster", [found["known_as"]])}""")
-        is_double = f"(filename, file_row_number) IN (SELECT (its_file, its_row) FROM {doubles})"
-        is_theirs = f"""EXISTS (FROM {doubles} WHERE its_cluster = cluster AND its_id = job_id
-            AND its_time IS NOT DISTINCT FROM submitted_at)"""
+        is_theirs = is_of_jobs(engine, doubles)
         values = {"cluster": literal(found["cluster"])}
         if shift_s:
             (change.delete if change.load else change.purge)("job_usage", is_theirs)
@@ -186,5 +184,5 @@ def _move(change: Transaction, incoming: str, found: Row) -> int:
             values |= {"_progress": f"_progress + {shift_s}"}
         else:
             change.move("job_usage", is_theirs, values)
-        moved += change.move("jobs", is_double, values)
+        moved += change.move("jobs", is_among(doubles), values)
     return moved

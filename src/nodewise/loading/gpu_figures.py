@@ -11,7 +11,7 @@ from nodewise.domain.units import count
 from nodewise.sources.gpu.usage.jobs import FIGURES, job_figures
 from nodewise.sources.gpu.usage.origins import has_origin, origins_in, superseded
 from nodewise.store.merge import names_where, stored_types
-from nodewise.store.transaction import Transaction
+from nodewise.store.transaction import Transaction, is_among
 
 _USAGE = ("node_usage", "job_usage")
 
@@ -55,11 +55,9 @@ def refigure_jobs(change: Transaction, attempts: str) -> None:
     intervals = f"""(SELECT attempt, other.* FROM {jobs} job
         JOIN {change.rows("job_usage")} other ON {same} AND other.started_at >= job.started_at
             AND coalesce(other.started_at < job.ended_at, TRUE))"""
-    made = change.engine.keep(
-        _with_figures(f"{jobs} job LEFT JOIN {job_figures(intervals, jobs)} new USING (attempt)")
-    )
-    places = f"SELECT (filename, file_row_number) FROM {jobs}"
-    if change.delete("jobs", f"(filename, file_row_number) IN ({places})"):
+    joined = f"{jobs} job LEFT JOIN {job_figures(intervals, jobs)} new USING (attempt)"
+    made = change.engine.keep(_with_figures(joined))
+    if change.delete("jobs", is_among(jobs)):
         change.upsert("jobs", made)
 
 
@@ -129,6 +127,5 @@ def follow_jobs(change: Transaction, former: str) -> None:
                      AND job.submitted_at {_SAME} usage.submitted_at)
             AND 1 = row_number() OVER (PARTITION BY filename, file_row_number
                 ORDER BY job.started_at <= usage.started_at DESC, job.started_at DESC)""")
-    places = f"SELECT (filename, file_row_number) FROM {placed}"
-    if change.delete("job_usage", f"(filename, file_row_number) IN ({places})"):
+    if change.delete("job_usage", is_among(placed)):
         change.upsert("job_usage", engine.keep(f"FROM {placed} WHERE job_id IS NOT NULL"))

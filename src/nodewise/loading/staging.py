@@ -114,6 +114,12 @@ class Staging:
         columns = ", ".join(SCHEMAS[table].types)
         return f"(FROM {table} UNION ALL SELECT {columns} FROM {self.incoming[table]})"
 
+    def update(self, table: str, values: Mapping[str, str], condition: str = "TRUE") -> None:
+        """Gives other values to the incoming rows of `table` that meet `condition`, if any do."""
+        if rows := self.incoming.get(table):
+            changes = ", ".join(f"{name} = {value}" for name, value in values.items())
+            self.db.execute(f"UPDATE {rows} SET {changes} WHERE {condition}")
+
     def name_of(self, origin: int) -> str:
         """Returns what a message calls the file with this number, where -1 is the workspace."""
         names = {tally.number: file.name for file, tally in self.files.items()}

@@ -94,6 +94,14 @@ def superseded(records: str) -> str:
                                      > (waiting.first, waiting._progress, waiting.job_id))"""
 
 
+def is_of_jobs(engine: Engine, jobs: str, which: str = "TRUE") -> str:
+    """Returns a condition that a row, of jobs or their telemetry, is of the chosen attempts."""
+    chosen = engine.keep(f"""SELECT cluster AS its_cluster, job_id AS its_id,
+        submitted_at AS its_time FROM {jobs} WHERE {which}""")
+    return f"""EXISTS (FROM {chosen} WHERE its_cluster = cluster AND its_id = job_id
+        AND its_time IS NOT DISTINCT FROM submitted_at)"""
+
+
 def _with_borrowed_raw_ids(records: str) -> str:
     """A displayed id that was reused has several raw ids: the times choose, or else the latest."""
     bare = f"(FROM {records} WHERE job_id_raw IS NULL)"

@@ -6,7 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,43 +74,68 @@ class Transaction:
         incoming: str,
         terms: Terms = _PLAINLY,
         check: Callable[[Changes], None] = lambda _: None,
+        *,
+        load: int | None = None,
     ) -> Changes:
-        """Merges the engine's table `incoming`, which has the stored columns, into `table`.
+        """Merges the engine's table `incoming`, which has the stored columns, into those `rows`.
 
         `check` sees the changes before anything is written.
         """
-        return self._upsert(table, None, incoming, terms, check)
+        changes = plan_upsert(self.engine, STORED[table], self.rows(table, load), incoming, terms)
+        check(changes)
+        add = changes.add
+        if self.load and table in SCHEMAS:
+            add = f"SELECT * REPLACE (CAST({self.load} AS BIGINT) AS _load) FROM ({add})"
+            if changes.removed:
+                self._set_aside(table, changes.remove)
+        elif changes.met and table in SCHEMAS and (loads := self._loads()):
+            self._tell_loads(table, changes.met, loads, terms)
+        if changes.new or changes.removed:
+            self._rewrite(_place(table, load), changes.remove, add)
+        return changes
 
-    def delete(self, table: str, condition: str) -> int:
-        """Removes the rows of `table` that meet `condition`, and returns how many there were."""
-        return self._delete(table, None, condition, set_aside=True)
+    def add(self, table: str, query: str) -> None:
+        """Upserts the rows of a query, with null for the stored columns that it lacks."""
+        blank = no_rows(stored_types(STORED[table]))
+        self.upsert(table, self.engine.keep(f"{blank} UNION ALL BY NAME FROM ({query})"))
+
+    def delete(self, table: str, condition: str, load: int | None = None) -> int:
+        """Removes those `rows` that meet `condition`, and returns how many there were."""
+        doomed = f"FROM {self.rows(table, load)} WHERE {condition}"
+        if found := int(self.engine.value(f"SELECT count(*) FROM ({doomed})")):
+            if self.load and load is None:
+                self._set_aside(table, doomed)
+            self._rewrite(_place(table, load), doomed, no_rows(stored_types(STORED[table])))
+        return found
 
     def purge(self, table: str, condition: str) -> int:
         """Is `delete`, but no undo of an earlier load brings such rows back."""
         for load in self._versions(table):
             if load not in (None, self.load):
-                self._delete(table, load, condition)
+                self.delete(table, condition, load)
         return self.delete(table, condition)
 
     def move(self, table: str, condition: str, values: Mapping[str, str]) -> int:
-        """Gives the rows that meet `condition` other values, and merges them anew."""
-        if not self.load:
-            # A sync is not taken back, so no undo may bring back the old rows beside the new.
-            return self.restate(table, condition, values)
-        moved = self._restated(table, None, condition, values)
-        if found := self.delete(table, condition):
-            self.upsert(table, moved)
+        """Gives the rows that meet `condition` other values, and merges them anew.
+
+        What is not taken back, as a sync, also reaches the rows that an undo would put back.
+        """
+        columns = ", ".join(
+            f"CAST({values.get(name, name)} AS {kind}) AS {name}"
+            for name, kind in stored_types(STORED[table]).items()
+        )
+        for load in [None] if self.load else self._versions(table):
+            chosen = f"(FROM {self.rows(table, load)} WHERE {condition})"
+            if found := self.delete(table, condition, load):
+                self.upsert(table, self.engine.keep(f"SELECT {columns} FROM {chosen}"), load=load)
         return found
 
-    def restate(self, table: str, condition: str, values: Mapping[str, str]) -> int:
-        """Is `move` for good: it also reaches what an undo would put back, and is not undone."""
+    @contextmanager
+    def for_good(self) -> Iterator[None]:
+        """Makes changes that stay if this load is taken back."""
         own, self.load = self.load, None
-        for load in self._versions(table):
-            moved = self._restated(table, load, condition, values)
-            if found := self._delete(table, load, condition):
-                self._upsert(table, load, moved)
+        yield
         self.load = own
-        return found
 
     def compact(self, table: str) -> None:
         """Merges the files of each month that has several."""
@@ -161,27 +186,6 @@ class Transaction:
         loads = [*self._loads(), next_number(self._before.marks)]
         return [*(load for load in loads if not self.is_empty(table, load)), None]
 
-    def _upsert(
-        self,
-        table: str,
-        load: int | None,
-        incoming: str,
-        terms: Terms = _PLAINLY,
-        check: Callable[[Changes], None] = lambda _: None,
-    ) -> Changes:
-        changes = plan_upsert(self.engine, STORED[table], self.rows(table, load), incoming, terms)
-        check(changes)
-        add = changes.add
-        if self.load and table in SCHEMAS:
-            add = f"SELECT * REPLACE (CAST({self.load} AS BIGINT) AS _load) FROM ({add})"
-            if changes.removed:
-                self._set_aside(table, changes.remove)
-        elif changes.met and table in SCHEMAS and (loads := self._loads()):
-            self._tell_loads(table, changes.met, loads, terms)
-        if changes.new or changes.removed:
-            self._rewrite(_place(table, load), changes.remove, add)
-        return changes
-
     def _set_aside(self, table: str, going: str) -> None:
         """Keeps the rows that this load replaces, but not those that it made itself."""
         columns = ", ".join(stored_types(SCHEMAS[table]))
@@ -196,27 +200,7 @@ class Transaction:
             QUALIFY _load IS DISTINCT FROM _owner AND {is_in("_owner", loads)} ORDER BY _row""")
         for owner in self.engine.column(f"SELECT DISTINCT _owner FROM {joining}"):
             records = self.engine.keep(f"SELECT {columns} FROM {joining} WHERE _owner = {owner}")
-            self._upsert(table, owner, records, Terms(zones=terms.zones))
-
-    def _delete(
-        self, table: str, load: int | None, condition: str, *, set_aside: bool = False
-    ) -> int:
-        doomed = f"FROM {self.rows(table, load)} WHERE {condition}"
-        if found := int(self.engine.value(f"SELECT count(*) FROM ({doomed})")):
-            if set_aside and self.load:
-                self._set_aside(table, doomed)
-            self._rewrite(_place(table, load), doomed, no_rows(stored_types(STORED[table])))
-        return found
-
-    def _restated(
-        self, table: str, load: int | None, condition: str, values: Mapping[str, str]
-    ) -> str:
-        columns = (
-            f"CAST({values.get(name, name)} AS {kind}) AS {name}"
-            for name, kind in stored_types(STORED[table]).items()
-        )
-        chosen = f"(FROM {self.rows(table, load)} WHERE {condition})"
-        return self.engine.keep(f"SELECT {', '.join(columns)} FROM {chosen}")
+            self.upsert(table, records, Terms(zones=terms.zones), load=owner)
 
     def _scan(self, place: str, files: Iterable[str]) -> str:
         paths = [self._folder.root / place / file for file in files]
@@ -266,6 +250,11 @@ class Transaction:
             list(flushing.map(flush, {*written, *(path.parent for path in written)}))
         for path, row_count in written.items():
             files[path.relative_to(folder).as_posix()] = describe(path, row_count)
+
+
+def is_among(chosen: str) -> str:
+    """Returns a condition that one of a transaction's `rows` is in a selection of them."""
+    return f"(filename, file_row_number) IN (SELECT (filename, file_row_number) FROM {chosen})"
 
 
 def _sweep(root: Path, manifest: Manifest, grace_s: float) -> None:

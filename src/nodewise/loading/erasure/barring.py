@@ -9,12 +9,12 @@ from nodewise.domain.units import count
 from nodewise.loading.erasure.records import (
     FREE_TEXT,
     is_erased_job,
-    is_of_jobs,
     remember_jobs,
     rewordings,
     users_in,
 )
 from nodewise.loading.staging import Staging
+from nodewise.store.attempts import is_of_jobs
 from nodewise.store.erased import ERASED_MARK, Erased, was_anyone_erased
 from nodewise.store.transaction import Transaction
 
@@ -66,10 +66,9 @@ def _drop_jobs(staging: Staging, change: Transaction, users: list[str]) -> dict[
     is_nameless = is_erased_job(change)
     if users:
         # An earlier file may have brought the same jobs without a name.
-        own, change.load = change.load, None
-        change.purge("job_usage", is_of_jobs(engine, change.every_row("jobs"), is_nameless))
-        change.purge("jobs", is_nameless)
-        change.load = own
+        with change.for_good():
+            change.purge("job_usage", is_of_jobs(engine, change.every_row("jobs"), is_nameless))
+            change.purge("jobs", is_nameless)
     goes = f"({is_theirs}) OR ({is_nameless})"
     conditions = {"job_usage": is_of_jobs(engine, jobs, goes), "jobs": goes}
     return {

@@ -10,9 +10,8 @@ from nodewise.domain.schemas import ERASED_JOBS, SCHEMAS, UNNAMED_CLUSTER
 from nodewise.domain.sql import is_in, literal
 from nodewise.domain.tables import TEXT, TEXTS
 from nodewise.query.engine import Engine
-from nodewise.store.duck import DuckEngine, no_rows
+from nodewise.store.attempts import is_of_jobs
 from nodewise.store.erased import Erased
-from nodewise.store.merge import stored_types
 from nodewise.store.transaction import Transaction
 
 # The columns that people write. Clusters, nodes and partitions name equipment, and stay.
@@ -35,7 +34,7 @@ class Records:
     """What `tables` hold of a user, who goes by `names` and is among the `erased`."""
 
     def __init__(
-        self, engine: DuckEngine, tables: Mapping[str, str], names: Sequence[str], erased: Erased
+        self, engine: Engine, tables: Mapping[str, str], names: Sequence[str], erased: Erased
     ) -> None:
         self._engine, self._tables = engine, tables
         self._is_theirs = is_in("user_name", names)
@@ -74,7 +73,7 @@ class Records:
                 name: f"coalesce((SELECT made FROM {changes} WHERE given = {name}), {name})"
                 for name in FREE_TEXT[table]
             }
-            change.restate(table, self._names_them(table), values)
+            change.move(table, self._names_them(table), values)
 
     def _names_them(self, table: str) -> str:
         given = f"(SELECT given FROM {self._rewordings[table]})"
@@ -108,14 +107,6 @@ def users_in(engine: Engine, jobs: str) -> list[str]:
     )
 
 
-def is_of_jobs(engine: Engine, jobs: str, which: str) -> str:
-    """Returns a condition that a row, of jobs or their telemetry, is of the chosen attempts."""
-    chosen = engine.keep(f"""SELECT cluster AS its_cluster, job_id AS its_id,
-        submitted_at AS its_time FROM {jobs} WHERE {which}""")
-    return f"""EXISTS (FROM {chosen} WHERE its_cluster = cluster AND its_id = job_id
-        AND its_time IS NOT DISTINCT FROM submitted_at)"""
-
-
 def rewordings(engine: Engine, erased: Erased, table: str, rows: str) -> str | None:
     """Returns a relation with each text of `rows` that changes, as `given` and `made`, if any."""
     every = engine.keep(f"SELECT DISTINCT unnest([{', '.join(FREE_TEXT[table])}]) AS t FROM {rows}")
@@ -133,15 +124,14 @@ def rewordings(engine: Engine, erased: Erased, table: str, rows: str) -> str | N
 
 def remember_jobs(change: Transaction, jobs: str) -> None:
     """Adds the rows of the relation `jobs` to the erased jobs."""
-    ids = change.engine.keep(f"""
-        {no_rows(stored_types(ERASED_JOBS))} UNION ALL BY NAME
+    ids = f"""
         SELECT DISTINCT cluster, {_hashed(change)} AS id_hash, date_trunc('week', moment) AS week,
             0 AS _progress
         FROM (SELECT cluster, moments, unnest(list_distinct([job_id, job_id_raw])) AS job_id
               FROM (SELECT *, list_resize(list_distinct([{_TIMES}]),
                         greatest(len(list_distinct([{_TIMES}])), 1)) AS moments FROM {jobs})),
-            unnest(moments) AS each(moment)""")
-    change.upsert(ERASED_JOBS.name, ids)
+            unnest(moments) AS each(moment)"""
+    change.add(ERASED_JOBS.name, ids)
 
 
 def is_erased_job(change: Transaction) -> str:

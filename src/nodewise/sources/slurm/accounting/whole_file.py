@@ -1,7 +1,7 @@
 """Works out what only the whole file shows, and hands its jobs to the intake."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +28,9 @@ def hand_over(intake: Intake, file: InputFile, pieces: Pieces, spool: Spool) -> 
     """Gives the intake a file's jobs, its bad steps, and notes on what stays unknown."""
     intake.progress(f"Matching steps to jobs in {file.name}")
     with ExitStack() as relations:
-        relations.enter_context(_joins_as_written(intake))
+        # The engine takes a stream for a single row, and would hold all the jobs to join them.
+        intake.db.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+        relations.callback(intake.db.execute, "RESET disabled_optimizers")
         _WholeFile(intake, file, pieces, relations).hand_over(spool)
 
 
@@ -155,13 +157,3 @@ class _WholeFile:
 
 def _positions(column: pa.Array) -> Rows:
     return to_numbers(column).astype(np.intp)
-
-
-@contextmanager
-def _joins_as_written(intake: Intake) -> Iterator[None]:
-    """The engine takes a stream for a single row, and would hold all the jobs to join them."""
-    intake.db.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-    try:
-        yield
-    finally:
-        intake.db.execute("RESET disabled_optimizers")
