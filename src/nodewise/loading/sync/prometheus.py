@@ -24,12 +24,7 @@ _SAMPLES_PER_QUERY = 2_000_000
 
 def sync_prometheus(run: SourceRun, settings: Prometheus) -> None:
     """Reads the samples since the mark, and again those that came in part or before their jobs."""
-    places, since = run.marks.get(PLACES_MARK, {}), run.since
-    # Without a cluster of its own, it is of that of [slurm], or else of the only one.
-    live = [name for name in run.settings.clusters if "slurm" not in places]
-    owner = run.name.rpartition("/")[0] or (live[0] if len(live) == 1 else "slurm")
-    cluster = run.cluster or places.get(owner, {}).get("cluster") or run.place.get("cluster")
-    cluster = owner if owner in run.settings.clusters and not run.cluster else cluster
+    since, (owner, cluster) = run.since, _owner(run)
     jobs_to = _jobs_known_to(run, owner, cluster)
     start = since or run.now - timedelta(days=settings.history_days)
     if mark := as_time(run.place.get("next")):
@@ -43,6 +38,16 @@ def sync_prometheus(run: SourceRun, settings: Prometheus) -> None:
     if due and due[0] < start:
         _read(run, settings, (_floor(due[0]), min(due[1], start)), cluster, reach=None)
     partial.report(run)
+
+
+def _owner(run: SourceRun) -> tuple[str, str | None]:
+    """Returns the source whose jobs the samples are of, and the cluster to store them under."""
+    places, clusters = run.marks.get(PLACES_MARK, {}), run.settings.clusters
+    # Without a cluster of its own, it is of that of [slurm], or else of the only one.
+    is_only_one = len(clusters) == 1 and "slurm" not in places
+    owner = run.name.rpartition("/")[0] or (next(iter(clusters)) if is_only_one else "slurm")
+    stored_as = owner if owner in clusters else places.get(owner, {}).get("cluster")
+    return owner, run.cluster or stored_as or run.place.get("cluster")
 
 
 def _read(

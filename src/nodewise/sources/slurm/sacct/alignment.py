@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nodewise.sources.slurm.accounting.cells import USED_COLUMNS
-from nodewise.sources.slurm.sacct.columns import Shape
+from nodewise.sources.slurm.sacct.columns import CUT, Shape
 from nodewise.sources.slurm.sacct.layout import Layout
 
 _MOST_EXTRA_PARTS = 5_000
@@ -25,8 +25,9 @@ class Aligned:
     is_ambiguous: bool
 
 
-def align(parts: Sequence[str], layout: Layout) -> Aligned | None:
-    """Shares out the parts between delimiters so that every typed column has its shape."""
+def align(text: str, layout: Layout) -> Aligned | None:
+    """Shares out the parts between each `CUT` so that every typed column has its shape."""
+    parts = text.split(CUT)
     spare = len(parts) - len(layout.names)
     if not 0 <= spare <= _MOST_EXTRA_PARTS:
         return None
@@ -65,7 +66,7 @@ def _extend(
         part, best = parts[index], None
         # Only an array's list of tasks puts a comma in an id.
         fits = matches(part) or (is_id and still_open and re.fullmatch(r"[0-9:%.-]+\]?", part))
-        if fits and still_open and (part or shape.holds is None):
+        if fits and still_open and (part or shape.is_free):
             best = _dearer(still_open, 0 if part else _EMPTY_EDGE)
         else:
             still_open = None
@@ -87,11 +88,11 @@ def _extend(
 def _may_continue(part: str, shape: Shape, *, is_id: bool) -> bool:
     if is_id:
         return "[" in part
-    return not part.startswith("JS1:") and (bool(part) or shape.holds is None)
+    return not part.startswith("JS1:") and (bool(part) or shape.is_free)
 
 
 def _starting_cost(parts: Sequence[str], index: int, shape: Shape) -> int:
-    if shape.holds is None:
+    if shape.is_free:
         return 0 if re.fullmatch(shape.usual, parts[index]) else _UNUSUAL
     # A TRES list is in alphabetical order, so the next one starts where that order breaks.
     before, item = (_TRES_ITEM.match(parts[at]) for at in (index - 1, index))

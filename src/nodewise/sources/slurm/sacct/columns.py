@@ -28,6 +28,11 @@ class Shape:
     usual: str = r"[^\x00]*"
     rarely_split: bool = False
 
+    @property
+    def is_free(self) -> bool:
+        """Whether it is free text, which can hold anything."""
+        return self.holds is None
+
     def can_hold(self, delimiter: str) -> bool:
         """Returns whether a value can hold `delimiter`."""
         return self.holds is None or (len(delimiter) == 1 and delimiter in self.holds)

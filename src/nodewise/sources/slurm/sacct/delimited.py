@@ -15,7 +15,7 @@ from nodewise.sources.slurm.sacct.columns import CUT, Shape
 from nodewise.sources.slurm.sacct.grid import Grid
 from nodewise.sources.slurm.sacct.layout import TABLE_DELIMITERS, Layout
 from nodewise.sources.slurm.sacct.parse_warnings import ParseWarnings
-from nodewise.sources.slurm.sacct.repair import Repairer
+from nodewise.sources.slurm.sacct.repair import Repairs
 from nodewise.sources.slurm.sacct.sections import Section
 
 _CUT = CUT.encode()
@@ -35,7 +35,7 @@ def delimited_cells(
     ids = grid.first[exact] + layout.id_index
     is_plain[exact] = _matches(grid.texts(ids, ids), layout.shapes[layout.id_index].pattern)
 
-    repairs = Repairer(layout, grid.line, len(spare)).repair(np.flatnonzero(~is_plain).tolist())
+    repairs = Repairs(layout, grid, np.flatnonzero(~is_plain).tolist())
     if repairs.doubtful:
         opened, inside = (section.first_line + number for number in repairs.doubtful)
         raise InputError(
@@ -43,7 +43,7 @@ def delimited_cells(
             f"{inside} may be more of that text rather than a job. Delete the lines of that "
             "record, or dump the jobs again with the command in nodewise's README."
         )
-    is_plain[list(repairs.replaced)] = False
+    is_plain[list(repairs.starts)] = False
     plain = np.flatnonzero(is_plain)
     cells = _plain_cells(grid, plain, spare[plain], wide[plain], section)
     if repairs.records:
@@ -130,7 +130,7 @@ def _wide_columns(grid: Grid, spare: Rows, layout: Layout) -> Rows:
         return wide
     whole = grid.texts(grid.first[overfull], grid.last[overfull]).arrow
     lines = Texts.of(pc.replace_substring(whole, grid.mark, CUT))
-    usual = [shape.usual if shape.holds is None else shape.pattern for shape in layout.shapes]
+    usual = [shape.usual if shape.is_free else shape.pattern for shape in layout.shapes]
     choices = np.zeros(len(overfull), int)
     for index, shape in enumerate(layout.shapes):
         if shape.can_hold(layout.delimiter) and not shape.rarely_split:
@@ -143,7 +143,7 @@ def _wide_columns(grid: Grid, spare: Rows, layout: Layout) -> Rows:
 
 
 def _split_pattern(shape: Shape) -> str:
-    part = r"[^\x00]+" if shape.holds is None else r"[^\x00=]+"
+    part = r"[^\x00]+" if shape.is_free else r"[^\x00=]+"
     return rf"{part}(?:\x00{part})+"
 
 
@@ -156,7 +156,7 @@ def _trimmed(cells: Cells, layout: Layout) -> Cells:
 
     def find(name: str, rows: Rows) -> Texts:
         texts = cells[name][rows]
-        if layout.is_padded or layout.shapes[layout.names.index(name)].holds is not None:
+        if layout.is_padded or not layout.shapes[layout.names.index(name)].is_free:
             return Texts.of(pc.ascii_trim_whitespace(texts.arrow))
         return texts
 

@@ -7,7 +7,7 @@ from nodewise.sources.slurm.accounting.records import Records
 from nodewise.sources.slurm.sacct.columns import ID_COLUMNS
 from nodewise.sources.slurm.sacct.layout import HARD_SPACE, Layout
 from nodewise.sources.slurm.sacct.parse_warnings import ParseWarnings
-from nodewise.sources.slurm.sacct.repair import CHATTER
+from nodewise.sources.slurm.sacct.repair import is_chatter
 from nodewise.sources.slurm.sacct.sections import Section
 
 _MOST_LINES = 8
@@ -22,7 +22,7 @@ def read_fixed_width(section: Section, records: Records, warnings: ParseWarnings
     for number, text, found in _records(section):
         line = section.first_line + number
         if found is None:
-            if text.strip(" -=\t") and not CHATTER.fullmatch(text[:2000]):
+            if text.strip(" -=\t") and not is_chatter(text):
                 records.reject(line, "it does not line up with the columns")
             continue
         cells: list[str | None] = [cell.strip(" ") for cell in found]
@@ -77,9 +77,7 @@ def _cells(record: bytes, layout: Layout) -> list[str] | None:
             continue
         cells = [record[start:end].decode(errors="replace") for start, end in spans]
         job_id = cells[layout.id_index]
-        if job_id.endswith("+") and job_id[0].isdigit():
-            return cells
-        if layout.patterns[layout.id_index].fullmatch(job_id):
+        if layout.is_id(job_id) or (job_id.endswith("+") and job_id[0].isdigit()):
             return cells
     return None
 

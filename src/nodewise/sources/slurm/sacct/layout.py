@@ -72,6 +72,16 @@ class Layout:
             return len(line) >= self.spans[-1][1]
         return line.count(self.delimiter.encode()) >= len(self.names) - 1
 
+    def id_in(self, line: bytes) -> bytes:
+        """Returns what stands in the place of a line's id."""
+        if self.spans:
+            return line[slice(*self.spans[self.id_index])]
+        return b"".join(line.split(self.delimiter.encode())[self.id_index :][:1]).strip(b'"')
+
+    def is_id(self, cell: str) -> bool:
+        """Returns whether a cell can be a record's id."""
+        return bool(self.patterns[self.id_index].fullmatch(cell))
+
     def fits(self, cells: Sequence[str]) -> bool:
         """Returns whether each cell has its column's shape."""
         return len(cells) == len(self.names) and all(
@@ -229,7 +239,7 @@ def _is_one_awkward_name(layout: Layout, lines: Sequence[str]) -> bool:
     name = layout.names.index("JobName")
     parts = "\n".join(lines).split(layout.delimiter)
     end = name + 1 + len(parts) - len(layout.names)
-    is_anchored = layout.shapes[-1].holds is not None
+    is_anchored = not layout.shapes[-1].is_free
     return is_anchored and end > name and layout.fits([*parts[:name], "x", *parts[end:]])
 
 

@@ -1,20 +1,20 @@
 """Makes records of the lines that are not one each: broken by a line break, or plain bad."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from nodewise.sources.slurm.sacct.alignment import Aligned, align
 from nodewise.sources.slurm.sacct.columns import CUT
+from nodewise.sources.slurm.sacct.grid import Grid
 from nodewise.sources.slurm.sacct.layout import Layout
 
 _MOST_LINES = 1_000
 _MOST_TRIES = 8
 _MOST_WORDS = 3
 _ALWAYS_FILLED = ("State", "Elapsed", "Start")
-# What comes along when output is copied: a prompt, a command, a message or a code fence.
-CHATTER = re.compile(
+_LONGEST_CHATTER = 2_000
+_CHATTER = re.compile(
     r"(?:\(\S+\) )?(?:\[[^\]]*\]|\S*[@~:]\S*)? ?[$#%>](?: *| (?:.* )?(?:sacct|cat|exit)\b.*)"
     r"|(?:sacct|slurm\w*): .*|```\w*"
 )
@@ -23,58 +23,48 @@ _TYPED = re.compile(r" *(?:[A-Z_]{6,}(?: by [0-9]+)?|[0-9T-]+:[0-9]{2}:[0-9+-]+|
 _BLANK = " \t\r" + CUT
 
 
-@dataclass
+def is_chatter(text: str) -> bool:
+    """Returns whether a line came along as output was copied: a prompt, a message or a fence."""
+    return len(text) < _LONGEST_CHATTER and bool(_CHATTER.fullmatch(text))
+
+
 class Repairs:
-    """What came of the odd lines, which are numbered from 0.
+    """What the `odd` lines of a grid amount to. Lines are numbered from 0.
 
     Attributes:
         records: Each record that was put together, by its first line.
-        replaced: The lines that looked whole but are part of one of those records.
+        starts: The first line of the record that each of their lines belongs to.
         rejects: The reason for each line that is part of no record.
         joined: Lines taken as more of a neighbour's free text, which nothing can confirm.
         doubtful: A line that stops inside free text, and a record that may be more of that text.
     """
 
-    records: dict[int, Aligned] = field(default_factory=dict)
-    replaced: set[int] = field(default_factory=set)
-    rejects: dict[int, str] = field(default_factory=dict)
-    joined: list[int] = field(default_factory=list)
-    doubtful: tuple[int, int] | None = None
-
-
-class Repairer:
-    """Repairs the odd lines of one section, whose delimiters have been replaced by `CUT`."""
-
-    def __init__(self, layout: Layout, line_at: Callable[[int], str], line_count: int) -> None:
-        self._layout, self._line_at, self._line_count = layout, line_at, line_count
-        self._width = len(layout.names)
-        self._odd: set[int] = set()
-        self._done = Repairs()
-        # The first line of the record that each repaired line belongs to.
-        self._starts: dict[int, int] = {}
-
-    def repair(self, odd: Iterable[int]) -> Repairs:
-        """Returns what the lines with these numbers amount to."""
-        self._odd = set(odd)
+    def __init__(self, layout: Layout, grid: Grid, odd: Iterable[int]) -> None:
+        self._layout, self._line_at, self._line_count = layout, grid.line, len(grid.first)
+        self._width, self._odd = len(layout.names), set(odd)
+        self.records: dict[int, Aligned] = {}
+        self.starts: dict[int, int] = {}
+        self.rejects: dict[int, str] = {}
+        self.joined: list[int] = []
+        self.doubtful: tuple[int, int] | None = None
         for number in sorted(self._odd):
             text = self._line_at(number)
-            if number in self._starts or not (text.strip(_BLANK) or self._may_be_name(text)):
+            if number in self.starts or not (text.strip(_BLANK) or self._may_be_name(text)):
                 continue
-            if self._take_from(number) or self._is_chatter(text):
+            if self._take_from(number) or is_chatter(text.replace(CUT, "|")):
                 continue
             if self._join_above(number, text) or self._join_below(number, text):
                 continue
             if (inside := self._record_inside(number, text)) is not None:
-                self._done.doubtful = (number, inside)
+                self.doubtful = (number, inside)
                 break
             self._reject(number, text)
-        return self._done
 
     def _take_from(self, first: int, shortest: int = 1) -> bool:
         """Joins lines from `first` on until they make a record, but never takes a good one."""
         best: tuple[int, Aligned] | None = None
         for last, text in islice(self._joins(first, shortest), _MOST_TRIES):
-            if record := align(text.split(CUT), self._layout):
+            if record := align(text, self._layout):
                 is_complete = self._is_complete(record)
                 best = (last, record) if is_complete or not best else best
                 if is_complete:
@@ -98,14 +88,14 @@ class Repairer:
 
     def _record_inside(self, first: int, text: str) -> int | None:
         """Returns the next record, if a line that is not one may go on there as free text."""
-        free = next((n for n, s in enumerate(self._layout.shapes) if s.holds is None), self._width)
+        free = next((n for n, s in enumerate(self._layout.shapes) if s.is_free), self._width)
         # Typed cells after the free text show a damaged record, whose text had ended.
         if not self._can_break(text) or any(map(_TYPED.fullmatch, text.split(CUT)[free + 1 : -1])):
             return None
         for last in range(first + 1, min(first + _MOST_LINES, self._line_count)):
             text += "\n" + (line := self._line_at(last))
             if self._is_record(last, line):
-                return last if align(text.split(CUT), self._layout) else None
+                return last if align(text, self._layout) else None
         return None
 
     def _is_complete(self, record: Aligned) -> bool:
@@ -126,7 +116,7 @@ class Repairer:
         return False
 
     def _is_record(self, number: int, text: str) -> bool:
-        if record := align(text.split(CUT), self._layout):
+        if record := align(text, self._layout):
             return self._is_complete(record)
         return number not in self._odd
 
@@ -135,30 +125,25 @@ class Repairer:
         is_at_edge = "JobName" in (self._layout.names[0], self._layout.names[-1])
         return is_at_edge and 0 < text.count(CUT) < self._width - 1
 
-    def _is_chatter(self, text: str) -> bool:
-        return len(text) < 2_000 and bool(CHATTER.fullmatch(text.replace(CUT, "|")))
-
     def _record_above(self, number: int) -> tuple[int, int] | None:
         """Returns the first and last line of a record just above, blank lines aside."""
         above = number - 1
         while above >= 0 and number - above < _MOST_LINES and not self._line_at(above).strip():
             above -= 1
-        if above < 0 or (above in self._odd and above not in self._starts):
+        if above < 0 or (above in self._odd and above not in self.starts):
             return None
-        return self._starts.get(above, above), above
+        return self.starts.get(above, above), above
 
     def _join_above(self, number: int, text: str) -> bool:
         if not (lines := self._record_above(number)):
             return False
         first, above = lines
-        record = self._done.records.get(first) or self._aligned(first)
+        record = self.records.get(first) or self._aligned(first)
         # That line may have had the right number of delimiters by chance.
-        is_suspect = not record or (not self._is_complete(record) and first not in self._starts)
+        is_suspect = not record or (not self._is_complete(record) and first not in self.starts)
         if is_suspect and text.count(CUT) < self._width - 1 and self._take_from(first, shortest=2):
             return True
-        if record is None:
-            return False
-        if self._layout.shapes[-1].holds is not None or not self._is_loose_text(text):
+        if record is None or not self._layout.shapes[-1].is_free or not self._is_loose_text(text):
             return False
         job_id, last_cell = record.cells[self._layout.id_index] or "", record.cells[-1]
         if not last_cell or job_id.endswith((".batch", ".extern")) or number - first > _MOST_LINES:
@@ -167,11 +152,11 @@ class Repairer:
         self._keep(
             first, number, Aligned([*record.cells[:-1], last_cell + more], record.is_ambiguous)
         )
-        self._done.joined.append(number)
+        self.joined.append(number)
         return True
 
     def _join_below(self, number: int, text: str) -> bool:
-        if self._layout.shapes[0].holds is not None:
+        if not self._layout.shapes[0].is_free:
             return False
         for below in range(number + 1, min(number + _MOST_TRIES, self._line_count)):
             if not self._is_loose_text(self._line_at(below - 1)):
@@ -179,7 +164,7 @@ class Repairer:
             if (record := self._aligned(below)) and record.cells[0] is not None:
                 cells = [text.replace(CUT, self._layout.delimiter) + "\n" + record.cells[0]]
                 self._keep(number, below, Aligned([*cells, *record.cells[1:]], record.is_ambiguous))
-                self._done.joined.append(number)
+                self.joined.append(number)
                 return True
             text += "\n" + self._line_at(below)
         return False
@@ -187,7 +172,7 @@ class Repairer:
     def _is_loose_text(self, text: str) -> bool:
         """Returns whether a line looks more like free text than like a damaged record."""
         parts, index = text.split(CUT), self._layout.id_index
-        if len(parts) > index and self._layout.patterns[index].fullmatch(parts[index]):
+        if len(parts) > index and self._layout.is_id(parts[index]):
             return False
         if self._layout.names[-1] in ("SubmitLine", "Comment"):
             return len(parts) <= max(1, self._width // 2)
@@ -195,14 +180,11 @@ class Repairer:
         return len(parts) == 1 and len(text.split()) <= _MOST_WORDS
 
     def _aligned(self, number: int) -> Aligned | None:
-        return align(self._line_at(number).split(CUT), self._layout)
+        return align(self._line_at(number), self._layout)
 
     def _keep(self, first: int, last: int, record: Aligned) -> None:
-        self._done.records[first] = record
-        for number in range(first, last + 1):
-            self._starts[number] = first
-            if number not in self._odd:
-                self._done.replaced.add(number)
+        self.records[first] = record
+        self.starts |= dict.fromkeys(range(first, last + 1), first)
 
     def _reject(self, number: int, text: str) -> None:
         is_decoration = text.startswith("#") or not text.strip(_BLANK + "-=+")
@@ -214,14 +196,14 @@ class Repairer:
         else:
             fields = "1 field" if len(parts) == 1 else f"{len(parts)} fields"
             reason = f"it has {fields} where {self._width} are expected"
-        self._done.rejects[number] = reason
+        self.rejects[number] = reason
         self._forget_name_above(number, text)
 
     def _forget_name_above(self, number: int, text: str) -> None:
         """A rejected line may be the rest of the name that ends the record above."""
         if self._layout.names[-1] != "JobName" or not (lines := self._record_above(number)):
             return
-        if record := self._done.records.get(lines[0]) or self._aligned(lines[0]):
+        if record := self.records.get(lines[0]) or self._aligned(lines[0]):
             *cells, name = record.cells
             if self._may_be_name(text) or self._layout.delimiter in (name or ""):
                 self._keep(*lines, Aligned([*cells, None], record.is_ambiguous))

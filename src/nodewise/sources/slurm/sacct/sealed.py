@@ -16,7 +16,7 @@ from nodewise.sources.slurm.accounting.cells import USED_COLUMNS, Cells
 from nodewise.sources.slurm.accounting.records import Records
 from nodewise.sources.slurm.accounting.texts import Texts
 from nodewise.sources.slurm.sacct.grid import BLOCK_BYTES, find_blanks, runs
-from nodewise.sources.slurm.sacct.repair import CHATTER
+from nodewise.sources.slurm.sacct.repair import is_chatter
 from nodewise.sources.slurm.sacct.sections import Section
 
 # The length of a delimiter, whose eight random characters are compared as one number.
@@ -50,7 +50,7 @@ def sealed_cells(section: Section, records: Records) -> Cells:
     for line, is_record in _odd_lines(counts, fields):
         starts_record[line] = is_record
         text = data[line_starts[line] : line_ends[line]].decode()
-        if not is_record and text.strip() and not CHATTER.fullmatch(text[:2000]):
+        if not is_record and text.strip() and not is_chatter(text):
             reason = f"it is not part of a record with all {fields} fields"
             records.reject(section.first_line + line, reason)
     lines = np.flatnonzero(starts_record)

@@ -110,19 +110,13 @@ def _cut_after(position: int, stream: BinaryIO, layout: Layout) -> int:
             return start
         is_whole = layout.is_whole(line.rstrip(b"\n")) and bool(re.search(rb"[0-9]", line))
         if is_whole and follows_whole:
-            if not _is_step(line, layout):
+            if b"." not in layout.id_in(line):
                 return start
             at_a_step = at_a_step or start
         start, follows_whole = start + len(line), is_whole
         if start > first + _MOST_BYTES_SEARCHED:
             break
     return at_a_step or first
-
-
-def _is_step(record: bytes, layout: Layout) -> bool:
-    if layout.spans:
-        return b"." in record[slice(*layout.spans[layout.id_index])]
-    return b"." in record.split(layout.delimiter.encode())[layout.id_index]
 
 
 def _split_at_headers(
@@ -140,7 +134,7 @@ def _split_at_headers(
                 "before, so it may be part of a job's name. If it is, delete it; otherwise split "
                 "the file there."
             )
-        while start > done and layout.shapes[-1].holds is not None:
+        while start > done and not layout.shapes[-1].is_free:
             above = data.rfind(b"\n", 0, start - 1) + 1
             text = data[above : start - 1]
             is_record = layout.is_whole(text) or (layout.is_sealed and text.endswith(b">"))
@@ -158,7 +152,7 @@ def _split_at_headers(
 
 def _goes_on(layout: Layout, below: bytes, options: ReadOptions) -> bool:
     """Returns whether records of a layout with free text follow another layout's header."""
-    if layout.spans or layout.is_sealed or all(s.holds is not None for s in layout.shapes):
+    if layout.spans or layout.is_sealed or not any(s.is_free for s in layout.shapes):
         return False
     for line in below.decode(errors="replace").split("\n")[:-1]:
         cells = line.split(layout.delimiter)
@@ -231,7 +225,7 @@ def without_cut_record(section: Section, records: Records) -> Section:
     if not _starts_record(line, layout) or _ends_record(line, layout):
         return section
     number = section.first_line + data.count(b"\n") - 1
-    if layout.is_whole(line) and layout.shapes[-1].holds is None:
+    if layout.is_whole(line) and layout.shapes[-1].is_free:
         records.note(
             f"The last line ({number}) has no line end. If the file was cut short there, copy it "
             "again: that job's name is not whole, and later jobs are missing."
@@ -242,14 +236,9 @@ def without_cut_record(section: Section, records: Records) -> Section:
 
 
 def _starts_record(line: bytes, layout: Layout) -> bool:
-    if layout.spans:
-        cell = line[slice(*layout.spans[layout.id_index])]
-    else:
-        cells = line.split(layout.delimiter.encode())
-        cell = b"".join(cells[layout.id_index : layout.id_index + 1]).strip(b'"')
-        if layout.is_whole(line) or len(cells) == 1:
-            return layout.is_whole(line)
-    return bool(layout.patterns[layout.id_index].fullmatch(cell.decode(errors="replace")))
+    if not layout.spans and (layout.is_whole(line) or layout.delimiter.encode() not in line):
+        return layout.is_whole(line)
+    return layout.is_id(layout.id_in(line).decode(errors="replace"))
 
 
 def _ends_record(line: bytes, layout: Layout) -> bool:
