@@ -49,6 +49,18 @@ def test_texts_may_overlap_and_lie_in_any_order():
     assert texts.arrow.to_pylist() == ["dé", None, "abc", "b"]
 
 
+@pytest.mark.parametrize("repeats", [1, 9])
+@pytest.mark.parametrize(
+    "given", [["é", "", "\0a", "a", "é"], ["12345678", "2345678", ""], ["ab", "é"], ["a" * 9, "a"]]
+)
+def test_texts_of_any_length_are_told_apart(given, repeats):
+    column = Texts.listed(given := given * repeats)
+    texts, codes = column.distinct
+    assert sorted(texts) == sorted(set(given) - {""})
+    assert [[*texts, ""][code] for code in codes] == given
+    assert column.arrow.to_pylist() == [text or None for text in given]
+
+
 def test_states_are_read_alike_in_python_and_sql():
     words = [*states.STATES, *fields.STATE_ALIASES, "DONE", ""]
     forms = ("{}", " {} by 1000", "{}+", "{},X", "{}1", "{}\n")

@@ -1,13 +1,13 @@
 """The tree of accounts and their GrpTRESMins, from `sacctmgr show assoc`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from nodewise.domain.errors import InputError
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.raw import arrow_rows, numbered_lines, provided, require_text
 
 ASSOCIATIONS = ("-P", "show", "assoc", "format=Account,User,ParentName,GrpTRESMins")
@@ -63,14 +63,13 @@ def _rows(file: InputFile) -> Iterator[dict[str, Any]]:
         yield row | {"parent": parent or None, "_line": number}
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        require_text(file, "a list of Slurm's associations")
-        rows = list(_rows(file))
-        if len(rows) != 1 and not any(row.get("parent") for row in rows):
-            intake.note(file, f"It does not say which account is under which. {_FIX}")
-        with provided(intake, arrow_rows(rows, _COLUMNS)) as accounts:
-            intake.add("accounts", file, f"FROM {accounts}")
+def _read(file: InputFile, intake: Intake) -> None:
+    require_text(file, "a list of Slurm's associations")
+    rows = list(_rows(file))
+    if len(rows) != 1 and not any(row.get("parent") for row in rows):
+        intake.note(file, f"It does not say which account is under which. {_FIX}")
+    with provided(intake, arrow_rows(rows, _COLUMNS)) as accounts:
+        intake.add("accounts", file, f"FROM {accounts}")
 
 
-SOURCE = Source("slurm-associations", _detect, _read)
+SOURCE = Source("slurm-associations", _detect, each_file(_read))

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from nodewise.domain.errors import InputError
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.raw import arrow_rows, held, numbered_lines, provided, require_text
 from nodewise.sources.times import time_problem, time_reader
 
@@ -87,12 +87,11 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
     return _first_layout(file, options) is not None
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        require_text(file, "sacctmgr's events")
-        rows = list(_rows(file, intake))
-        with provided(intake, arrow_rows(rows, _TYPES)) as given:
-            _add(intake, file, given)
+def _read(file: InputFile, intake: Intake) -> None:
+    require_text(file, "sacctmgr's events")
+    rows = list(_rows(file, intake))
+    with provided(intake, arrow_rows(rows, _TYPES)) as given:
+        _add(intake, file, given)
 
 
 def _add(intake: Intake, file: InputFile, given: str) -> None:
@@ -197,4 +196,4 @@ def _named(layout: _Layout, fields: Sequence[str]) -> dict[str, Any]:
     return {name: value.strip() or None for name, value in pairs if name}
 
 
-SOURCE = Source("slurm-events", _detect, _read)
+SOURCE = Source("slurm-events", _detect, each_file(_read))

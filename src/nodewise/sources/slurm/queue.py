@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from nodewise.domain.errors import InputError
 from nodewise.domain.sql import literal
 from nodewise.domain.units import MIB, size_bytes
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.raw import provided, require_text
 
 _OF_JOB = {
@@ -163,10 +163,9 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
     return any(map(_HEADER.match, file.head_lines[:5]))
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        require_text(file, "Slurm's queue")
-        add_queue(intake, file, file.path.read_text(encoding="utf-8", errors="replace"))
+def _read(file: InputFile, intake: Intake) -> None:
+    require_text(file, "Slurm's queue")
+    add_queue(intake, file, file.path.read_text(encoding="utf-8", errors="replace"))
 
 
-SOURCE = Source("slurm-queue", _detect, _read)
+SOURCE = Source("slurm-queue", _detect, each_file(_read))

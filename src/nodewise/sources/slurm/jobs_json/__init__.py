@@ -1,10 +1,9 @@
 """Jobs as JSON, from `sacct --json` or slurmrestd, versions 21.08 to 25.11."""
 
 import re
-from collections.abc import Sequence
 
 from nodewise.domain.errors import InputError
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.files.json_items import entries
 from nodewise.sources.slurm.accounting.cells import Cells
 from nodewise.sources.slurm.accounting.records import Records
@@ -28,15 +27,14 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
     return bool(_SLURM_JOB.search(head) or (JOBS_LIST.search(head) and _SLURM_ANSWER.search(head)))
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        if not (_detect(file, intake.options) or JOBS_LIST.search(file.head.decode("latin-1"))):
-            raise InputError(
-                f"{file.name} has no list of jobs. Give the output of `sacct --json`, or "
-                "slurmrestd's answer for jobs."
-            )
-        with Records(intake, file) as records:
-            _read_file(file, intake, records)
+def _read(file: InputFile, intake: Intake) -> None:
+    if not (_detect(file, intake.options) or JOBS_LIST.search(file.head.decode("latin-1"))):
+        raise InputError(
+            f"{file.name} has no list of jobs. Give the output of `sacct --json`, or "
+            "slurmrestd's answer for jobs."
+        )
+    with Records(intake, file) as records:
+        _read_file(file, intake, records)
 
 
 def _read_file(file: InputFile, intake: Intake, records: Records) -> None:
@@ -65,4 +63,4 @@ def _cells(rows: list[tuple[int, dict[str, str | None]]]) -> Cells:
     return Cells.of_rows(names, ((line, [*map(cells.get, names)]) for line, cells in rows))
 
 
-SOURCE = Source("slurm-json", _detect, _read)
+SOURCE = Source("slurm-json", _detect, each_file(_read))

@@ -1,11 +1,9 @@
 """The node inventory, from `scontrol show node`, `sinfo --json` or slurmrestd."""
 
-from collections.abc import Sequence
-
 import pyarrow as pa
 
 from nodewise.domain.errors import InputError
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.raw import arrow_rows, provided, require_text
 from nodewise.sources.slurm.nodes.raw_node import COLUMNS, inventory_rows
 from nodewise.sources.slurm.nodes.rest import is_node_json, json_reports
@@ -17,13 +15,8 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
     return file.is_text and (is_scontrol(file) or is_node_json(file))
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        require_text(file, "a list of Slurm's nodes")
-        _read_file(file, intake)
-
-
-def _read_file(file: InputFile, intake: Intake) -> None:
+def _read(file: InputFile, intake: Intake) -> None:
+    require_text(file, "a list of Slurm's nodes")
     is_json = not is_scontrol(file) and any(
         line.lstrip().startswith("{") for line in file.head_lines[:20]
     )
@@ -54,4 +47,4 @@ def _read_file(file: InputFile, intake: Intake) -> None:
         )
 
 
-SOURCE = Source("slurm-nodes", _detect, _read)
+SOURCE = Source("slurm-nodes", _detect, each_file(_read))

@@ -1,10 +1,9 @@
 """The text that sacct prints, in any of its shapes."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from nodewise.domain.errors import InputError
-from nodewise.sources.base import InputFile, Intake, ReadOptions, Source
+from nodewise.sources.base import InputFile, Intake, ReadOptions, Source, each_file
 from nodewise.sources.slurm.accounting.records import Records
 from nodewise.sources.slurm.sacct.delimited import delimited_cells
 from nodewise.sources.slurm.sacct.fixed_width import read_fixed_width
@@ -39,23 +38,22 @@ def _detect(file: InputFile, options: ReadOptions) -> bool:
     return opening.is_surely_sacct if opening else lacks_only_ids(file.head_lines, options)
 
 
-def _read(files: Sequence[InputFile], intake: Intake) -> None:
-    for file in files:
-        opening = find_opening(file.head_lines, intake.options)
-        if opening is None:
-            raise InputError(_why_unreadable(file, intake.options))
-        warnings = ParseWarnings()
-        with Records(intake, file) as records:
-            for found in read_sections(file, opening, intake):
-                section = without_cut_record(found, records) if found.is_unended else found
-                if section.layout.spans:
-                    read_fixed_width(section, records, warnings)
-                elif section.data and section.layout.is_sealed:
-                    records.add(partial(sealed_cells, section, records))
-                elif section.data:
-                    records.add(partial(delimited_cells, section, file.name, records, warnings))
-        for note in (*warnings.notes(), *_column_notes(opening.layout)):
-            intake.note(file, note)
+def _read(file: InputFile, intake: Intake) -> None:
+    opening = find_opening(file.head_lines, intake.options)
+    if opening is None:
+        raise InputError(_why_unreadable(file, intake.options))
+    warnings = ParseWarnings()
+    with Records(intake, file) as records:
+        for found in read_sections(file, opening, intake):
+            section = without_cut_record(found, records) if found.is_unended else found
+            if section.layout.spans:
+                read_fixed_width(section, records, warnings)
+            elif section.data and section.layout.is_sealed:
+                records.add(partial(sealed_cells, section, records))
+            elif section.data:
+                records.add(partial(delimited_cells, section, file.name, records, warnings))
+    for note in (*warnings.notes(), *_column_notes(opening.layout)):
+        intake.note(file, note)
 
 
 def _why_unreadable(file: InputFile, options: ReadOptions) -> str:
@@ -92,4 +90,4 @@ def _column_notes(layout: Layout) -> list[str]:
     return notes
 
 
-SOURCE = Source("sacct", _detect, _read)
+SOURCE = Source("sacct", _detect, each_file(_read))
