@@ -3,7 +3,7 @@
 import asyncio
 import gzip
 import hashlib
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import cache
 from importlib.metadata import version
@@ -31,15 +31,15 @@ def _compressed() -> bytes:
         return gzip.compress(_BUNDLER.run(native.browser_script).encode())
 
 
-def prepare_chart_runtime() -> Future[bytes]:
-    """Starts to bundle Vega, which takes over a second, unless that is done."""
-    return _BUILDING.submit(_compressed)
+def prepare_chart_runtime() -> None:
+    """Bundles Vega, which takes over a second. A failure is left to whoever asks for it."""
+    wait([_BUILDING.submit(_compressed)])
 
 
 @router.get(CHART_RUNTIME)
 async def chart_runtime(request: Request) -> Response:
     """Gives Vega, which comes with vl-convert."""
-    body = await asyncio.wrap_future(prepare_chart_runtime())
+    body = await asyncio.wrap_future(_BUILDING.submit(_compressed))
     headers = {"Vary": "Accept-Encoding"}
     if "gzip" in request.headers.get("accept-encoding", ""):
         headers["Content-Encoding"] = "gzip"
