@@ -8,7 +8,7 @@ from nodewise.analyses.schedulers import how_to_get
 from nodewise.domain.result import Detail, Table
 from nodewise.domain.units import count, number
 from nodewise.marts.ledger import JOB_HOURS
-from nodewise.marts.ranked_jobs import JOB_COLUMNS, MOST_JOBS_LISTED, JobList, RankedModel
+from nodewise.marts.ranked_jobs import JOB_COLUMNS, LEFT_OUT, MOST_JOBS_LISTED, JobList, RankedModel
 from nodewise.query.scope import Scope, group_columns
 
 _LEFT_OUT = ("short", "exempt", "assumed")
@@ -78,10 +78,10 @@ class Ranking:
 
     def notes(self) -> list[str]:
         """Returns what was left out, and which setting says so."""
-        limits, counts = self.scope.settings.efficiency, self._model.left_out
+        limits, among = self.scope.settings.efficiency, self._model.among
         left = self.scope.engine.row(f"""
             SELECT {", ".join(f"CAST(sum({name}) AS BIGINT) AS {name}" for name in _LEFT_OUT)}
-            FROM {counts.rows(self.scope, _LEFT_OUT)} c""")
+            FROM {LEFT_OUT.rows(self.scope, (among, *_LEFT_OUT))} c WHERE {among}""")
         skipped = [
             f"{count(amount, noun)} {why}"
             for amount, noun, why in (

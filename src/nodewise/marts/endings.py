@@ -1,10 +1,7 @@
 """How jobs ended: by kind of job and cause, by size, and by the clock."""
 
 from nodewise.domain import states
-from nodewise.domain.causes import CAUSE
 from nodewise.domain.sql import is_in, literal, seconds
-from nodewise.marts.ledger import JOB_HOURS
-from nodewise.marts.model import Model
 from nodewise.marts.summary import Summary
 from nodewise.query import facts
 from nodewise.query.engine import Engine
@@ -55,72 +52,11 @@ def _hosts_tell_kinds(engine: Engine) -> bool:
     )
 
 
-def _with_endings(scope: Scope, jobs: str) -> Relation:
-    early = literal(60.0 * scope.settings.failures.early_minutes)
-    return with_kind(scope, jobs).adding(
-        "explained", on_gpus="gpus > 0", cause=CAUSE, is_early=f"elapsed_s <= {early}"
-    )
-
-
-ENDINGS = Model("endings", _with_endings, ("state", "on_gpus", "kind", "cause"))
 COUNTS = ("ended_jobs", "completed_jobs", "failed_jobs", "timed_out_jobs", "cancelled_jobs")
 LOSSES = (
     "failed_gpu_hours", "failed_core_hours", "failed_cost", "timed_out_gpu_hours",
     "timed_out_core_hours", "refunded_jobs", "refunded_gpu_hours", "refunded_core_hours",
 )  # fmt: skip
-ENDINGS.adopt(
-    JOB_HOURS,
-    ("jobs", "run_hours", "gpu_hours", "core_hours", "cost", "gpu_cost", "core_cost", *COUNTS,
-     *LOSSES),
-)  # fmt: skip
-_FAILED_HERE = "ended AND outcome = 'failed'"
-ENDINGS.define(
-    "elapsed_known_failed_jobs",
-    ENDINGS.count("elapsed_s IS NOT NULL", _FAILED_HERE),
-    "Those of `failed_jobs` whose run time is known",
-)
-ENDINGS.define(
-    "early_failed_jobs",
-    ENDINGS.count("is_early", _FAILED_HERE),
-    "Those of `failed_jobs` that ran for at most `failures.early_minutes`",
-)
-ENDINGS.define_ratio("early_failure_share", "early_failed_jobs", "elapsed_known_failed_jobs")
-
-
-def _mean_elapsed(among: str) -> str:
-    timed = ENDINGS.count("elapsed_s IS NOT NULL", among)
-    return f"{ENDINGS.sum('elapsed_s', among)} / nullif({timed}, 0)"
-
-
-ENDINGS.define(
-    "failed_mean_elapsed_s", _mean_elapsed(_FAILED_HERE), "The mean run time of `failed_jobs`"
-)
-for _hours in ("gpu_hours", "core_hours"):
-    _holders = ENDINGS.count(f"{_hours} IS NOT NULL", "counted AND outcome = 'failed'")
-    ENDINGS.define(
-        f"failed_mean_{_hours}",
-        f"({ENDINGS.measures[f'failed_{_hours}'].sql}) / nullif({_holders}, 0)",
-        f"`failed_{_hours}` over the jobs that held them",
-    )
-ENDINGS.define(
-    "failed_cpu_used_s", ENDINGS.sum("cpu_used_s", _FAILED_HERE), "The CPU time `failed_jobs` used"
-)
-# What the study needs besides, and does not show under these names.
-for _name, _sql in {
-    "ended_mean_elapsed_s": _mean_elapsed("ended"),
-    "ended_cpu_used_s": ENDINGS.sum("cpu_used_s", "ended"),
-    "named_users": "count(DISTINCT user_name)",
-    "ended_users": "count(DISTINCT CASE WHEN ended THEN user_name END)",
-    "submit_known_jobs": ENDINGS.count("submitted_at IS NOT NULL", "ended"),
-    "cores_known_jobs": ENDINGS.count("cpus IS NOT NULL", "ended"),
-    "undated_failed_jobs": ENDINGS.count("ended_at IS NULL", _FAILED_HERE),
-    "coded_failed_jobs": ENDINGS.count(
-        "coalesce(exit_code, exit_signal) IS NOT NULL", _FAILED_HERE
-    ),
-}.items():
-    ENDINGS.define(_name, _sql)
-
-
 # CPU time is the time allocated, as Slurm's CPUTime is.
 SIZES = {"elapsed_s": "elapsed_s", "cpus": "cpus", "cpu_time_s": "cpus * elapsed_s"}
 STEPS_PER_DOUBLING = 2

@@ -4,7 +4,6 @@ from nodewise.marts.job_metrics import EXCESS, stranded, with_metrics
 from nodewise.marts.placements import with_node_price
 from nodewise.marts.ranked_jobs import BY_CLUSTER, JobList, RankedModel
 from nodewise.marts.summary import Summary
-from nodewise.query.facts import inventory
 from nodewise.query.relation import Relation
 from nodewise.query.scope import Scope
 
@@ -15,27 +14,23 @@ _PER_JOB = ("gpus", "cpus", "mem_bytes", "gpu_hours", "ram_hoarding", "core_hoar
             "ram_efficiency", "cpu_efficiency", "stranded_gpu_hours")  # fmt: skip
 
 
-def _on_gpu_nodes(scope: Scope) -> str:
-    return f"""gpus > 0 OR CASE WHEN gpus = 0 THEN concat(cluster, ' ', nodes[1]) END IN (
-        SELECT concat(cluster, ' ', node) FROM {inventory(scope.engine)} n WHERE gpus > 0)"""
-
-
 def _measured(scope: Scope, jobs: str) -> Relation:
     measured = with_metrics(scope, jobs, requests=False, among=scope.jobs)
     return Relation.of("measured", measured).adding(
         "hoarding",
         hoarded_nodes="CASE WHEN stranded_gpu_hours > 0 THEN node_list END",
-        stranded_on="CASE WHEN stranded_gpu_hours > 0 THEN priced_nodes END",
+        priced_nodes="CASE WHEN stranded_gpu_hours > 0 THEN nodes_like_these END",
     )
 
 
 HOARDING = RankedModel(
     "hoarding",
     ("ranked_gpu_node_jobs", "The `ranked_jobs` with GPUs, or on a node that has some"),
-    _on_gpu_nodes,
+    "on_gpu_nodes",
     _measured,
-    (*_PER_JOB, "hours", "vram_gib_hours", "node_gpus", "begin_s", "end_s", "hoarded_nodes",
-     "stranded_on AS priced_nodes"),
+    ("mem_bytes", "ram_hoarding", "core_hoarding", "ram_efficiency", "cpu_efficiency", "node_gpus",
+     "hoarded_nodes"),
+    ("stranded_gpu_hours", "vram_gib_hours"),
     keys=("priced_nodes",),
     joins={"node_gpu_price": with_node_price},
 )  # fmt: skip
@@ -89,4 +84,4 @@ HOARDS = Summary("hoards", _hoards, BY_CLUSTER)
 WORST_HOARDS = JobList(
     "worst-hoards", HOARDING.jobs, f"{EXCESS} > 0", "stranded_gpu_hours", _PER_JOB, "priced_nodes"
 )
-HOARDING_SUMMARIES = (HOARDING.summary(), HOARDING.left_out, HOARDS, WORST_HOARDS.summary)
+HOARDING_SUMMARIES = (*HOARDING.summaries, HOARDS, WORST_HOARDS.summary)

@@ -24,9 +24,8 @@ RESOURCES = {
     ),
 }
 _KEPT = (
-    "elapsed_s", "node_count", "gpus", "cpus", "mem_bytes", "hours", "gpu_hours", "core_hours",
-    "ram_gib_hours", "gpu_idle_s", "gpu_use", "cpu_use", "ram_efficiency", "time_efficiency",
-    "gpus_per_node", "cpus_per_node", "mem_bytes_per_node", "node_cpus_per_gpu", "on_gpus",
+    "node_count", "mem_bytes", "gpu_idle_s", "gpu_use", "cpu_use", "ram_efficiency",
+    "time_efficiency", "gpus_per_node", "cpus_per_node", "mem_bytes_per_node", "node_cpus_per_gpu",
     "running_at", "ran_its_course", "is_peak_only", "has_low_gpu_use", "has_low_cpu_use", *RULES,
 )  # fmt: skip
 
@@ -50,9 +49,10 @@ def _judged(scope: Scope, jobs: str) -> Relation:
 EFFICIENCY = RankedModel(
     "efficiency",
     ("ranked_jobs", "The `jobs` that ran for `efficiency.min_minutes`, unless exempt or refunded"),
-    lambda _: "TRUE",
+    "is_job",
     _judged,
     _KEPT,
+    ("ram_gib_hours",),
     keys=("on_gpus",),
 )
 _define, _sum = EFFICIENCY.define, EFFICIENCY.sum

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nodewise.domain.causes import SITE_FAULT
+from nodewise.domain.causes import CAUSE, SITE_FAULT
 from nodewise.domain.sql import literal, seconds
 from nodewise.domain.states import OUTCOMES
+from nodewise.marts.endings import with_kind
 from nodewise.marts.energy import with_own_energy
 from nodewise.marts.model import Model
 from nodewise.query.relation import Relation
@@ -120,7 +121,14 @@ def with_ledger(scope: Scope, jobs: str, *, metered: bool = True) -> str:
     return str(shared.adding("priced", **prices).adding("on_lines", **lines))
 
 
-JOB_HOURS = Model("hours", _with_shares, ("state", "on_gpus"))
+def _with_endings(scope: Scope, jobs: str) -> Relation:
+    early = literal(60.0 * scope.settings.failures.early_minutes)
+    return _with_shares(scope, with_kind(scope, jobs)).adding(
+        "explained", cause=CAUSE, is_early=f"elapsed_s <= {early}"
+    )
+
+
+JOB_HOURS = Model("hours", _with_endings, ("state", "on_gpus"), fine_keys=("kind", "cause"))
 _define = JOB_HOURS.define
 
 
@@ -216,6 +224,38 @@ _define(
 )
 JOB_HOURS.define_ratio("failure_rate", "failed_jobs", "ended_jobs")
 JOB_HOURS.define_ratio("timeout_rate", "timed_out_jobs", "ended_jobs")
+_FAILED_HERE = "ended AND outcome = 'failed'"
+_define(
+    "elapsed_known_failed_jobs",
+    JOB_HOURS.count("elapsed_s IS NOT NULL", _FAILED_HERE),
+    "Those of `failed_jobs` whose run time is known",
+)
+_define(
+    "early_failed_jobs",
+    JOB_HOURS.count("is_early", _FAILED_HERE),
+    "Those of `failed_jobs` that ran for at most `failures.early_minutes`",
+)
+JOB_HOURS.define_ratio("early_failure_share", "early_failed_jobs", "elapsed_known_failed_jobs")
+
+
+def _mean_elapsed(among: str) -> str:
+    timed = JOB_HOURS.count("elapsed_s IS NOT NULL", among)
+    return f"{JOB_HOURS.sum('elapsed_s', among)} / nullif({timed}, 0)"
+
+
+_define("failed_mean_elapsed_s", _mean_elapsed(_FAILED_HERE), "The mean run time of `failed_jobs`")
+for _hours in ("gpu_hours", "core_hours"):
+    _holders = JOB_HOURS.count(f"{_hours} IS NOT NULL", "counted AND outcome = 'failed'")
+    _define(
+        f"failed_mean_{_hours}",
+        f"({JOB_HOURS.measures[f'failed_{_hours}'].sql}) / nullif({_holders}, 0)",
+        f"`failed_{_hours}` over the jobs that held them",
+    )
+_define(
+    "failed_cpu_used_s",
+    JOB_HOURS.sum("cpu_used_s", _FAILED_HERE),
+    "The CPU time `failed_jobs` used",
+)
 
 _HELD_FROM = "coalesce(started_at, ended_at, submitted_at)"
 _IS_MEASURED = "gpu_hours > 0 AND gpu_most IS NOT NULL"
@@ -250,6 +290,16 @@ for _name, _sql in {
     "last_end_s": f"max({JOB_HOURS.part('max(end_s)')})",
     "first_held_s": seconds(f"min({JOB_HOURS.part(f'min({_HELD_FROM})')})"),
     "last_start_s": seconds(f"max({JOB_HOURS.part('max(started_at)')})"),
+    "ended_mean_elapsed_s": _mean_elapsed("ended"),
+    "ended_cpu_used_s": JOB_HOURS.sum("cpu_used_s", "ended"),
+    "named_users": "count(DISTINCT user_name)",
+    "ended_users": "count(DISTINCT CASE WHEN ended THEN user_name END)",
+    "submit_known_jobs": JOB_HOURS.count("submitted_at IS NOT NULL", "ended"),
+    "cores_known_jobs": JOB_HOURS.count("cpus IS NOT NULL", "ended"),
+    "undated_failed_jobs": JOB_HOURS.count("ended_at IS NULL", _FAILED_HERE),
+    "coded_failed_jobs": JOB_HOURS.count(
+        "coalesce(exit_code, exit_signal) IS NOT NULL", _FAILED_HERE
+    ),
     "billed_jobs": JOB_HOURS.count("billing > 0"),
     "undated_jobs": JOB_HOURS.count("observed_at IS NULL"),
     "one_model_jobs": JOB_HOURS.count("gpu_model IS NOT NULL AND gpus_by_model IS NULL"),

@@ -1,19 +1,22 @@
 """A model sums jobs into small groups, and its measures say what follows from those sums."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from nodewise.domain import states
 from nodewise.domain.result import Row
 from nodewise.domain.sql import is_in, literal
 from nodewise.marts.summary import Summary
-from nodewise.query.scope import GROUP_COLUMNS, Scope
+from nodewise.query.scope import GROUP_COLUMNS, SLICED_BY, Scope
+from nodewise.query.summaries import shared
 
 _PART = re.compile(r"\bpart_\d+\b")
 _SHARED_KEYS = ("cluster", "partition_name", "gpu_key", "own_price")
 _PEOPLE = ("user_name", "account", "qos")
 _GROUPS = ("grp", "subgrp")
+_OF_A_SLICE = ("hours", "gpu_hours", "core_hours", "own_price")
 _PERIODS = ("month", "week", "day")
 _SPLITS = (*_PERIODS, "node", "gpu-model")
 
@@ -50,25 +53,23 @@ class Model:
     so that a summary depends on the prices only where a site has rates.
     """
 
-    # What splits the groups that serve a total, or a breakdown by one of their keys.
-    usual_grain = "month"
-
     def __init__(
         self,
         name: str,
         rows: Callable[[Scope, str], object],
         keys: Sequence[str] = (),
         *,
-        personal_keys: Sequence[str] = (),
+        fine_keys: Sequence[str] = (),
         salts: Callable[[Scope], Mapping[int, str]] = lambda _: {},
         joins: Mapping[str, Callable[[Scope, str], str]] | None = None,
     ) -> None:
         """`rows` adds columns to a relation like `scope.jobs`, or drops jobs from it.
 
-        `personal_keys` are left out where users are, and `salts` are those of `Summary`. Each of
-        `joins` adds the column of its name to the groups, if a measure reads that.
+        `fine_keys` are left out where users are: of groups that are split by more than months.
+        `salts` are those of `Summary`. Each of `joins` adds the column of its name to the groups,
+        if a measure reads that.
         """
-        self._personal_keys, self._salts, self._joins = personal_keys, salts, joins or {}
+        self._fine_keys, self._salts, self._joins = fine_keys, salts, joins or {}
         self._name, self._rows, self._keys = name, rows, tuple(keys)
         self._parts: dict[str, str] = {}
         self.measures: dict[str, Measure] = {}
@@ -152,28 +153,24 @@ class Model:
         return f"""SELECT {columns} FROM (SELECT *, {added} FROM {groups} g) g
             WHERE {where} {f"GROUP BY {places}" if by else ""}"""
 
-    def summary(self, grain: str = "") -> Summary:
+    def summary(self, grain: str = "month") -> Summary:
         """Returns jobs grouped and split by `grain`. A fine one tells people apart if named."""
-        grain = grain or self.usual_grain
-        keys = self._keys_of(grain)
-        parts: Mapping[str, str] = self._parts
+        keys = ", ".join(("file_id", *self._keys_of(grain)))
 
-        def query(scope: Scope) -> str:
-            return f"""
-                SELECT file_id, {", ".join([*keys, *(f"{a} AS {n}" for a, n in parts.items())])}
-                FROM (SELECT *, is_last AND {scope.ends_in_time} AS ends_here
-                      FROM {self._rows(scope, scope.slices(grain))} j) j
-                GROUP BY file_id, {", ".join(keys)}"""
+        def query(scope: Scope, wanted: Collection[str] | None = None) -> str:
+            parts = [f"{a} AS {n}" for a, n in self._parts.items() if wanted is None or n in wanted]
+            return f"""SELECT {", ".join([keys, *parts])}
+                FROM {self._sliced(scope, grain)} j GROUP BY {keys}"""
 
         groups = dict(zip(grain.split(","), _GROUPS, strict=False))
-        filters = {key: key for key in keys} | {it: groups[it] for it in groups.keys() & {"node"}}
-        return Summary(
-            f"{self._name}-by-{grain.replace(',', '-and-')}", query, filters, self._salts
-        )
+        filters = {key: key for key in self._keys_of(grain)}
+        filters |= {it: groups[it] for it in groups.keys() & {"node"}}
+        name = f"{self._name}-by-{grain.replace(',', '-and-')}"
+        return Summary(name, query, filters, self._salts, narrowed=query)
 
     def each_job(self, scope: Scope, slices: str, sql: str) -> str:
         """Returns unsplit slices with what a measure's SQL reads, as if each were a group."""
-        rows = f"(SELECT *, {scope.ends_in_time} AS ends_here FROM {self._whole(scope, slices)} j)"
+        rows = f"(SELECT *, {scope.ends_in_time} AS ends_here FROM {self._rows(scope, slices)} j)"
         for column, join in self._joins.items():
             rows = join(scope, rows) if column in sql else rows
         read = _PART.findall(sql)
@@ -182,9 +179,9 @@ class Model:
         columns = ", ".join(f"{it} AS {name}" for name, it in added.items() if name != "outcome")
         return f"(SELECT *, {columns} FROM {rows} j)"
 
-    def _whole(self, scope: Scope, slices: str) -> object:
-        """Returns the jobs that count, with all their columns."""
-        return self._rows(scope, slices)
+    def _sliced(self, scope: Scope, grain: str) -> str:
+        return f"""(SELECT *, is_last AND {scope.ends_in_time} AS ends_here
+            FROM {self._rows(scope, scope.slices(grain))} j)"""
 
     def _derived(self, scope: Scope, counted: str, model: str) -> dict[str, str]:
         energy = scope.settings.energy
@@ -208,14 +205,44 @@ class Model:
             it for it in by if it in _SPLITS and (it != "gpu-model" or scope.has_mixed_models)
         ]
         personal = [name for name in by if GROUP_COLUMNS.get(name) in _PEOPLE]
-        if splits in ([], ["month"]):
-            return splits[0] if splits else self.usual_grain
-        return ",".join([*splits, *personal])
+        return "month" if splits in ([], ["month"]) else ",".join([*splits, *personal])
 
     def _keys_of(self, grain: str) -> tuple[str, ...]:
-        people = (*_PEOPLE, *self._personal_keys)
-        if grain not in ("month", self.usual_grain):
+        people = (*_PEOPLE, *self._fine_keys)
+        if grain != "month":
             people = tuple(
                 it for name in grain.split(",") if (it := GROUP_COLUMNS.get(name)) in _PEOPLE
             )
-        return (*_SHARED_KEYS, *people, *self._keys, *_GROUPS, "is_last", "ends_here")
+        ending = ["ends_here"] * ("state" in self._keys)
+        return (*_SHARED_KEYS, *people, *self._keys, *_GROUPS, "is_last", *ending)
+
+
+class CostlyModel(Model):
+    """A model whose jobs take long to measure. They are measured once, whole, and then split."""
+
+    def __init__(
+        self,
+        name: str,
+        rows: Callable[[Scope, str], object],
+        whole: Sequence[str],
+        growing: Sequence[str],
+        keys: Sequence[str] = (),
+        **more: Any,
+    ) -> None:
+        """Keeps the keys, and the columns that `Scope.slices_of` takes as `whole` and `growing`."""
+        super().__init__(name, rows, keys, **more)
+        self._whole, self._growing = (*_PEOPLE, *keys, *self._fine_keys, *whole), growing
+
+    @property
+    def summaries(self) -> tuple[Summary, ...]:
+        """Those that serve any breakdown by one key."""
+        return self.summary(), self.summary("node")
+
+    def jobs(self, scope: Scope) -> str:
+        """Returns a relation with the selected jobs that count, each with its hours and price."""
+        kept = (*SLICED_BY, *self._whole, *self._growing, *_OF_A_SLICE)
+        columns = ", ".join(dict.fromkeys(kept))
+        return shared(scope.engine, f"SELECT {columns} FROM {self._rows(scope, scope.jobs)} j")
+
+    def _sliced(self, scope: Scope, grain: str) -> str:
+        return scope.slices_of(grain, self.jobs(scope), self._whole, self._growing)

@@ -138,13 +138,7 @@ def _worst_of_each_user(scope: Scope) -> str:
 
 _RULE_SUMS = Summary("rule-sums", _sums, BY_CLUSTER)
 _RULE_JOBS = Summary("rule-jobs", _worst_of_each_user, BY_CLUSTER)
-EFFICIENCY_SUMMARIES = (
-    EFFICIENCY.summary(),
-    EFFICIENCY.left_out,
-    USE_BY_DECILE,
-    _RULE_SUMS,
-    _RULE_JOBS,
-)
+EFFICIENCY_SUMMARIES = (*EFFICIENCY.summaries, USE_BY_DECILE, _RULE_SUMS, _RULE_JOBS)
 
 
 def _is_current(scope: Scope) -> str:

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from nodewise.marts.endings import ENDINGS
 from nodewise.marts.hoards import HOARDING
 from nodewise.marts.job_efficiency import EFFICIENCY
 from nodewise.marts.ledger import JOB_HOURS
@@ -50,7 +49,7 @@ class Divisible:
 def divisible() -> dict[str, Divisible]:
     """Returns the measures that jobs can be listed behind. A share stands for what it is of."""
     found: dict[str, Divisible] = {}
-    for model in (HOARDING, VRAM, EFFICIENCY, ENDINGS, JOB_HOURS):
+    for model in (HOARDING, VRAM, EFFICIENCY, JOB_HOURS):
         sums = {
             f"({it.sql})": Divisible(it.name, model, it.sql)
             for it in model.measures.values()

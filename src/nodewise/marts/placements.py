@@ -46,11 +46,11 @@ def with_placement(scope: Scope, jobs: str, *, requests: bool, among: str = "") 
     has two sizes and the inventory does not say which, `low_gib`, `next_gib`, `third_gib` and
     `high_gib` are the possible means per GPU. `partition_gib` is the one size of its partition, and
     with `requests`, `constraint_gib` is the size that its constraints name. `node_list` is its
-    nodes as one text, and `priced_nodes` such a text for nodes whose GPUs have the same mean price.
+    nodes as one text, and `nodes_like_these` such a text for nodes with the same mean GPU price.
 
     `jobs` is read twice, unless `among` names a cheaper relation that holds them all.
     """
-    added = ", ".join([*(f"node_{name}" for name in TOTALS), "priced_nodes", *_SIZES])
+    added = ", ".join([*(f"node_{name}" for name in TOTALS), "nodes_like_these", *_SIZES])
     # Once its size is known, the engine does not take it for the larger side of the join.
     kinds = shared(scope.engine, f"SELECT * FROM {_placements(scope, among or jobs)} p")
     placed = (
@@ -174,7 +174,7 @@ def _placements(scope: Scope, jobs: str) -> Relation:
         )
         .then(
             "by_kind",
-            f"""SELECT {_KEYS}, {totals}, min(priced_nodes) AS priced_nodes,
+            f"""SELECT {_KEYS}, {totals}, min(priced_nodes) AS nodes_like_these,
                 {lowest} AS low_gib, {lowest} + coalesce(min(nullif({doubt}, 0)), 0) AS next_gib,
                 {lowest} + max({doubt}) AS third_gib, {lowest} + sum({doubt}) AS high_gib
             FROM by_model m GROUP BY {_KEYS}""",

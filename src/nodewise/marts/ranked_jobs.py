@@ -6,46 +6,48 @@ from dataclasses import dataclass
 from nodewise.domain.causes import SITE_FAULT
 from nodewise.domain.settings.efficiency import Exemptions
 from nodewise.domain.sql import is_in, literal
-from nodewise.marts.model import MEASURES, Measure, Model
+from nodewise.marts.model import MEASURES, CostlyModel, Measure
 from nodewise.marts.summary import Summary
+from nodewise.query.facts import inventory
 from nodewise.query.relation import Relation
 from nodewise.query.scope import Scope
-from nodewise.query.summaries import shared
 
 MOST_JOBS_LISTED = 1000
 JOB_COLUMNS = ("job_id", "user_name", "account", "partition_name", "cluster", "submitted_at")
-_KEYS = ("file_id", "gpu_key", "qos", "own_price", "grp", "subgrp", "is_last")
+_FILTERS = ("cluster", "user_name", "account", "partition_name", "gpu_key")
 # A narrower selection cannot be told from such a summary, and is read from its jobs.
 BY_CLUSTER = {"cluster": "cluster"}
 
 
-class RankedModel(Model):
-    """The measures of one ranking. Its jobs are measured once for all its summaries.
+class RankedModel(CostlyModel):
+    """The measures of one ranking.
 
     Attributes:
         counted: The name of the measure that counts its jobs.
-        left_out: Counts the jobs that are `short` or `exempt`, and those with `assumed` GPUs.
+        among: The column of `LEFT_OUT` that says which jobs it is about.
     """
-
-    # Splitting jobs by month would take a third of the time.
-    usual_grain = "cluster"
 
     def __init__(
         self,
         name: str,
         counted: tuple[str, str],
-        among: Callable[[Scope], str],
+        among: str,
         measure: Callable[[Scope, str], Relation],
-        columns: Sequence[str],
+        whole: Sequence[str],
+        growing: Sequence[str],
         keys: Sequence[str] = (),
         joins: Mapping[str, Callable[[Scope, str], str]] | None = None,
     ) -> None:
-        """Takes the jobs that meet `among`, and keeps `columns` of those that `measure` adds."""
-        super().__init__(name, self._of_slices, keys, joins=joins)
-        self._among, self._measure = among, measure
-        self._columns = (*JOB_COLUMNS, *_KEYS, *columns)
+        """`measure` adds the columns to those of the jobs that count."""
+
+        def rows(scope: Scope, jobs: str) -> Relation:
+            chosen = f"""(SELECT * FROM {jobs} j WHERE ({_classes(scope)[among]}) AND hours > 0
+                AND {_is_ranked(scope)} AND NOT {SITE_FAULT})"""
+            return measure(scope, chosen)
+
+        super().__init__(name, rows, ("job_id", *whole), growing, keys, joins=joins)
+        self.among = among
         self.counted = counted[0]
-        self.left_out = Summary(f"{name}-left-out", self._left_out, BY_CLUSTER)
         self.define(self.counted, self.count(), counted[1])
         hours = Measure("ranked_gpu_hours", self.sum("gpu_hours"), "The GPU-hours of `ranked_jobs`")
         self.measures[hours.name] = MEASURES.setdefault(hours.name, hours)
@@ -55,35 +57,32 @@ class RankedModel(Model):
         """The measures that an answer gives for each group."""
         return [name for name, measure in self.measures.items() if measure.meaning]
 
-    def jobs(self, scope: Scope) -> str:
-        """Returns a relation with the selected jobs that count."""
-        return self._of_slices(scope, scope.slices(self.usual_grain))
-
     def where(self, test: str, amount: str) -> str:
         """Returns SQL for a sum: 0 if no job passes a test, and null if none can be tested."""
         among = "counted" if amount == "1" else ""
         return self.sum(if_known(test, amount), among)
 
-    def _whole(self, scope: Scope, slices: str) -> Relation:
-        chosen = f"""(SELECT * FROM {slices} j
-            WHERE ({self._among(scope)}) AND hours > 0 AND {_is_ranked(scope)}
-                AND NOT {SITE_FAULT})"""
-        return self._measure(scope, chosen)
 
-    def _of_slices(self, scope: Scope, slices: str) -> str:
-        query = f"SELECT {', '.join(self._columns)} FROM {self._whole(scope, slices)} j"
-        # No measure asks where a job ended, so the time is not kept.
-        return f"""(SELECT *, CAST(NULL AS TIMESTAMPTZ) AS ended_at
-            FROM {shared(scope.engine, query)} j)"""
+def _classes(scope: Scope) -> dict[str, str]:
+    on_gpu_nodes = f"""gpus > 0 OR CASE WHEN gpus = 0 THEN concat(cluster, ' ', nodes[1]) END IN (
+        SELECT concat(cluster, ' ', node) FROM {inventory(scope.engine)} n WHERE gpus > 0)"""
+    return {"is_job": "TRUE", "has_gpus": "gpus > 0", "on_gpu_nodes": on_gpu_nodes}
 
-    def _left_out(self, scope: Scope) -> str:
-        exempt, ranked = is_exempt(scope.settings.efficiency), _is_ranked(scope)
-        return f"""
-            SELECT file_id, cluster, count(CASE WHEN {exempt} THEN 1 END) AS exempt,
-                count(CASE WHEN NOT ({exempt} OR {ranked}) THEN 1 END) AS short,
-                count(CASE WHEN {ranked} AND gpus > 0 AND array_contains(assumed, 'gpus')
-                    THEN 1 END) AS assumed
-            FROM {scope.jobs} j WHERE ({self._among(scope)}) AND hours > 0 GROUP BY 1, 2"""
+
+def _left_out(scope: Scope) -> str:
+    exempt, ranked = is_exempt(scope.settings.efficiency), _is_ranked(scope)
+    keys = ", ".join(["file_id", *_FILTERS, *_classes(scope)])
+    classed = Relation.of("selected", scope.jobs).adding("classed", **_classes(scope))
+    return f"""
+        SELECT {keys}, count(CASE WHEN {exempt} THEN 1 END) AS exempt,
+            count(CASE WHEN NOT ({exempt} OR {ranked}) THEN 1 END) AS short,
+            count(CASE WHEN {ranked} AND gpus > 0 AND array_contains(assumed, 'gpus')
+                THEN 1 END) AS assumed
+        FROM {classed} j WHERE hours > 0 GROUP BY {keys}"""
+
+
+# Counts the jobs that are `short` or `exempt`, and those with `assumed` GPUs.
+LEFT_OUT = Summary("left-out", _left_out, {name: name for name in _FILTERS})
 
 
 @dataclass(frozen=True)

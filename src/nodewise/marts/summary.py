@@ -1,6 +1,6 @@
 """Answers a selection from stored rows where it holds a file's jobs whole, and else from jobs."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -30,12 +30,14 @@ class Summary:
         filters: Of `cluster`, `user_name`, `account`, `partition_name`, `gpu_key` and `node`, those
             that its rows can be filtered by, each with its column.
         salts: Gives a text for each file, which changes with what else the file's rows draw on.
+        narrowed: Is `query` for only some columns, if that is quicker to plan.
     """
 
     name: str
     query: Callable[[Scope], str]
     filters: Mapping[str, str] = field(default_factory=dict)
     salts: Callable[[Scope], Mapping[int, str]] = lambda _: {}
+    narrowed: Callable[[Scope, Collection[str]], str] | None = None
 
     def rows(self, scope: Scope, columns: Collection[str]) -> str:
         """Returns a relation with these columns of the selection's rows.
@@ -73,7 +75,8 @@ class Summary:
                 rest = replace(
                     scope, source=f"(SELECT * FROM {seen} WHERE {scope.visible_jobs or 'TRUE'})"
                 )
-        fresh = engine.keep(f"SELECT {listed} FROM ({self.query(rest)}) f")
+        query = self.narrowed(rest, columns) if self.narrowed else self.query(rest)
+        fresh = engine.keep(f"SELECT {listed} FROM ({query}) f")
         return f"({' UNION ALL '.join([*parts, f'SELECT {listed} FROM {fresh} f'])})"
 
     def can_serve(self, scope: Scope) -> bool:
@@ -111,11 +114,14 @@ class Summary:
         return " AND ".join([*tests, f"({scope.visible_jobs or 'TRUE'})"])
 
 
-def update_together(scope: Scope, summaries: Collection[Summary]) -> None:
-    """Stores what a selection needs of unsalted summaries, with one pass for what is `shared`."""
-    queries = {it.name: it._of_everyone(scope) for it in summaries if it.can_serve(scope)}
-    if queries and _may_make(scope):
-        store_missing(scope.engine, queries, dict.fromkeys(_files(scope)[1], ""))
+def update_together(scope: Scope, summaries: Sequence[Summary]) -> None:
+    """Stores some summaries with one pass for what is `shared`, if the first serves a selection.
+
+    They must have the same salts.
+    """
+    if summaries[0].can_serve(scope) and _may_make(scope):
+        queries = {it.name: it._of_everyone(scope) for it in summaries}
+        store_missing(scope.engine, queries, summaries[0]._salted(scope, _files(scope)[1]))
 
 
 def stored_table(

@@ -19,6 +19,8 @@ UNUSED = "unused_vram_gib_hours"
 _PER_JOB = (
     "gpus", "gpu_hours", "vram_gib_hours", UNUSED, *MEANS, *SCORES, "allocated_vram_inferred",
 )  # fmt: skip
+# A mean is of whole jobs' scores, wherever their hours fall.
+_WHOLE_SCORES = {f"mean_{score}": score for score in SCORES}
 _USED_NONE = "used_vram_gib = 0"
 
 
@@ -27,16 +29,17 @@ def _measured(scope: Scope, jobs: str) -> Relation:
     unused = """vram_gib_hours
         * CASE WHEN allocated_vram_efficiency > 1 THEN 0 ELSE 1 - allocated_vram_efficiency END"""
     return Relation.of("measured", measured).adding(
-        "fitted", fit=smallest_fit(scope), unused_vram_gib_hours=unused
+        "fitted", fit=smallest_fit(scope), unused_vram_gib_hours=unused, **_WHOLE_SCORES
     )
 
 
 VRAM = RankedModel(
     "vram",
     ("ranked_gpu_jobs", "The `ranked_jobs` with GPUs"),
-    lambda _: "gpus > 0",
+    "has_gpus",
     _measured,
-    (*_PER_JOB, "fit"),
+    (*MEANS, *_WHOLE_SCORES, "allocated_vram_inferred", "fit"),
+    ("vram_gib_hours", UNUSED, *SCORES),
 )
 _define, _OWN = VRAM.define, "`ranked_gpu_jobs`"
 _NONE, _FITS = f"{_OWN} that used no VRAM", f"{_OWN} that fit a smaller GPU"
@@ -56,8 +59,8 @@ _define(
     f"coalesce({_KNOWN}, 0) / nullif({VRAM.sum('gpu_hours')}, 0)",
     "The share of `ranked_gpu_hours` whose VRAM efficiency is known",
 )
-for _column, _name in (MEANS | {score: f"mean_{score}" for score in SCORES}).items():
-    _meaning = f"The mean `{_column}` of {_OWN}, weighted by VRAM-hours"
+for _column, _name in (MEANS | {name: name for name in _WHOLE_SCORES}).items():
+    _meaning = f"The mean `{_column.removeprefix('mean_')}` of {_OWN}, weighted by VRAM-hours"
     _define(_name, VRAM.mean(_column, "vram_gib_hours"), _meaning)
 for _name in SCORES:
     _define(_name, VRAM.sum(_name), f"The sum of ln(efficiency) times VRAM-hours over {_OWN}")
@@ -115,8 +118,7 @@ FITTING = JobList(
     "fit",
 )
 VRAM_SUMMARIES = (
-    VRAM.summary(),
-    VRAM.left_out,
+    *VRAM.summaries,
     BY_STEP,
     *(listed.summary for listed in (MOST_UNUSED, WITHOUT_VRAM, FITTING)),
 )

@@ -1,6 +1,6 @@
 """The selected part of the data, as relations for an analysis to query."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -46,7 +46,12 @@ _ELAPSED = f"""coalesce(elapsed_s, CASE WHEN started_at IS NULL
     AND ({is_in("state", states.WAITING)}
          OR (state = 'CANCELLED' AND submitted_at IS NOT NULL AND coalesce(len(nodes), 0) = 0))
     THEN 0 END)"""
-_PASSED_ON = ", ".join([*JOBS.types, "outcome", "label", "gpu_key", "begin_s", "end_s", "file_id"])
+_PASSED_ON = (*JOBS.types, "outcome", "label", "gpu_key", "begin_s", "end_s", "file_id")
+# What splitting and pricing read of a job.
+SLICED_BY = (
+    "file_id", "cluster", "partition_name", "qos", "gpu_key", "nodes", "gpus", "cpus", "billing",
+    "state", "submitted_at", "started_at", "elapsed_s", "begin_s", "end_s",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +173,9 @@ class Scope:
         unknown. `cost` prices the GPUs, or the cores of a job without GPUs. `own_price` and
         `price_assumed` are those of `with_own_price`.
         """
-        return self._costed(self._timed, "gpu_key", [*self._node_share, *self._model_share])
+        return self._costed(
+            self._timed, _PASSED_ON, "gpu_key", [*self._node_share, *self._model_share]
+        )
 
     @property
     def has_mixed_models(self) -> bool:
@@ -211,10 +218,27 @@ class Scope:
         groups are in `subgrp`. An unknown group is null. `is_last` is false in a period that the
         job's selected part outlasts. By node, `parts` says among how many the job is split.
         """
+        return self._sliced(by, self._timed, _PASSED_ON)
+
+    def slices_of(self, by: str, jobs: str, whole: Sequence[str], growing: Sequence[str]) -> str:
+        """Is `slices` for some of `jobs`, with only `SLICED_BY`, `hours` and other named columns.
+
+        The `growing` ones are split as the hours are, and each slice has the `whole` ones.
+        """
+        unsplit = {name: f"unsplit_{name}" for name in ("hours", *growing)}
+        kept = list(dict.fromkeys([*SLICED_BY, *whole]))
+        cut = {**unsplit, **dict(zip(self._in_window, ("from_s", "to_s"), strict=True))}
+        named = ", ".join([*kept, *(f"{sql} AS {name}" for sql, name in cut.items())])
+        sliced = self._sliced(by, f"(SELECT {named} FROM {jobs} j)", [*kept, *unsplit.values()])
+        share = "coalesce(hours / nullif(unsplit_hours, 0), 1)"
+        parts = {name: f"{unsplit[name]} * {share}" for name in growing}
+        return str(Relation.of("sliced", sliced).adding("scaled", **parts))
+
+    def _sliced(self, by: str, rows: str, kept: Sequence[str]) -> str:
         names = [
             require_choice("breakdown", it, (*BREAKDOWNS, "week", "day")) for it in by.split(",")
         ]
-        rows, nodes, models = self._timed, self._node_share, self._model_share
+        nodes, models = self._node_share, self._model_share
         priced_by, added, columns = "gpu_key", [], dict(GROUP_COLUMNS)
         if "node" in names:
             chosen = is_in("on_node", self.selection.node) if self.selection.node else "TRUE"
@@ -230,13 +254,13 @@ class Scope:
             added, columns["gpu-model"] = [*added, "of_model", "part"], "of_model"
         period = next((name for name in names if name in ("month", "week", "day")), None)
         if period:
-            kept = ", ".join([_PASSED_ON, *added])
-            rows = in_periods(self.engine, rows, kept, cast("Period", period), self.zone)
+            passed = ", ".join([*kept, *added])
+            rows = in_periods(self.engine, rows, passed, cast("Period", period), self.zone)
             columns[period] = "period"
         groups = [*(columns[name] for name in names), "CAST(NULL AS VARCHAR)"]
         extra = [f"{groups[0]} AS grp", f"{groups[1]} AS subgrp", *["parts"] * ("node" in names)]
         extra.append("is_last" if period else "TRUE AS is_last")
-        return self._costed(rows, priced_by, [*nodes, *models], *extra, is_cut=bool(period))
+        return self._costed(rows, [*kept, *extra], priced_by, [*nodes, *models], bool(period))
 
     def gpu_price(self, key: str) -> str:
         """Returns SQL for the listed price of a GPU-hour on a selected model or `gpu_key`."""
@@ -349,13 +373,11 @@ class Scope:
             conditions.append(facts.submitted_between(self.engine, since, until))
         if self.selection.node:
             conditions.append(_holds_any("nodes", self.selection.node))
-        from_s, to_s = seconds(BEGIN), seconds(END)
         if since:
             conditions.append(f"({END} > {literal(since)} OR {BEGIN} >= {literal(since)})")
-            from_s = f"greatest({from_s}, {literal(since.timestamp())})"
         if until:
             conditions.append(f"{BEGIN} < {literal(until)}")
-            to_s = f"least({to_s}, {literal(until.timestamp())})"
+        from_s, to_s = self._in_window
         return str(
             self._with_gpu_key()
             .where("selected", " AND ".join(conditions) or "TRUE")
@@ -365,9 +387,17 @@ class Scope:
                 label=states.LABEL_SQL,
                 begin_s=seconds(BEGIN),
                 end_s=seconds(END),
-                from_s=from_s,
-                to_s=to_s,
             )
+            .adding("in_window", from_s=from_s, to_s=to_s)
+        )
+
+    @property
+    def _in_window(self) -> tuple[str, str]:
+        """SQL for where a job's selected part begins and ends."""
+        since, until = self.window
+        return (
+            f"greatest(begin_s, {literal(since.timestamp())})" if since else "begin_s",
+            f"least(end_s, {literal(until.timestamp())})" if until else "end_s",
         )
 
     def _with_gpu_key(self) -> Relation:
@@ -393,14 +423,19 @@ class Scope:
         )
 
     def _costed(
-        self, timed: str, priced_by: str, shares: list[str], *extra: str, is_cut: bool = False
+        self,
+        timed: str,
+        kept: Sequence[str],
+        priced_by: str,
+        shares: list[str],
+        is_cut: bool = False,
     ) -> str:
         """Adds hours and cost. A factor that is always 1 is left out, with the columns it reads."""
         if is_cut or any(self.window):
             shares = ["coalesce((to_s - from_s) / nullif(end_s - begin_s, 0), 1)", *shares]
         elapsed = _ELAPSED if facts.any_job(self.engine, "untimed") else "elapsed_s"
         hours = " * ".join([f"{elapsed} / 3600", *shares])
-        columns = ", ".join([_PASSED_ON, *extra, "own_price", "price_assumed"])
+        columns = ", ".join([*kept, "own_price", "price_assumed"])
         on_gpus, on_cores = self.hourly_prices(priced_by).values()
         return str(
             Relation.of("split", self.priced(timed, priced_by))

@@ -10,7 +10,9 @@ from nodewise.analyses.advice.current import site_of
 from nodewise.analyses.advice.history import AMOUNTS, KIND, job_kinds
 from nodewise.domain.result import Row
 from nodewise.marts.endings import ENDED
-from nodewise.marts.model import Model
+from nodewise.marts.model import CostlyModel
+from nodewise.marts.summary import update_together
+from nodewise.query.relation import Relation
 from nodewise.query.scope import Scope
 
 # The salts stand for this table, so that new advice renews only the files with that kind's jobs.
@@ -24,7 +26,7 @@ _SCHEMA = pa.schema(
 _SIZE = "coalesce(cpus, gpus, 1)"
 
 
-def _with_effects(_scope: Scope, jobs: str) -> str:
+def _with_effects(_scope: Scope, jobs: str) -> Relation:
     joined = f"""(
         SELECT j.*, k.script AS recurring_script, {", ".join(effects.ADVISED[:3])},
             CASE WHEN j.gpu_key IS NOT DISTINCT FROM k.gpu_key THEN advised_vram END AS advised_vram
@@ -32,7 +34,9 @@ def _with_effects(_scope: Scope, jobs: str) -> str:
               FROM {jobs} j) j
         LEFT JOIN {_ADVICE} k ON k.cluster = j.cluster AND k.user_name = j.user_name
             AND k.script = CASE WHEN NOT coalesce(interactive, FALSE) THEN j.script END)"""
-    return effects.with_effects(joined)
+    return Relation.of("replayed", effects.with_effects(joined)).adding(
+        "weighed", limit_hours=f"asked_time / 3600 * {effects.PART}"
+    )
 
 
 def _salts(scope: Scope) -> dict[int, str]:
@@ -50,12 +54,18 @@ def _salts(scope: Scope) -> dict[int, str]:
     return salts | {row["file_id"]: row["salt"] for row in by_file}
 
 
-_SAVINGS = Model(
-    "savings", _with_effects, ["is_replayed"], personal_keys=["recurring_script"], salts=_salts
+_SAVINGS = CostlyModel(
+    "savings",
+    _with_effects,
+    ["advised"],
+    [*effects.SAVINGS, "limit_hours"],
+    ["is_replayed"],
+    fine_keys=["recurring_script"],
+    salts=_salts,
 )
 _REPLAYED = "counted AND is_replayed"
 _OFF_LIMITS = _SAVINGS.sum(f"saved_reserved_hours * {_SIZE}", "is_replayed")
-_LIMITS = _SAVINGS.sum(f"asked_time / 3600 * {effects.PART} * {_SIZE}", "is_replayed")
+_LIMITS = _SAVINGS.sum(f"limit_hours * {_SIZE}", "is_replayed")
 _MEASURES = {
     "kind_jobs": _SAVINGS.count(),
     "replayed_jobs": _SAVINGS.count(among=_REPLAYED),
@@ -71,6 +81,7 @@ for _name, _sql in _MEASURES.items():
 def savings(scope: Scope, kinds: Iterable[Row], *by: str) -> list[Row]:
     """Returns the `jobs` in each group, how many had ended and have advice, and what it saves."""
     scope.engine.provide(pa.Table.from_pylist(list(kinds), _SCHEMA), _ADVICE)
+    update_together(scope, _SAVINGS.summaries)
     rows = _SAVINGS.summarise(scope, _MEASURES, *by)
     return [{"jobs": row.pop("kind_jobs"), **row} for row in rows]
 

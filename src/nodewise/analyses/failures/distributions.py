@@ -8,7 +8,8 @@ from nodewise.analyses.failures.kinds import KINDS, in_kind_order
 from nodewise.analyses.failures.rates import rate
 from nodewise.domain.result import Row, Table
 from nodewise.domain.states import OUTCOME_SQL
-from nodewise.marts.endings import ENDED, ENDINGS, SIZE_STEPS, SIZES, STEPS_PER_DOUBLING, ended_jobs
+from nodewise.marts.endings import ENDED, SIZE_STEPS, SIZES, STEPS_PER_DOUBLING, ended_jobs
+from nodewise.marts.ledger import JOB_HOURS
 from nodewise.marts.summary import stored_table
 from nodewise.query.scope import Scope
 
@@ -23,7 +24,7 @@ def end_states(scope: Scope) -> Table:
     rows = scope.engine.rows(f"""
         SELECT kind, state, ended_jobs AS jobs, run_hours, gpu_hours, core_hours,
             ended_cpu_used_s AS cpu_used_s
-        FROM ({ENDINGS.query(scope, measures, "kind", "state", where=ENDED)}) s
+        FROM ({JOB_HOURS.query(scope, measures, "kind", "state", where=ENDED)}) s
         ORDER BY jobs DESC, state, kind""")
     for row in rows:
         own = [other for other in rows if other["kind"] == row["kind"]]

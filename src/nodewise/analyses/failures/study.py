@@ -26,7 +26,8 @@ from nodewise.analyses.window import span_text
 from nodewise.domain.causes import MEANINGS
 from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.units import count, number, percent
-from nodewise.marts.endings import COUNTS, ENDINGS, LOSSES
+from nodewise.marts.endings import COUNTS, LOSSES
+from nodewise.marts.ledger import JOB_HOURS
 from nodewise.query.scope import Scope, group_columns, is_by_people
 
 TITLE = "How jobs fail"
@@ -61,7 +62,7 @@ _LABELS = {
 def failures(scope: Scope, by: str | None = None) -> Result:
     """Returns the failure study, with a breakdown by user or by `by`."""
     checked_breakdown(by)
-    figures = ENDINGS.total(scope, ("jobs", *_MEASURES, *_BESIDES))
+    figures = JOB_HOURS.total(scope, ("jobs", *_MEASURES, *_BESIDES))
     facts = {name: figures.pop(name) for name in _BESIDES}
     figures = _with_shares(figures)
     if not figures["jobs"]:
@@ -135,7 +136,7 @@ def _with_shares(row: Row) -> Row:
 
 def _outcomes(scope: Scope, by: str) -> list[Row]:
     """Returns the groups in which a job ended, or one that ends later failed or timed out."""
-    rows = ENDINGS.summarise(scope, _MEASURES, by)
+    rows = JOB_HOURS.summarise(scope, _MEASURES, by)
     return [_with_shares(it) for it in rows if it["ended_jobs"] or any(it[n] for n in LOSSES)]
 
 
@@ -144,7 +145,7 @@ def _causes(scope: Scope, hours: str) -> Table:
     measures = ("ended_jobs", "named_users", *amounts, "ended_mean_elapsed_s")
     by_kind = {
         (row["cause"], row["kind"]): row
-        for row in ENDINGS.summarise(scope, ("ended_jobs", "core_hours"), "cause", "kind")
+        for row in JOB_HOURS.summarise(scope, ("ended_jobs", "core_hours"), "cause", "kind")
     }
     rows = scope.engine.rows(f"""
         SELECT cause, ended_jobs AS jobs,
@@ -152,7 +153,7 @@ def _causes(scope: Scope, hours: str) -> Table:
             nullif(named_users, 0) AS users, gpu_hours, core_hours,
             {hours} / nullif(sum({hours}) OVER (), 0) AS hours_share, cost,
             ended_mean_elapsed_s AS mean_elapsed_s
-        FROM ({ENDINGS.query(scope, measures, "cause", where="cause IS NOT NULL")}) c
+        FROM ({JOB_HOURS.query(scope, measures, "cause", where="cause IS NOT NULL")}) c
         ORDER BY {hours} DESC NULLS LAST, cost DESC NULLS LAST, jobs DESC, cause""")
     for row in rows:
         for kind, prefix in KINDS.items():
