@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+from itertools import product
 
 import filelock
 import pytest
@@ -190,6 +191,8 @@ def test_a_large_load_leaves_the_first_question_nothing_to_store(workspace, tmp_
     made = _stored(workspace)
     for question in (*BROKEN_DOWN, *PLAIN):
         getattr(workspace, question)()
+    for question, by in product(BROKEN_DOWN, ("account", "month", "node")):
+        getattr(workspace, question)(by=by)
     assert made
     assert _stored(workspace) == made
 
@@ -247,3 +250,27 @@ def test_a_load_that_fills_a_thin_start_renews_the_capacity(workspace):
     assert_alike(filled, from_rows(workspace, lambda it: it.waste()))
     more = filled.figures["unallocated_gpu_hours"] - thin.figures["unallocated_gpu_hours"]
     assert more == pytest.approx(25 * 12)
+
+
+@pytest.mark.parametrize(
+    ("success_at", "loops"), [(None, [(6, False)]), (2.5, [(3, True), (3, False)])]
+)
+def test_a_retry_loop_goes_on_in_the_next_months_file(workspace, success_at, loops):
+    # April begins 696 hours after the jobs' clock does.
+    def tried(name, hour, state):
+        return job(name, 693.5 + hour, 0.25, state=state, job_name="train")
+
+    tries = [tried(hour, hour, "FAILED") for hour in range(6)]
+    load(workspace, jobs=tries + ([tried(9, success_at, "COMPLETED")] if success_at else []))
+    rows = workspace.failures().table("retry_loops").rows
+    assert [(row["tries"], row["completed_since"]) for row in rows] == loops
+    assert len(list(workspace.path.glob("cache/summary-streaks-*"))) == 2
+
+
+def test_a_mean_score_is_of_whole_jobs_on_every_node(workspace):
+    used = {"gpu_mem_total_bytes": 2**36, "gpu_mem_peak_bytes": 2**34, "gpus": 2.0}
+    load(workspace, jobs=[job(1, 0, 4, nodes=["a", "b"], **used)])
+    found = workspace.vram(by="node")
+    for row in found.table("breakdown").rows:
+        for key, share in (("mean_allocated_vram_score", 1), ("allocated_vram_score", 0.5)):
+            assert row[key] == pytest.approx(found.figures[key] * share)

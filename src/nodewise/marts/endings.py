@@ -1,7 +1,10 @@
 """How jobs ended: by kind of job and cause, by size, and by the clock."""
 
+from functools import partial
+
 from nodewise.domain import states
 from nodewise.domain.sql import is_in, literal, seconds
+from nodewise.marts.percentiles import binned
 from nodewise.marts.summary import Summary
 from nodewise.query import facts
 from nodewise.query.engine import Engine
@@ -11,6 +14,8 @@ from nodewise.query.summaries import of_every_file
 
 ENDED = is_in("state", states.FINISHED)
 FAILED = is_in("state", states.FAILED)
+# A source may give the run time and no start. Zero without a start is a job that never ran.
+RAN = "(started_at IS NOT NULL OR elapsed_s > 0)"
 # Every zone's hours begin on a quarter of a UTC hour.
 CELL_S = 900
 _KIND = """CASE WHEN gpus > 0 OR host_gpus > 0 THEN 'ML'
@@ -59,7 +64,6 @@ LOSSES = (
 )  # fmt: skip
 # CPU time is the time allocated, as Slurm's CPUTime is.
 SIZES = {"elapsed_s": "elapsed_s", "cpus": "cpus", "cpu_time_s": "cpus * elapsed_s"}
-STEPS_PER_DOUBLING = 2
 
 
 def ended_jobs(scope: Scope) -> str:
@@ -67,14 +71,9 @@ def ended_jobs(scope: Scope) -> str:
     return str(with_kind(scope, scope.jobs).where("ended", f"{ENDED} AND {scope.ends_in_time}"))
 
 
-def _size_steps(scope: Scope) -> str:
-    steps = ", ".join(
-        f"""CASE WHEN {value} > 1 THEN CAST(ceil(log2({value}) * {STEPS_PER_DOUBLING}) AS BIGINT)
-            WHEN {value} <= 1 THEN 0 END AS {name}_step"""
-        for name, value in SIZES.items()
-    )
-    return f"""SELECT file_id, cluster, kind, state, {steps}, count(*) AS jobs
-        FROM {ended_jobs(scope)} j GROUP BY 1, 2, 3, 4, 5, 6, 7"""
+def _sizes(value: str, scope: Scope) -> str:
+    jobs = f"(SELECT *, {RAN} AS ran FROM {ended_jobs(scope)} j)"
+    return binned(jobs, ("file_id", "cluster", "kind", "state", "ran"), value)
 
 
 def _end_times(scope: Scope) -> str:
@@ -87,5 +86,11 @@ def _end_times(scope: Scope) -> str:
         FROM {ended_jobs(scope)} j WHERE ended_at IS NOT NULL GROUP BY 1, 2, 3, 4"""
 
 
-SIZE_STEPS = Summary("size-steps", _size_steps, {"cluster": "cluster"})
+# The ended jobs, `binned` by each of `SIZES`.
+SIZE_BINS = {
+    name: Summary(
+        f"bins-of-{name.replace('_', '-')}", partial(_sizes, value), {"cluster": "cluster"}
+    )
+    for name, value in SIZES.items()
+}
 END_TIMES = Summary("end-times", _end_times, {"cluster": "cluster"})

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from nodewise.domain import states
 from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.domain.units import HOUR_S
-from nodewise.marts.endings import CELL_S, ENDED, with_kind
+from nodewise.marts.endings import CELL_S, ENDED, RAN, with_kind
+from nodewise.marts.percentiles import binned
 from nodewise.marts.summary import Summary
 from nodewise.query import facts
 from nodewise.query.relation import Relation
@@ -53,21 +54,20 @@ _SIZE = f"""CASE WHEN {_HELD_GPUS} > 0 THEN {_band(_HELD_GPUS, _GPUS.values())} 
 
 
 def with_waits(scope: Scope, jobs: str) -> Relation:
-    """Adds `wait_s`, `ran` for a run that has ended, `tasks`, `pending`, `held_gpus` and `size`."""
+    """Adds `wait_s`, `tasks`, `pending`, `held_gpus`, `has_gpus`, `size`, and `ran`."""
     # A source that only ever has start equal to submit did not record the queue.
     recorded = sorted({it["cluster"] for it in facts.batches(scope.engine) if it["queued"]})
     is_known = is_in("cluster", recorded)
     if facts.any_job(scope.engine, "submit_assumed"):
         is_known += " AND NOT coalesce(array_contains(assumed, 'submitted_at'), FALSE)"
-    # A source may give the run time and no start. Zero without a start is a job that never ran.
-    ran = f"{ENDED} AND {scope.ends_in_time} AND (started_at IS NOT NULL OR elapsed_s > 0)"
     return Relation.of("queued", jobs).adding(
         "waited",
         wait_s=f"CASE WHEN {is_known} THEN {WAIT} END",
-        ran=ran,
+        ran=f"{ENDED} AND {scope.ends_in_time} AND {RAN}",
         tasks=TASKS,
         pending=f"CASE WHEN {_PENDING} THEN {TASKS} ELSE 0 END",
         held_gpus=_HELD_GPUS,
+        has_gpus=f"{_HELD_GPUS} > 0",
         size=_SIZE,
     )
 
@@ -83,6 +83,12 @@ def counted_classes(scope: Scope, jobs: str, model: str = "gpu_key") -> str:
         FROM {with_waits(scope, jobs)} j GROUP BY {", ".join(map(str, range(1, 17)))}"""
 
 
+def _waits(scope: Scope) -> str:
+    keys = ("file_id", *_FILTERS, "size", "gpu_model_requested", "has_gpus")
+    pending = "CAST(sum(pending) AS BIGINT) AS pending"
+    return binned(with_waits(scope, scope.jobs), keys, "wait_s", _COUNTS, pending)
+
+
 def _submit_times(scope: Scope) -> str:
     return f"""
         SELECT file_id, cluster, kind,
@@ -92,4 +98,6 @@ def _submit_times(scope: Scope) -> str:
 
 
 CLASSES = Summary("classes", lambda scope: counted_classes(scope, scope.jobs), _FILTERS)
+# The waits, `binned`, with the `jobs`, `tasks` and `pending` tasks.
+WAITS = Summary("waits", _waits, _FILTERS)
 SUBMIT_TIMES = Summary("submit-times", _submit_times, {"cluster": "cluster"})

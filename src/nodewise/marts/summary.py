@@ -124,21 +124,49 @@ def update_together(scope: Scope, summaries: Sequence[Summary]) -> None:
         store_missing(scope.engine, queries, summaries[0]._salted(scope, _files(scope)[1]))
 
 
-def stored_table(
-    scope: Scope, name: str, query: str, compute: Callable[[], pa.Table] | None = None
-) -> pa.Table:
-    """Returns the rows of a query that cannot be summed file by file, such as a percentile.
+def stored_table(scope: Scope, name: str, key: str, compute: Callable[[], pa.Table]) -> pa.Table:
+    """Returns a table that draws on all the selected jobs at once.
 
-    Those of a large selection are stored until one of its files changes. If `compute` gives them,
-    `query` must still stand for all that they depend on.
+    That of a large selection is stored until one of its files changes. Beside the selection's jobs
+    and their prices, `key` must stand for all that it depends on.
     """
     engine = scope.engine
-    compute = compute or (lambda: engine.table(query))
     if is_worth_summarising(engine) and _may_make(scope) and not scope.source:
         files = _files(scope)[0]
         if are_many(engine, files):
-            return engine.table_across_runs(name, query, compute, files)
+            return engine.table_across_runs(name, f"{scope.jobs} {key}", compute, files)
     return compute()
+
+
+def by_spell_of_submission(scope: Scope, name: str, query: Callable[[Scope], str]) -> list[str]:
+    """Returns relations with a query's rows for the selected jobs of each spell, oldest first.
+
+    Spells share no moment of submission and no data file, so a sync renews only the last. A small
+    selection is one spell. The query reads only its scope's jobs.
+    """
+    engine, store = scope.engine, scope.engine.summaries
+    near, whole = _files(scope) if store else (set(), set())
+    if not (store and are_many(engine, near) and _may_make(scope)) or scope.source:
+        return [f"({query(scope)})"]
+    spells = [set[int]()]
+    for files in facts.spells(engine, near):
+        spells += [set()] * are_many(engine, spells[-1])
+        spells[-1] |= files
+    endless = replace(scope, selection=replace(scope.selection, since=None, until=None))
+
+    def rows(files: set[int]) -> str:
+        if not (files and files <= whole):
+            return engine.keep(query(replace(scope, source=store.jobs_in(files))))
+        stored = engine.table_across_runs(
+            f"{name}-{min(files)}",
+            key,
+            lambda: engine.table(query(replace(endless, source=store.jobs_in(files)))),
+            files,
+        )
+        return engine.provide(stored)
+
+    key = query(endless)
+    return list(map(rows, spells))
 
 
 def _files(scope: Scope) -> tuple[set[int], set[int]]:

@@ -1,5 +1,6 @@
 """Facts about all the data that most questions need, from one small summary."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
@@ -140,6 +141,23 @@ def submitted_between(engine: Engine, since: datetime | None, until: datetime | 
     first = min((batch["first_submitted_at"] for batch in near), default=None)
     last = max((batch["last_submitted_at"] for batch in near), default=None)
     return f"submitted_at BETWEEN {literal(first)} AND {literal(last)}" if near else "FALSE"
+
+
+def spells(engine: Engine, files: Collection[int]) -> list[set[int]]:
+    """Returns some data files in order of submission, those that overlap in it together."""
+    spans: dict[int, list[datetime]] = {}
+    for batch in batches(engine):
+        if batch["file_id"] in files and batch["first_submitted_at"]:
+            sides = batch["first_submitted_at"], batch["last_submitted_at"]
+            spans.setdefault(batch["file_id"], []).extend(sides)
+    found: list[set[int]] = []
+    reached = None
+    for first, last, file in sorted((min(at), max(at), file) for file, at in spans.items()):
+        if reached is None or first > reached:
+            found.append(set())
+        found[-1].add(file)
+        reached = max(last, reached or last)
+    return found
 
 
 def touches(batch: dict[str, Any], since: datetime | None, until: datetime | None) -> bool:

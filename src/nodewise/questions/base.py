@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate
 
@@ -26,6 +27,11 @@ _SUMMARISED = (
     "overview", "waste", "failures", "queue", "vram", "hoarding", "advice", "efficiency", "savings",
     "capacity", "budgets",
 )  # fmt: skip
+_ASKED_AFTER_A_LOAD = (
+    *map(methodcaller, _SUMMARISED),
+    # Every other breakdown comes from the summaries of the plain question.
+    *(methodcaller("queue", by=by) for by in ("account", "month", "node")),
+)
 # A question sums up this many jobs in a few seconds, and stores that for the next.
 _MOST_LEFT_TO_QUESTIONS = 1_500_000
 
@@ -142,9 +148,9 @@ class WorkspaceBase:
                 # No other summary draws on more, so none goes out of date sooner.
                 if not always and EFFICIENCY.summary().lacking(scope) <= most:
                     return result
-            for place, name in enumerate(_SUMMARISED):
-                self._progress("Summing up the jobs", place / len(_SUMMARISED))
-                getattr(self, name)()
+            for place, ask in enumerate(_ASKED_AFTER_A_LOAD):
+                self._progress("Summing up the jobs", place / len(_ASKED_AFTER_A_LOAD))
+                ask(self)
         return result
 
 

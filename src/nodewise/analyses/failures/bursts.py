@@ -1,7 +1,7 @@
 """Bursts: many users' jobs fail at once, which points at the system and not at their code."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from nodewise.analyses.failures.rates import binomial_tail
 from nodewise.domain import states
 from nodewise.domain.causes import CAUSE, OWN_FAULT, with_commonest_cause
 from nodewise.domain.result import Row
-from nodewise.domain.sql import is_in, seconds
+from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.marts.endings import FAILED
 from nodewise.marts.summary import Summary, stored_table
 from nodewise.query.scope import Scope
@@ -48,8 +48,7 @@ def bursts(scope: Scope) -> list[Burst]:
     job that ended in the hour, those with a failure are held against how often each of them
     usually has one. The test is corrected for the number of hours tested.
     """
-    key = f"{_ends(scope)} {scope.settings.failures}"
-    found = stored_table(scope, "bursts", key, lambda: _bursts(scope))
+    found = stored_table(scope, "bursts", str(scope.settings.failures), lambda: _bursts(scope))
     return [Burst(**row) for row in found.to_pylist()]
 
 
@@ -59,6 +58,13 @@ def _bursts(scope: Scope) -> pa.Table:
     if not unusual:
         return pa.table({"cluster": []})
     hours = scope.engine.provide(pa.Table.from_pylist(unusual))
+    # A test of one column spares reading the others.
+    moments = {hour["burst"]: hour["first_step"] for hour in reversed(unusual)}
+    spans = {moments[hour["burst"]]: hour["first_step"] + 2 for hour in unusual}
+    during = " OR ".join(
+        f"ended_at BETWEEN {_moment(a)} AND {_moment(z)}" for a, z in spans.items()
+    )
+    in_bursts = _ends(scope.where(f"({during})"))
     return scope.engine.table(f"""
         WITH steps AS (
             SELECT cluster, burst, first_step AS step FROM {hours} h
@@ -72,7 +78,7 @@ def _bursts(scope: Scope) -> pa.Table:
         ), failed AS (
             SELECT cluster, burst, ended_at, user_name, nodes[1] AS node, {CAUSE} AS cause,
                 gpu_hours, core_hours, cost
-            FROM {_ends(scope)} j JOIN steps USING (cluster, step)
+            FROM {in_bursts} j JOIN steps USING (cluster, step)
             WHERE {FAILED}
         )
         SELECT cluster, min(ended_at) AS started_at, max(ended_at) AS ended_at,
@@ -82,6 +88,10 @@ def _bursts(scope: Scope) -> pa.Table:
             sum(core_hours) AS core_hours, sum(cost) AS cost
         FROM {with_commonest_cause("failed", "burst")} f JOIN expected USING (burst)
         GROUP BY cluster, burst ORDER BY min(ended_at), cluster""")
+
+
+def _moment(step: int) -> str:
+    return literal(datetime.fromtimestamp(step * _STEP_S, UTC))
 
 
 def _ends(scope: Scope) -> str:

@@ -1,19 +1,23 @@
 """End states, and how run time, cores and CPU time are distributed in each."""
 
 from collections import Counter, defaultdict
-from itertools import product
+from functools import partial
+
+import pyarrow as pa
 
 from nodewise.analyses.compose import ratio
 from nodewise.analyses.failures.kinds import KINDS, in_kind_order
 from nodewise.analyses.failures.rates import rate
 from nodewise.domain.result import Row, Table
 from nodewise.domain.states import OUTCOME_SQL
-from nodewise.marts.endings import ENDED, SIZE_STEPS, SIZES, STEPS_PER_DOUBLING, ended_jobs
+from nodewise.marts.endings import ENDED, SIZE_BINS, SIZES, ended_jobs
 from nodewise.marts.ledger import JOB_HOURS
+from nodewise.marts.percentiles import BIN_COLUMNS, BINS_PER_DOUBLING, MEAN, percentiles
 from nodewise.marts.summary import stored_table
 from nodewise.query.scope import Scope
 
-_COUNTED = ("kind", "state", "jobs", *(f"{name}_step" for name in SIZES))
+_KEYS = ("kind", "state")
+_STEPS_PER_DOUBLING = 2
 _QUANTILES = {"p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95}
 _COMPARED = ("completed", "failed", "timed_out", "cancelled")
 
@@ -30,20 +34,14 @@ def end_states(scope: Scope) -> Table:
         own = [other for other in rows if other["kind"] == row["kind"]]
         row |= rate("jobs_share", row["jobs"], sum(other["jobs"] for other in own))
         row["run_time_share"] = ratio(row["run_hours"], sum(o["run_hours"] or 0 for o in own))
-    spreads = ", ".join(
-        f"""avg({value}) AS mean_{name},
-            percentile_cont({list(_QUANTILES.values())})
-                WITHIN GROUP (ORDER BY {value}) AS {name}"""
-        for name, value in SIZES.items()
-    )
-    query = f"SELECT kind, state, {spreads} FROM {ended_jobs(scope)} j GROUP BY kind, state"
-    quantiles = stored_table(scope, "end-state-sizes", query).to_pylist()
-    by_key = {(row["kind"], row["state"]): row for row in quantiles}
-    for row, name in product(rows, SIZES):
-        found = by_key.get((row["kind"], row["state"]), {})
-        row[f"mean_{name}"] = found.get(f"mean_{name}")
-        for place, prefix in enumerate(_QUANTILES):
-            row[f"{prefix}_{name}"] = found[name][place] if found.get(name) else None
+    for name in SIZES:
+        sizes = stored_table(
+            scope, f"end-states-{name}", ended_jobs(scope), partial(_sizes, scope, name)
+        )
+        by_key = {(row["kind"], row["state"]): row for row in sizes.to_pylist()}
+        for row in rows:
+            found = by_key.get((row["kind"], row["state"]), {})
+            row |= {f"{it}_{name}": found.get(it) for it in ("mean", *_QUANTILES)}
     return Table.of(
         "End states",
         in_kind_order(rows),
@@ -52,13 +50,18 @@ def end_states(scope: Scope) -> Table:
     )  # fmt: skip
 
 
+def _sizes(scope: Scope, name: str) -> pa.Table:
+    bins = SIZE_BINS[name].rows(scope, (*_KEYS, *BIN_COLUMNS))
+    return scope.engine.table(percentiles(bins, _KEYS, _QUANTILES, f"{MEAN} AS mean"))
+
+
 def cumulative(scope: Scope, measure: str, title: str) -> Table:
     """Returns, for each outcome, the share of jobs at or below each step of one of `SIZES`."""
     cells = scope.engine.rows(f"""
-        SELECT {OUTCOME_SQL} AS outcome, kind, {measure}_step AS step,
-            CAST(sum(jobs) AS BIGINT) AS jobs
-        FROM {SIZE_STEPS.rows(scope, _COUNTED)} c WHERE {measure}_step IS NOT NULL
-        GROUP BY 1, 2, 3""")
+        SELECT {OUTCOME_SQL} AS outcome, kind, CAST(sum(amount) AS BIGINT) AS jobs,
+            CAST(ceil(bin / {BINS_PER_DOUBLING // _STEPS_PER_DOUBLING}) AS BIGINT) AS step
+        FROM {SIZE_BINS[measure].rows(scope, (*_KEYS, "bin", "amount"))} c WHERE bin IS NOT NULL
+        GROUP BY 1, 2, 4""")
     counts: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
     for cell in cells:
         counts[cell["outcome"], ""][cell["step"]] += cell["jobs"]
@@ -69,7 +72,7 @@ def cumulative(scope: Scope, measure: str, title: str) -> Table:
     rows: list[Row] = [
         {
             "outcome": outcome,
-            measure: 2 ** (step / STEPS_PER_DOUBLING),
+            measure: 2 ** (step / _STEPS_PER_DOUBLING),
             **{f"{p}cumulative_share": _up_to(counts[outcome, p], step) for p in prefixes},
         }
         for outcome in _COMPARED

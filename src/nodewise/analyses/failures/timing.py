@@ -49,7 +49,7 @@ def timing_tables(scope: Scope) -> dict[str, Table]:
             detail=True,
             total_rows=data.num_rows,
         )
-        tables[f"autocorrelation_{period}"] = _autocorrelations(period, counts)
+        tables[f"autocorrelation_{period}"] = _autocorrelations(period, counts, sums["hours"] > 0)
     return tables | {"submissions": submissions(scope, _by_kind({"submitted_jobs": "jobs"}))}
 
 
@@ -70,24 +70,29 @@ def _by_kind(columns: dict[str, str]) -> dict[str, str]:
     }
 
 
-def autocorrelation(series: NDArray[np.int64]) -> list[tuple[float, float]]:
+def autocorrelation(
+    series: NDArray[np.int64], known: NDArray[np.bool_]
+) -> list[tuple[float, float]]:
     """Returns the autocorrelation at each lag from 0, with the half-width of its 95% band.
 
-    The band is Bartlett's, around zero. A series that is constant or too short gives nothing.
+    The band is Bartlett's, around zero. Periods that are not `known` add nothing, and nor does a
+    series that is constant or too short.
     """
-    if len(series) < _FEWEST_PERIODS or series.min() == series.max():
+    counts = series[known]
+    if len(counts) < _FEWEST_PERIODS or counts.min() == counts.max():
         return []
-    centred, size = series - series.mean(), len(series)
+    centred, size = (series - counts.mean()) * known, len(series)
     lags = range(min(MAX_LAG, size - 1) + 1)
     values = np.array([centred[lag:] @ centred[: size - lag] for lag in lags]) / (centred @ centred)
-    variances = np.concatenate([[0, 1], 1 + 2 * np.cumsum(values[1:-1] ** 2)]) / size
+    variances = np.concatenate([[0, 1], 1 + 2 * np.cumsum(values[1:-1] ** 2)]) / len(counts)
     return list(zip(values.tolist(), (Z_95 * np.sqrt(variances)).tolist(), strict=True))
 
 
-def _autocorrelations(period: str, counts: Counts) -> Table:
+def _autocorrelations(period: str, counts: Counts, known: NDArray[np.bool_]) -> Table:
     rows: dict[int, Row] = {}
     for prefix in _TESTS:
-        for lag, (value, band) in enumerate(autocorrelation(counts[f"{prefix}failed_jobs"])):
+        found = autocorrelation(counts[f"{prefix}failed_jobs"], known)
+        for lag, (value, band) in enumerate(found):
             if lag:
                 rows.setdefault(lag, {"lag": lag}).update(
                     {

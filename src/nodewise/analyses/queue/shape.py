@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from nodewise.analyses.compose import ratio
 from nodewise.domain.result import Row, Table
 from nodewise.marts.coverage import COVERAGE
+from nodewise.marts.endings import SIZE_BINS
+from nodewise.marts.percentiles import BIN_COLUMNS, MEAN, percentiles
 from nodewise.marts.queueing import (
     CLASSES,
     IN_FAMILY,
@@ -12,11 +16,11 @@ from nodewise.marts.queueing import (
     LENGTH_NAMES,
     counted_classes,
     length_band,
-    with_waits,
 )
 from nodewise.marts.summary import stored_table
 from nodewise.query.scope import Scope
 
+_SHARES = {"median_elapsed_s": 0.5, "p90_elapsed_s": 0.9}
 _COLUMNS = (
     "gpu_key", "state", "qos", "time_limit_s", "wait", "run_time", "ran", "held_gpus",
     "constraints", "interactive", "multi_node", "in_family", "is_task", "jobs", "tasks",
@@ -64,12 +68,8 @@ def shape_figures(scope: Scope) -> Row:
         return f"sum(CAST({test} AS INTEGER) * tasks) / nullif({known}, 0)"
 
     engine, classes = scope.engine, CLASSES.rows(scope, _COLUMNS)
-    run_times = f"""
-        SELECT quantiles[1] AS median_elapsed_s, quantiles[2] AS p90_elapsed_s, mean_elapsed_s
-        FROM (SELECT percentile_cont([0.5, 0.9]) WITHIN GROUP (ORDER BY elapsed_s) AS quantiles,
-                  avg(elapsed_s) AS mean_elapsed_s
-              FROM {with_waits(scope, scope.jobs)} j WHERE ran) q"""
-    found: Row = stored_table(scope, "run-times", run_times).to_pylist()[0]
+    measured = stored_table(scope, "run-times", "", lambda: _run_times(scope)).to_pylist()
+    found: Row = {it: measured[0][it] if measured else None for it in (*_SHARES, "mean_elapsed_s")}
     found["median_time_limit_s"] = _median_limit(scope, classes)
     found |= engine.row(f"""
         SELECT {share("held_gpus > 0")} AS gpu_jobs_share,
@@ -90,6 +90,11 @@ def shape_figures(scope: Scope) -> Row:
     found["users"] = COVERAGE.total(scope, ["users"])["users"] or None
     found["array_share"] = in_arrays / found.pop("all_tasks")
     return found
+
+
+def _run_times(scope: Scope) -> pa.Table:
+    ran = f"(SELECT * FROM {SIZE_BINS['elapsed_s'].rows(scope, ('ran', *BIN_COLUMNS))} b WHERE ran)"
+    return scope.engine.table(percentiles(ran, ["ran"], _SHARES, f"{MEAN} AS mean_elapsed_s"))
 
 
 def _median_limit(scope: Scope, classes: str) -> float | None:
