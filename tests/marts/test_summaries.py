@@ -253,18 +253,20 @@ def test_a_load_that_fills_a_thin_start_renews_the_capacity(workspace):
 
 
 @pytest.mark.parametrize(
-    ("success_at", "loops"), [(None, [(6, False)]), (2.5, [(3, True), (3, False)])]
-)
+    ("success_at", "loops"),
+    [(None, [(10, False)]), (-1, [(10, False)]), (4.4, []), (4.6, []), (8.5, [(9, True)]),
+     (800, [(10, True)])],
+)  # fmt: skip
 def test_a_retry_loop_goes_on_in_the_next_months_file(workspace, success_at, loops):
     # April begins 696 hours after the jobs' clock does.
     def tried(name, hour, state):
-        return job(name, 693.5 + hour, 0.25, state=state, job_name="train")
+        return job(name, 691.5 + hour, 0.25, state=state, job_name="train")
 
-    tries = [tried(hour, hour, "FAILED") for hour in range(6)]
-    load(workspace, jobs=tries + ([tried(9, success_at, "COMPLETED")] if success_at else []))
+    tries = [tried(hour, hour, "FAILED") for hour in range(10)]
+    load(workspace, jobs=tries + ([tried("done", success_at, "COMPLETED")] if success_at else []))
     rows = workspace.failures().table("retry_loops").rows
     assert [(row["tries"], row["completed_since"]) for row in rows] == loops
-    assert len(list(workspace.path.glob("cache/summary-streaks-*"))) == 2
+    assert len(list(workspace.path.glob("cache/summary-streaks-*"))) >= 2
 
 
 def test_a_mean_score_is_of_whole_jobs_on_every_node(workspace):

@@ -130,12 +130,9 @@ def stored_table(scope: Scope, name: str, key: str, compute: Callable[[], pa.Tab
     That of a large selection is stored until one of its files changes. Beside the selection's jobs
     and their prices, `key` must stand for all that it depends on.
     """
-    engine = scope.engine
-    if is_worth_summarising(engine) and _may_make(scope) and not scope.source:
-        files = _files(scope)[0]
-        if are_many(engine, files):
-            return engine.table_across_runs(name, f"{scope.jobs} {key}", compute, files)
-    return compute()
+    if not _is_large(scope):
+        return compute()
+    return scope.engine.table_across_runs(name, f"{scope.jobs} {key}", compute, _files(scope)[0])
 
 
 def by_spell_of_submission(scope: Scope, name: str, query: Callable[[Scope], str]) -> list[str]:
@@ -145,14 +142,15 @@ def by_spell_of_submission(scope: Scope, name: str, query: Callable[[Scope], str
     selection is one spell. The query reads only its scope's jobs.
     """
     engine, store = scope.engine, scope.engine.summaries
-    near, whole = _files(scope) if store else (set(), set())
-    if not (store and are_many(engine, near) and _may_make(scope)) or scope.source:
+    if not (store and _is_large(scope)):
         return [f"({query(scope)})"]
+    near, whole = _files(scope)
     spells = [set[int]()]
     for files in facts.spells(engine, near):
         spells += [set()] * are_many(engine, spells[-1])
         spells[-1] |= files
     endless = replace(scope, selection=replace(scope.selection, since=None, until=None))
+    key = query(endless)
 
     def rows(files: set[int]) -> str:
         if not (files and files <= whole):
@@ -165,8 +163,12 @@ def by_spell_of_submission(scope: Scope, name: str, query: Callable[[Scope], str
         )
         return engine.provide(stored)
 
-    key = query(endless)
     return list(map(rows, spells))
+
+
+def _is_large(scope: Scope) -> bool:
+    is_open = is_worth_summarising(scope.engine) and _may_make(scope) and not scope.source
+    return is_open and are_many(scope.engine, _files(scope)[0])
 
 
 def _files(scope: Scope) -> tuple[set[int], set[int]]:

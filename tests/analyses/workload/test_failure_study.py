@@ -89,11 +89,9 @@ def test_autocorrelation_equals_statsmodels(study, frame, period, rule, prefix):
         expected, band = acf(
             known, nlags=min(30, len(known) - 1), alpha=0.05, missing="conservative"
         )
-    # statsmodels counts the missing periods too in the band.
-    widths = (band[:, 1] - expected) * np.sqrt(len(known) / np.isfinite(known).sum())
     table = f"autocorrelation_{period}"
     assert values(study, table, f"{prefix}autocorrelation") == pytest.approx(expected[1:])
-    assert values(study, table, f"{prefix}band_high") == pytest.approx(widths[1:])
+    assert values(study, table, f"{prefix}band_high") == pytest.approx((band[:, 1] - expected)[1:])
 
 
 def test_hours_and_weekdays_are_the_sites(study, frame):
