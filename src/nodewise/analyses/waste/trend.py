@@ -12,7 +12,6 @@ from nodewise.domain.times import Period, day_text, periods
 from nodewise.domain.units import DAY_S, number, percent
 from nodewise.marts.ledger import JOB_HOURS, LINES, Resource
 from nodewise.marts.recorded import Record, is_recorded, records
-from nodewise.marts.summary import stored_table
 from nodewise.query.scope import Scope
 
 COMPARED = ("gpu_hours", "core_hours", "cost", "wasted_gpu_hours", "wasted_core_hours",
@@ -175,13 +174,7 @@ def _sums(scope: Scope, recorded: list[Record], since: datetime, until: datetime
     end = min(until, max(it.until for it in recorded))
     days = {it.cluster: it.covered_s(start, end) / DAY_S for it in recorded}
     summed = (*COMPARED, "unmeasured_gpu_hours", "unmeasured_core_hours")
-    period = scope.refine(since=start, until=end)
-    rows = stored_table(
-        period,
-        "period-sums",
-        scope.settings_key,
-        lambda: period.engine.table(JOB_HOURS.query(period, ("jobs", *summed), "cluster")),
-    ).to_pylist()
+    rows = JOB_HOURS.summarise(scope.refine(since=start, until=end), ("jobs", *summed), "cluster")
     rows = [row for row in rows if row["cluster"] in days]
     totals: Row = {"started_at": start, "ended_at": end, "jobs": sum(row["jobs"] for row in rows)}
     for name in summed:
