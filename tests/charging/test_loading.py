@@ -17,7 +17,7 @@ SAVED = {
     "unicode text": "Project\tAllocation\tFrom\tTo\r\na\t12,000.50\t1/1/2025\t12/31/2025\r\n"
     "b\t1.5k\t1/1/2025\t12/31/2025\r\n".encode("utf-16"),
     "german": "sep=;\nKonto;Betrag;Von;Bis\na;12.000,50 €;01.01.2025;31.12.2025\n"
-    "b;1.500 €;01.01.2025;31.12.2025\n".encode("utf-8-sig"),
+    "b;1.500 €;01.01.2025;31.12.2025\n".encode("cp1252"),
     "french": "Compte;Budget 2025\na;12\u202f000,50\nb;1\u00a0500\n".encode(),
     "swiss": b"account;budget;period\na;CHF 12'000.50;2025\nb;1'500.-;2025\n",
     "titled": b'Budgets for 2025,,,\n,,,\n Slurm account ,Grant,Total budget,Period\n'

@@ -131,7 +131,7 @@ def test_a_pipe_is_read(tmp_path, intake):
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 )
 def test_text_is_normalised_across_chunks(opened, monkeypatch, encoding, line_end):
     monkeypatch.setattr(text_module, "CHUNK_BYTES", 37)
@@ -142,30 +142,32 @@ def test_clean_text_is_not_copied(tmp_path, opened):
     assert opened(DATA).files[0].path == tmp_path / "input"
 
 
-@pytest.mark.parametrize("before", [0, 1, 500])
-def test_a_stray_byte_spoils_nothing_else(opened, before):
-    inputs = opened(DATA * before + b"900,na\xefve,FAILED\n" + DATA)
-    assert contents(inputs) == [DATA * before + "900,na\ufffdve,FAILED\n".encode() + DATA]
+def test_a_stray_byte_loses_no_row(opened):
+    inputs = opened(DATA + b"900,na\xefve,FAILED\n")
+    (text,) = contents(inputs)
+    assert "read as Windows-1252" in inputs.notes[0]
+    assert [line.split(",")[::2] for line in text.decode().splitlines()] == [
+        *(line.split(",")[::2] for line in TEXT.splitlines()),
+        ["900", "FAILED"],
+    ]
+
+
+def test_a_stray_byte_far_into_a_file_spoils_nothing_else(opened):
+    inputs = opened(DATA * 500 + b"900,na\xefve,FAILED\n")
+    assert contents(inputs) == [DATA * 500 + "900,na\ufffdve,FAILED\n".encode()]
     assert "not UTF-8" in inputs.notes[0]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman"])
-def test_no_name_is_guessed_from_an_8_bit_table(tmp_path, encoding):
-    text = "job_id,user,job_name,state,Größe\n1,josé,a,FAILED,1\n2,ada,café,FAILED,ü\n"
-    found = read(tmp_path, text.encode(encoding))
-    assert found.values("job_id", "user_name", "job_name") == [("2", "ada", "caf\ufffd")]
-    assert "is not UTF-8: save it as CSV UTF-8" in found.rejects[2]
+def test_no_name_is_stored_with_a_lost_letter(tmp_path):
+    plain = "".join(f"{n},ada,train,FAILED\n" for n in range(3, 5000))
+    text = f"job_id,user,job_name,state\n{plain}1,josé,a,FAILED\n2,ada,café,FAILED\n"
+    found = read(tmp_path, text.encode("cp1252"))
+    assert ("2", "ada", "caf\ufffd") in found.values("job_id", "user_name", "job_name")
+    assert list(found.rejects) == [4999]
+    assert "is not UTF-8: save it as CSV UTF-8" in found.rejects[4999]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman"])
-@pytest.mark.parametrize("text", ["account;budget\na;1.500 €\n", "account;budget (€)\na;1500\n"])
-def test_no_currency_is_guessed_from_an_8_bit_table(workspace, tmp_path, encoding, text):
-    (tmp_path / "budgets.csv").write_bytes(text.encode(encoding))
-    with pytest.raises(InputError, match="is not UTF-8: save it as CSV UTF-8"):
-        workspace.ingest(tmp_path / "budgets.csv")
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_a_last_line_without_an_end_is_given_none(opened, encoding):
     assert contents(opened(TEXT[:-3].replace("\n", "\r\n").encode(encoding))) == [DATA[:-3]]
 

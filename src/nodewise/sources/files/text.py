@@ -14,19 +14,16 @@ from nodewise.sources.files.limits import MAX_LINE_BYTES, Workbench
 
 # Small enough to stay in the processor's cache.
 CHUNK_BYTES = 2**17
-AS_UTF8 = "save it as CSV UTF-8, or convert it, as with `iconv -f windows-1252 -t utf-8`"
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-# Any bytes pass for an 8-bit encoding, even UTF-8 with one bad byte, so none of those is guessed.
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def clean_text(
     name: str, path: Path, head: bytes, bench: Workbench, notes: list[str]
 ) -> Path | None:
     """Returns the clean text, or None if the file is binary. A clean file is not copied."""
-    found = chardet.detect(head, max_bytes=4096, include_encodings=_UNICODE, no_match_encoding=None)
-    encoding = found["encoding"] or "utf-8"
+    encoding = chardet.detect(head, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     start = head.decode(encoding, "replace")
     if start.count("\0") + start.count("\ufffd") > len(start) / 4:
         return None
@@ -39,12 +36,12 @@ def clean_text(
     with path.open("rb") as raw:
         if newline and not coloured and all(map(_is_clean, _blocks(name, raw, b"\n", limited))):
             return path
-    note = f"{name}: Some bytes are not UTF-8, and were read as \ufffd. To mend them, {AS_UTF8}."
+    note = f"{name}: Some bytes are not UTF-8. It was read as {encoding}, so check its accents."
 
     def cleaned(text: str) -> bytes:
         bench.progress(f"Converting {name}", min(raw.tell() / path.stat().st_size, 1))
-        if "\ufffd" in text and note not in notes:
-            notes.append(note)
+        is_doubtful = "\ufffd" in text or not (text.isascii() or encoding.lower().startswith("utf"))
+        notes.extend([note] if is_doubtful and note not in notes else [])
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
         # Joined files bring their marks along. NUL is padding, or what a crash leaves in a log.
         text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").replace("\0", "")

@@ -13,7 +13,6 @@ from nodewise.domain.errors import InputError
 from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.domain.tables import INTEGER
 from nodewise.sources.base import InputFile, Intake
-from nodewise.sources.files.text import AS_UTF8
 from nodewise.sources.slurm.hostlist import expand_distinct
 from nodewise.sources.slurm.nodes.gres import Gres, parse_gres
 from nodewise.sources.tables.decimal_mark import decimal_mark
@@ -36,6 +35,7 @@ _FLAGS = {
 }
 # Lower-case "na", "nan" and "none" can be somebody's name, or a partition's.
 _NO_TEXT = ("\\N", "NULL", "(null)", "N/A", "n/a", "#N/A", "NA", "<NA>", "NaN", "None", "-")
+_AS_UTF8 = "save it as CSV UTF-8, or convert it, as with `iconv -f windows-1252 -t utf-8`"
 _FREE_TEXT = ("job_name", "reason")
 _FOLLOWS = {"started_at": "submitted_at", "ended_at": "started_at"}
 _PROTECTED = r"^''(''*(\s*[=+@-]|[\t\r]))"
@@ -222,10 +222,10 @@ class TypedTable:
         """A lost letter would make two users of one, and a lost sign another currency."""
         for column, name in self.names.items():
             if "\ufffd" in name:
-                raise InputError(f"In {self.file.name}, {name!r} is not UTF-8: {AS_UTF8}.")
+                raise InputError(f"In {self.file.name}, {name!r} is not UTF-8: {_AS_UTF8}.")
             if column not in _FREE_TEXT and not self.is_export:
                 is_spoiled = f"contains({self.texts[column]}, '\ufffd')"
-                self.complain(column, is_spoiled, f"is not UTF-8: {AS_UTF8}")
+                self.complain(column, is_spoiled, f"is not UTF-8: {_AS_UTF8}")
 
     def _text(self, column: str) -> str:
         text = self.texts[column]
