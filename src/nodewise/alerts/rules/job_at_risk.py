@@ -34,7 +34,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
         ORDER BY gpu_hours DESC, job_id""")
     if not large:
         return
-    risks = _from_telemetry(evidence, scope)
+    risks = _from_telemetry(evidence, scope.where(is_in("job_id", [it["job_id"] for it in large])))
     risks |= _from_requests(evidence, [job for job in large if job["job_id"] not in risks])
     if not any(job["job_id"] in risks for job in large):
         raise LacksDataError(_NEEDS)

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from nodewise.alerts.evidence import Evidence, LacksDataError
 from nodewise.alerts.finding import Finding, Stake
 from nodewise.alerts.rule import Rule
-from nodewise.analyses.waste.totals import waste_ledger
 from nodewise.analyses.waste.underused import UNMEASURED, underused_nodes
 from nodewise.domain.units import count, percent
+from nodewise.marts.ledger import JOB_HOURS
 from nodewise.risk.nodes.health import CRITICAL, OUT_OF_SERVICE, WATCH
 
 
 def _check(evidence: Evidence) -> Iterator[Finding]:
     evidence.require_jobs()
     scope = evidence.last(evidence.settings.unsafe_reclaim.window_days)
-    ledger = waste_ledger(scope).figures
+    ledger = JOB_HOURS.total(scope, ("jobs", "gpu_hours", "unmeasured_gpu_hours"))
     found = underused_nodes(scope, ledger) if ledger["jobs"] else None
     if found is None or not found.figures["judged_nodes"]:
         raise LacksDataError("It needs GPU use by node, from Prometheus or the jobs' records.")

@@ -1,12 +1,12 @@
 """Nodes whose GPUs were allocated and hardly used, and whether each can be reclaimed."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from nodewise.analyses.event_kinds import is_fault
 from nodewise.analyses.waste.capacity import node_hours
 from nodewise.domain.chart import Chart
+from nodewise.domain.nodes import takes_no_jobs
 from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.sql import literal
 from nodewise.domain.units import count, money, percent
@@ -21,7 +21,6 @@ _COLUMNS = (
     "gpu_util", "idle_gpu_hours", "saving_cost", "verdict", "reason", "failure_rate",
     "fault_events",
 )  # fmt: skip
-_OUT_OF_SERVICE = re.compile(r"DOWN|DRAIN|DRNG|FAIL|NOT_RESP|INVAL|\*")
 # A node is suspect if chance alone would give it so many failures less often than this.
 _CHANCE = 0.05
 _ENDED = "failed_jobs + completed_jobs"
@@ -144,7 +143,7 @@ def _fails_often(node: Row) -> bool:
 def _doubts(node: Row) -> list[str]:
     """Returns the reasons to think that low use is the node's fault, or is not the whole story."""
     doubts = []
-    if _OUT_OF_SERVICE.search((node["state"] or "").upper().replace("POWERED_DOWN", "")):
+    if takes_no_jobs(node["state"]):
         doubts.append(f"state {node['state']}")
     if node["fault_events"]:
         doubts.append(count(node["fault_events"], "unplanned event"))

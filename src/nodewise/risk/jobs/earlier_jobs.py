@@ -115,8 +115,9 @@ def shortfalls_of(scope: Scope, jobs: str) -> Facts:
     kinds = f"""SELECT {", ".join(f"{c} AS its_{c}" for c in kind)}, min(submit_s) AS first_s
         FROM {asked} a WHERE job_name IS NOT NULL GROUP BY {listed}"""
     same = " AND ".join(f"{c} IS NOT DISTINCT FROM its_{c}" for c in kind)
+    theirs = _is_by(engine.column(f"SELECT DISTINCT user_name FROM {asked} a"))
     runs = engine.keep(f"""SELECT {columns}, label, first_s
-        FROM {submissions(scope)} s JOIN ({kinds}) k ON {same} WHERE label = 0""")
+        FROM {submissions(scope)} s JOIN ({kinds}) k ON {same} WHERE {theirs} AND label = 0""")
     before = f"(SELECT * FROM {runs} r WHERE end_s < first_s)"
     before = _latest_days(engine, before, kind, "end_s", KIND_RUNS)
     rows = engine.table(f"""

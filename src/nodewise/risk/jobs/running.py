@@ -89,7 +89,11 @@ def running_risk(
     running = f"started_at IS NOT NULL AND {is_in('state', states.ACTIVE)}"
     if until := scope.window[1]:
         running = f"started_at < {literal(until)} AND ({running} OR ended_at >= {literal(until)})"
-    every = scope.engine.keep(f"SELECT * FROM {scope.jobs} j WHERE {running}")
+    # The engine cannot skip files by a list of states, but it can by a time.
+    span = scope.engine.row(f"""SELECT min(submitted_at) AS first_at,
+        count(*) - count(submitted_at) AS undated FROM jobs WHERE {running}""")
+    lately = "TRUE" if span["undated"] else f"submitted_at >= {literal(span['first_at'])}"
+    every = scope.engine.keep(f"SELECT * FROM {scope.jobs} j WHERE {running} AND {lately}")
     total = scope.engine.value(f"SELECT count(*) FROM {every} j")
     figures = {"running_jobs": total, "sampled_jobs": 0}
     figures |= dict.fromkeys(("risky_jobs", "idle_jobs", "idle_gpus", "expected_lost_cost"))
