@@ -21,7 +21,7 @@ def binned(rows: object, keys: Sequence[str], value: str, *sums: str) -> str:
     return f"""
         SELECT {", ".join([*keys, "bin", *sums])}, count(value) AS amount, sum(value) AS total,
             min(value) AS least_value, max(value) AS most_value,
-            CASE WHEN min(value) < max(value) THEN array_agg(value) END AS each_value
+            CASE WHEN min(value) < max(value) THEN list_sort(array_agg(value)) END AS each_value
         FROM {valued.adding("in_bins", bin=f"CAST({place} AS INTEGER)")} j
         GROUP BY {", ".join([*keys, "bin"])}"""
 

@@ -158,6 +158,11 @@ def test_a_stray_byte_far_into_a_file_spoils_nothing_else(opened):
     assert "not UTF-8" in inputs.notes[0]
 
 
+def test_accents_far_into_a_file_from_windows_are_kept(opened):
+    text = "job_id,user,state\n" + "1,ada,FAILED\n" * 6000 + "2,josé,FAILED\n"
+    assert contents(opened(text.replace("\n", "\r\n").encode())) == [text.encode()]
+
+
 def test_no_name_is_stored_with_a_lost_letter(tmp_path):
     plain = "".join(f"{n},ada,train,FAILED\n" for n in range(3, 5000))
     text = f"job_id,user,job_name,state\n{plain}1,josé,a,FAILED\n2,ada,café,FAILED\n"

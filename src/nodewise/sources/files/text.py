@@ -16,14 +16,15 @@ from nodewise.sources.files.limits import MAX_LINE_BYTES, Workbench
 CHUNK_BYTES = 2**17
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "ascii")
 
 
 def clean_text(
     name: str, path: Path, head: bytes, bench: Workbench, notes: list[str]
 ) -> Path | None:
     """Returns the clean text, or None if the file is binary. A clean file is not copied."""
-    encoding = chardet.detect(head, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    found = chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
+    encoding = "utf-8" if found in (None, "ascii") else str(found)
     start = head.decode(encoding, "replace")
     if start.count("\0") + start.count("\ufffd") > len(start) / 4:
         return None
