@@ -212,6 +212,15 @@ def test_words_and_the_time_format_survive_ssh(tmp_path):
     assert shlex.split(through.text("printenv", "SLURM_TIME_FORMAT")) == ["%s"]
 
 
+@pytest.mark.parametrize("faults", [{}, {"scontrol": "down"}])
+def test_without_a_workspace_a_job_is_asked_for_directly(slurm, faults):
+    slurm.set(record(7, 2), faults=faults)
+    workspace = slurm.workspace()
+    assert workspace.job("7").figures["state"] == "COMPLETED"
+    with pytest.raises(NodewiseError, match="scontrol" if faults else "shows you no job '8'"):
+        workspace.job("8")
+
+
 def test_with_nothing_set_up_it_says_how(workspace, run, monkeypatch):
     monkeypatch.setenv("PATH", "")
     done = run(workspace, "sync")

@@ -59,9 +59,10 @@ def members(engine: Engine, records: str, zones: Collection[str]) -> str | None:
         records = _with_matched_raw_ids(records)
     own_id = f"CASE WHEN {_IS_RANGE} THEN job_id ELSE coalesce(job_id_raw, job_id) END"
     pool = engine.keep(f"""
-        SELECT *, {own_id} AS _id FROM {records} WHERE hash(cluster, {own_id}) IN (
-            SELECT hash(cluster, {own_id}) FROM {records}
-            GROUP BY ALL HAVING count(*) > 1 AND max(_row) >= 0)""")
+        WITH ids AS MATERIALIZED (SELECT _row, hash(cluster, {own_id}) AS id FROM {records})
+        SELECT *, {own_id} AS _id FROM {records} WHERE _row IN (
+            SELECT _row FROM ids WHERE id IN (
+                SELECT id FROM ids GROUP BY id HAVING count(*) > 1 AND max(_row) >= 0))""")
     if not engine.value(f"SELECT count(*) FROM {pool}"):
         return None
     keyed = f"(SELECT *, {undated.WHEN} AS _when FROM {runs.mended(engine, pool, zones)})"
