@@ -66,7 +66,7 @@ class Texts:
         if not self.lengths.any():
             return pa.nulls(len(self), pa.string())
         if self.lengths.min() == (width := int(self.lengths.max())):
-            offsets = np.arange(0, len(self) * width + 1, width, np.int32)
+            offsets = np.arange(0, len(self) * width + 1, width, dtype=np.int32)
             return _strings(offsets, _windows(self.data, width)[self.starts])
         if (self.starts[1:] < self.ends[:-1]).any():
             return self._in_order().arrow

@@ -76,8 +76,8 @@ def _as_number(digits: Bytes) -> Rows:
         digits = digits.view(f"<u{2 * size}")
         digits *= 10**size * 256**size + 1
         digits >>= 8 * size
-    high, low = digits.view(np.int64).T
-    return high * 10**8 + low
+    eights = digits.view(np.int64)
+    return eights[:, 0] * 10**8 + eights[:, 1]
 
 
 @dataclass(frozen=True)
