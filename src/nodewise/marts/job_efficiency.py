@@ -3,7 +3,7 @@
 from nodewise.domain.sql import literal
 from nodewise.marts.efficiency_rules import RULES, rated_jobs, settings_of
 from nodewise.marts.job_metrics import rounded
-from nodewise.marts.ranked_jobs import BY_CLUSTER, RankedModel, if_known, is_exempt
+from nodewise.marts.ranked_jobs import BY_PEOPLE, RankedModel, if_known, is_exempt
 from nodewise.marts.summary import Summary
 from nodewise.query.relation import Relation
 from nodewise.query.scope import Scope
@@ -99,13 +99,13 @@ _define("gpu_cost_lead", _cost("gpu_hours", "-core_hours"))
 def _by_decile(scope: Scope) -> str:
     jobs = EFFICIENCY.jobs(scope)
     return " UNION ALL ".join(
-        f"""SELECT file_id, cluster, '{name}' AS resource,
+        f"""SELECT file_id, cluster, user_name, account, '{name}' AS resource,
             least(floor({rounded(f"({value}) * {DECILES}", 9)}), {DECILES - 1}) AS place,
             sum({weight}) AS amount
-        FROM {jobs} j WHERE ({value}) IS NOT NULL AND {weight} > 0 GROUP BY 1, 2, 4"""
+        FROM {jobs} j WHERE ({value}) IS NOT NULL AND {weight} > 0 GROUP BY 1, 2, 3, 4, 6"""
         for name, (_, value, weight, _) in RESOURCES.items()
     )
 
 
 # The measured `amount` of each `resource`, by the `place` of its tenth of efficiency.
-USE_BY_DECILE = Summary("use-by-decile", _by_decile, BY_CLUSTER)
+USE_BY_DECILE = Summary("use-by-decile", _by_decile, BY_PEOPLE)

@@ -10,7 +10,7 @@ from nodewise.domain.result import Row
 from nodewise.domain.sql import literal
 from nodewise.marts.efficiency_rules import RULES, Check, Rule, settings_of
 from nodewise.marts.job_efficiency import BREAKS, EFFICIENCY, UNTOLD, USE_BY_DECILE
-from nodewise.marts.ranked_jobs import BY_CLUSTER, worst_rows
+from nodewise.marts.ranked_jobs import BY_PEOPLE, worst_rows
 from nodewise.marts.summary import Summary
 from nodewise.query.scope import Scope
 
@@ -101,7 +101,7 @@ def _sums(scope: Scope) -> str:
         part = parts.setdefault(value, f"part_{len(parts)}")
         return f"sum(CASE WHEN {among} THEN {part} END)"
 
-    keys, of_rules = "file_id, cluster, user_name, on_gpus, gpu_key, own_price", []
+    keys, of_rules = "file_id, cluster, user_name, account, on_gpus, gpu_key, own_price", []
     for key, rule in RULES.items():
         check, breaks = rule.check(scope.settings.efficiency), f"{key} = {BREAKS}"
         used = f"({check.use}) * ({check.weight})"
@@ -114,7 +114,7 @@ def _sums(scope: Scope) -> str:
         of_rules.append(f"""
             SELECT {keys}, {_seen_at(check)}, '{key}' AS rule,
                 {", ".join(f"{sql} AS {name}" for sql, name in zip(sums, _SUMS, strict=True))}
-            FROM by_verdict WHERE {key} IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6, 7""")
+            FROM by_verdict WHERE {key} IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6, 7, 8""")
     keys += f", running_at, {', '.join(RULES)}"
     return f"""
         WITH by_verdict AS (
@@ -124,7 +124,7 @@ def _sums(scope: Scope) -> str:
 
 
 def _worst_of_each_user(scope: Scope) -> str:
-    jobs, groups = EFFICIENCY.jobs(scope), ("file_id", *_WHO, "seen_at")
+    jobs, groups = EFFICIENCY.jobs(scope), ("file_id", *_WHO, "account", "seen_at")
     breaking = " UNION ALL ".join(
         f"""SELECT file_id, '{key}' AS rule, cluster, user_name, {_seen_at(check)},
             {", ".join(_OF_A_JOB[:-2])}, {check.hours} AS counted_hours, {check.use} AS efficiency
@@ -132,12 +132,12 @@ def _worst_of_each_user(scope: Scope) -> str:
         for key, rule in RULES.items()
         for check in [rule.check(scope.settings.efficiency)]
     )
-    columns, badness = (*groups, *_OF_A_JOB), "coalesce(counted_hours, -1)"
+    columns, badness = list(dict.fromkeys([*groups, *_OF_A_JOB])), "coalesce(counted_hours, -1)"
     return worst_rows(f"({breaking})", columns, groups, badness, JOBS_PER_OFFENDER)
 
 
-_RULE_SUMS = Summary("rule-sums", _sums, BY_CLUSTER)
-_RULE_JOBS = Summary("rule-jobs", _worst_of_each_user, BY_CLUSTER)
+_RULE_SUMS = Summary("rule-sums", _sums, BY_PEOPLE)
+_RULE_JOBS = Summary("rule-jobs", _worst_of_each_user, BY_PEOPLE)
 EFFICIENCY_SUMMARIES = (*EFFICIENCY.summaries, USE_BY_DECILE, _RULE_SUMS, _RULE_JOBS)
 
 

@@ -17,6 +17,7 @@ JOB_COLUMNS = ("job_id", "user_name", "account", "partition_name", "cluster", "s
 _FILTERS = ("cluster", "user_name", "account", "partition_name", "gpu_key")
 # A narrower selection cannot be told from such a summary, and is read from its jobs.
 BY_CLUSTER = {"cluster": "cluster"}
+BY_PEOPLE = {name: name for name in ("cluster", "user_name", "account")}
 
 
 class RankedModel(CostlyModel):
