@@ -15,7 +15,7 @@ from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Detail, Result, Row, Table
 from nodewise.domain.units import count, percent
 from nodewise.marts.efficiency_rules import RULES
-from nodewise.marts.job_efficiency import DECILES, EFFICIENCY, RESOURCES, USE_BY_DECILE
+from nodewise.marts.job_efficiency import DECILES, EFFICIENCY, RESOURCES
 from nodewise.marts.offenders import EFFICIENCY_SUMMARIES, check_rules
 from nodewise.marts.summary import update_together
 from nodewise.query.scope import Scope
@@ -56,7 +56,7 @@ def efficiency(scope: Scope, by: str | None = None, rule: str | None = None) -> 
     return combined(
         replace(head, next_step=found.next_step),
         *((groups, found) if rule is None else (found, groups)),
-        _distribution(scope),
+        _distribution(ranking.besides),
         Result("", notes=[note if shows_money else Detail(note) for note in price_notes(scope)]),
     )
 
@@ -95,21 +95,18 @@ def _breakdown(ranking: Ranking, *, detail: bool) -> Result:
     )  # fmt: skip
 
 
-def _distribution(scope: Scope) -> Result:
+def _distribution(measures: Row) -> Result:
     """Returns the share of each resource's measured hours in each tenth of efficiency."""
     step = 100 // DECILES
     rows: list[Row] = [
         {"efficiency_range": f"{place * step}-{(place + 1) * step}%"} for place in range(DECILES)
     ]
-    found = scope.engine.rows(f"""
-        SELECT resource, place, sum(amount) AS amount
-        FROM {USE_BY_DECILE.rows(scope, ("resource", "place", "amount"))} d GROUP BY 1, 2""")
     series = []
     for name in RESOURCES:
-        amounts = {int(row["place"]): row["amount"] for row in found if row["resource"] == name}
-        for place, row in enumerate(rows):
-            row[f"{name}_hours_share"] = ratio(amounts.get(place, 0), sum(amounts.values()))
-        series += [f"{name}_hours_share"] if amounts else []
+        amounts = [hours or 0 for hours in measures[f"{name}_hours_by_decile"]]
+        for amount, row in zip(amounts, rows, strict=True):
+            row[f"{name}_hours_share"] = ratio(amount, sum(amounts))
+        series += [f"{name}_hours_share"] * any(amounts)
     title = "Share of measured hours at each efficiency"
     chart = Chart(title, "column", "distribution", "efficiency_range", "hours_share",
                   series=tuple(series), side_by_side=True)  # fmt: skip

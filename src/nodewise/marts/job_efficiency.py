@@ -3,8 +3,7 @@
 from nodewise.domain.sql import literal
 from nodewise.marts.efficiency_rules import RULES, rated_jobs, settings_of
 from nodewise.marts.job_metrics import rounded
-from nodewise.marts.ranked_jobs import BY_PEOPLE, RankedModel, if_known, is_exempt
-from nodewise.marts.summary import Summary
+from nodewise.marts.ranked_jobs import RankedModel, if_known, is_exempt
 from nodewise.query.relation import Relation
 from nodewise.query.scope import Scope
 
@@ -23,10 +22,16 @@ RESOURCES = {
         "time_limit",
     ),
 }
+_DECILES = {
+    f"{name}_decile": f"""CASE WHEN ({value}) IS NOT NULL THEN
+        CAST(least(floor({rounded(f"({value}) * {DECILES}", 9)}), {DECILES - 1}) AS TINYINT) END"""
+    for name, (_, value, _, _) in RESOURCES.items()
+}
 _KEPT = (
     "node_count", "mem_bytes", "gpu_idle_s", "gpu_use", "cpu_use", "ram_efficiency",
     "time_efficiency", "gpus_per_node", "cpus_per_node", "mem_bytes_per_node", "node_cpus_per_gpu",
     "running_at", "ran_its_course", "is_peak_only", "has_low_gpu_use", "has_low_cpu_use", *RULES,
+    *_DECILES,
 )  # fmt: skip
 
 
@@ -36,13 +41,17 @@ def _judged(scope: Scope, jobs: str) -> Relation:
         check = rule.check(scope.settings.efficiency)
         verdicts[key] = f"""CASE WHEN {check.among} AND NOT {is_exempt(settings_of(scope, key))}
             THEN CAST(coalesce(CAST({check.breaks} AS INTEGER) + 1, {UNTOLD}) AS TINYINT) END"""
-    return rated_jobs(scope, jobs).adding(
-        "judged",
-        ran_its_course="state IN ('COMPLETED', 'TIMEOUT')",
-        is_peak_only="gpu_util IS NULL AND gpu_use IS NOT NULL",
-        has_low_gpu_use=f"gpu_use < {low}",
-        has_low_cpu_use=f"cpu_use < {low}",
-        **verdicts,
+    return (
+        rated_jobs(scope, jobs)
+        .adding(
+            "judged",
+            ran_its_course="state IN ('COMPLETED', 'TIMEOUT')",
+            is_peak_only="gpu_util IS NULL AND gpu_use IS NOT NULL",
+            has_low_gpu_use=f"gpu_use < {low}",
+            has_low_cpu_use=f"cpu_use < {low}",
+            **verdicts,
+        )
+        .adding("in_deciles", **_DECILES)
     )
 
 
@@ -94,18 +103,6 @@ _define(
     f"The cost of the idle hours {_LOW}; unknown if there are none and no GPU is measured",
 )
 _define("gpu_cost_lead", _cost("gpu_hours", "-core_hours"))
-
-
-def _by_decile(scope: Scope) -> str:
-    jobs = EFFICIENCY.jobs(scope)
-    return " UNION ALL ".join(
-        f"""SELECT file_id, cluster, user_name, account, '{name}' AS resource,
-            least(floor({rounded(f"({value}) * {DECILES}", 9)}), {DECILES - 1}) AS place,
-            sum({weight}) AS amount
-        FROM {jobs} j WHERE ({value}) IS NOT NULL AND {weight} > 0 GROUP BY 1, 2, 3, 4, 6"""
-        for name, (_, value, weight, _) in RESOURCES.items()
-    )
-
-
-# The measured `amount` of each `resource`, by the `place` of its tenth of efficiency.
-USE_BY_DECILE = Summary("use-by-decile", _by_decile, BY_PEOPLE)
+for _name, (_, _, _weight, _) in RESOURCES.items():
+    _tenths = (_sum(f"CASE WHEN {_name}_decile = {n} THEN {_weight} END") for n in range(DECILES))
+    _define(f"{_name}_hours_by_decile", f"[{', '.join(_tenths)}]")

@@ -9,7 +9,7 @@ from nodewise.domain.errors import require_choice
 from nodewise.domain.result import Row
 from nodewise.domain.sql import literal
 from nodewise.marts.efficiency_rules import RULES, Check, Rule, settings_of
-from nodewise.marts.job_efficiency import BREAKS, EFFICIENCY, UNTOLD, USE_BY_DECILE
+from nodewise.marts.job_efficiency import BREAKS, EFFICIENCY, UNTOLD
 from nodewise.marts.ranked_jobs import BY_PEOPLE, worst_rows
 from nodewise.marts.summary import Summary
 from nodewise.query.scope import Scope
@@ -21,6 +21,7 @@ _WHO = ("rule", "cluster", "user_name")
 _SUMS = ("among", "checked", "jobs", "hours", "paid", "used", "held", "all_used", "all_held")
 _OF_A_JOB = ("job_id", "submitted_at", "account", "partition_name", "gpus", "cpus", "node_count",
              "elapsed_s", "counted_hours", "efficiency")  # fmt: skip
+_BADNESS = "coalesce(counted_hours, -1)"
 _WORST_FIRST = "counted_hours DESC, job_id, submitted_at"
 
 
@@ -132,13 +133,13 @@ def _worst_of_each_user(scope: Scope) -> str:
         for key, rule in RULES.items()
         for check in [rule.check(scope.settings.efficiency)]
     )
-    columns, badness = list(dict.fromkeys([*groups, *_OF_A_JOB])), "coalesce(counted_hours, -1)"
-    return worst_rows(f"({breaking})", columns, groups, badness, JOBS_PER_OFFENDER)
+    columns = list(dict.fromkeys([*groups, *_OF_A_JOB]))
+    return worst_rows(f"({breaking})", columns, groups, _BADNESS, JOBS_PER_OFFENDER)
 
 
 _RULE_SUMS = Summary("rule-sums", _sums, BY_PEOPLE)
 _RULE_JOBS = Summary("rule-jobs", _worst_of_each_user, BY_PEOPLE)
-EFFICIENCY_SUMMARIES = (*EFFICIENCY.summaries, USE_BY_DECILE, _RULE_SUMS, _RULE_JOBS)
+EFFICIENCY_SUMMARIES = (*EFFICIENCY.summaries, _RULE_SUMS, _RULE_JOBS)
 
 
 def _is_current(scope: Scope) -> str:
@@ -172,6 +173,7 @@ def _worst_jobs(scope: Scope, offenders: str) -> dict[tuple[str | None, ...], li
         SEMI JOIN {offenders} o ON j.rule = o.rule AND j.cluster = o.cluster
             AND j.user_name IS NOT DISTINCT FROM o.user_name
         WHERE {_is_current(scope)})"""
+    own = f"({worst_rows(own, (*_WHO, *_OF_A_JOB), _WHO, _BADNESS, JOBS_PER_OFFENDER)})"
     worst = defaultdict(list)
     for job in scope.engine.rows(f"""
         SELECT {", ".join([*_WHO, *_OF_A_JOB])} FROM (

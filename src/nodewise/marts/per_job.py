@@ -12,7 +12,7 @@ from nodewise.marts.vram_use import VRAM
 from nodewise.query.scope import Scope
 
 _OVER = " / nullif("
-_NOT_A_SUM = re.compile(r"\b(min|max|DISTINCT)\b|/")
+_NOT_A_SUM = re.compile(r"\b(min|max|DISTINCT)\b|[/[]")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,7 @@ class SummaryFiles:
                 usable = {file for file, salt in files.items() if held.get(file) == salt}
                 if own_key == key and usable:
                     wanted = columns and [n for n in stored.schema_arrow.names if n in columns]
-                    return _rows_of(stored, usable, held, wanted), usable
+                    return _rows_of(stored, usable, wanted), usable
         except _UNREADABLE:
             with suppress(OSError):
                 path.unlink()
@@ -81,6 +82,7 @@ class SummaryFiles:
         """Saves the rows of more files, unless a load is under way or has just replaced any."""
         held = self.covered(name, key)
         earlier, kept = self.read(name, key, {it: held[it] for it in held if it not in files})
+        rows = rows.sort_by("file_id")
         whole = rows if earlier is None else pa.concat_tables([earlier.cast(rows.schema), rows])
         covered = {**{file: held[file] for file in kept}, **files}
         self._save(_path(self._folder, name), key, covered, whole)
@@ -132,7 +134,7 @@ def forget_replaced(folder: Folder) -> None:
                 if (kept := held.keys() & present) == held.keys():
                     continue
                 if "file_id" in stored.schema_arrow.names:
-                    rows = _rows_of(stored, kept, held, None)
+                    rows = _rows_of(stored, kept, None)
                     _write(folder, path, key, {file: held[file] for file in kept}, rows)
                 else:
                     path.unlink()
@@ -160,15 +162,15 @@ def _opened(path: Path) -> Iterator[tuple[pq.ParquetFile, str, dict[int, str]]]:
         yield stored, key, {int(file): salt for file, salt in files.items()}
 
 
-def _rows_of(
-    stored: pq.ParquetFile, files: set[int], held: Collection[int], columns: Any
-) -> pa.Table:
+def _rows_of(stored: pq.ParquetFile, files: set[int], columns: Any) -> pa.Table:
+    """A piece for each file costs no copy, and lets the engine read on several threads."""
     rows = stored.read(
         columns and list(dict.fromkeys([*columns, "file_id"]))
     ).replace_schema_metadata()
-    if len(files) == len(held):
-        return rows
-    return rows.filter(np.isin(rows["file_id"].to_numpy(), list(files)))
+    ids = rows["file_id"].to_numpy()
+    starts = [0, *np.flatnonzero(np.diff(ids)) + 1, len(ids)] if len(ids) else []
+    pieces = [rows[first:after] for first, after in pairwise(starts) if ids[first] in files]
+    return pa.concat_tables(pieces or [rows[:0]])
 
 
 def _write(folder: Folder, path: Path, key: str, files: Mapping[int, str], rows: pa.Table) -> None:
