@@ -19,6 +19,8 @@ _GROUPS = ("grp", "subgrp")
 _OF_A_SLICE = ("hours", "gpu_hours", "core_hours", "own_price")
 _PERIODS = ("month", "week", "day")
 _SPLITS = (*_PERIODS, "node", "gpu-model")
+# Adds a column to some rows, given the model's groups, which have the same keys.
+Join = Callable[[Scope, str, str], str]
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Model:
         *,
         fine_keys: Sequence[str] = (),
         salts: Callable[[Scope], Mapping[int, str]] = lambda _: {},
-        joins: Mapping[str, Callable[[Scope, str], str]] | None = None,
+        joins: Mapping[str, Join] | None = None,
     ) -> None:
         """`rows` adds columns to a relation like `scope.jobs`, or drops jobs from it.
 
@@ -147,7 +149,7 @@ class Model:
         derived = self._derived(scope, counted, own["gpu-model"])
         groups = self.summary(grain).rows(scope, {*self._keys_of(grain), *_PART.findall(columns)})
         for column, join in self._joins.items():
-            groups = join(scope, groups) if column in columns else groups
+            groups = join(scope, groups, groups) if column in columns else groups
         added = ", ".join(f"{sql} AS {name}" for name, sql in derived.items())
         places = ", ".join(str(place + 1) for place in range(len(by)))
         return f"""SELECT {columns} FROM (SELECT *, {added} FROM {groups} g) g
@@ -172,7 +174,8 @@ class Model:
         """Returns unsplit slices with what a measure's SQL reads, as if each were a group."""
         rows = f"(SELECT *, {scope.ends_in_time} AS ends_here FROM {self._rows(scope, slices)} j)"
         for column, join in self._joins.items():
-            rows = join(scope, rows) if column in sql else rows
+            if column in sql:
+                rows = join(scope, rows, self.summary().rows(scope, ("cluster", *self._keys)))
         read = _PART.findall(sql)
         added = {part: of_one_row(it) for it, part in self._parts.items() if part in read}
         added |= self._derived(scope, "TRUE", "gpu_key")

@@ -182,14 +182,17 @@ def _placements(scope: Scope, jobs: str) -> Relation:
     )
 
 
-def with_node_price(scope: Scope, rows: str) -> str:
-    """Returns rows with `node_gpu_price`, the mean price of a GPU-hour on their `priced_nodes`."""
+def with_node_price(scope: Scope, rows: str, among: str = "") -> str:
+    """Returns rows with `node_gpu_price`, the mean price of a GPU-hour on their `priced_nodes`.
+
+    `rows` is read twice, unless `among` names a cheaper relation with the same such nodes.
+    """
     return f"""(
         SELECT j.*, node_gpu_price FROM {rows} j LEFT JOIN (
             SELECT k.cluster, priced_nodes,
                 sum(gpus * gpu_price) / nullif(sum(gpus), 0) AS node_gpu_price
             FROM (SELECT *, unnest({each_node("priced_nodes")}) AS node
-                  FROM (SELECT DISTINCT cluster, priced_nodes FROM {rows} j) k) k
+                  FROM (SELECT DISTINCT cluster, priced_nodes FROM {among or rows} j) k) k
             JOIN {priced_inventory(scope)} n ON n.cluster = k.cluster AND n.node = k.node
             GROUP BY 1, 2
         ) p ON p.cluster = j.cluster AND p.priced_nodes = j.priced_nodes)"""

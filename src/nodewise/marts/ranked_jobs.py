@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nodewise.domain.causes import SITE_FAULT
 from nodewise.domain.settings.efficiency import Exemptions
 from nodewise.domain.sql import is_in, literal
-from nodewise.marts.model import MEASURES, CostlyModel, Measure
+from nodewise.marts.model import MEASURES, CostlyModel, Join, Measure
 from nodewise.marts.summary import Summary
 from nodewise.query.facts import inventory
 from nodewise.query.relation import Relation
@@ -37,7 +37,7 @@ class RankedModel(CostlyModel):
         whole: Sequence[str],
         growing: Sequence[str],
         keys: Sequence[str] = (),
-        joins: Mapping[str, Callable[[Scope, str], str]] | None = None,
+        joins: Mapping[str, Join] | None = None,
     ) -> None:
         """`measure` adds the columns to those of the jobs that count."""
 
