@@ -139,6 +139,24 @@ def test_the_word_delete_withdraws_one_budget_and_nothing_else(workspace, ingest
     assert in_force() == {*others, ("a", "USD", 5)}
 
 
+@pytest.mark.parametrize(
+    ("period", "left"), [("2025", [10]), ("monthly", [100]), ("", [])], ids=["year", "month", "all"]
+)
+def test_deleting_one_budget_leaves_another_for_the_same_days(workspace, ingest, period, left):
+    load(workspace, jobs=[job(1, account="a")])
+    ingest("account,budget,period\na,100,2025\na,10,monthly\n")
+    for _ in range(2):
+        ingest(f"account,budget,period\na,delete,{period}\n")
+        assert [row[1] for row in stored(workspace) if row[1] is not None] == left
+
+
+def test_a_deleted_budget_is_not_said_to_be_replaced(workspace, ingest):
+    load(workspace, jobs=[job(1, account="a")])
+    ingest("account,budget,period\na,100,2025\n")
+    ingest("account,budget\na,delete\n")
+    assert not ingest("account,budget,period\na,5,2025\n").notes
+
+
 def test_a_circle_is_refused_even_across_loads(workspace, ingest):
     ingest("account,parent\na,b\nb,c\n")
     with pytest.raises(NodewiseError, match=r"circle \(a under b under c under a\), so nothing"):

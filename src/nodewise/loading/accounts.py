@@ -14,14 +14,18 @@ def replace_revised_budgets(staging: Staging, change: Transaction) -> list[str]:
     alike = f"""FROM (SELECT (cluster, account, measure) AS whose, starts_at AS since,
         ends_at AS until, renews AS every, amount AS revised FROM {given})
         WHERE whose = (cluster, account, measure)"""
-    gone = change.delete(
-        "budgets",
-        f"""EXISTS ({alike}
+    same = "(since, until, every) IS NOT DISTINCT FROM (starts_at, ends_at, renews)"
+    # A withdrawal that names a stored budget's period leaves those that only overlap it.
+    stored = change.engine.keep(f"""SELECT (cluster, account, measure) AS its,
+        (starts_at, ends_at, renews) AS period FROM {change.rows("budgets")}
+        WHERE coalesce(starts_at, ends_at) IS NOT NULL OR renews IS NOT NULL""")
+    names_one = f"""revised IS NULL AND EXISTS (FROM {stored}
+        WHERE its = whose AND period IS NOT DISTINCT FROM (since, until, every))"""
+    goes = f"""EXISTS ({alike} AND ({same} OR NOT ({names_one}))
             AND coalesce(since < ends_at, TRUE) AND coalesce(starts_at < until, TRUE))
-        AND NOT EXISTS ({alike}
-            AND (since, until, every) IS NOT DISTINCT FROM (starts_at, ends_at, renews)
-            AND (revised IS NOT NULL OR amount IS NULL))""",
-    )
+        AND NOT EXISTS ({alike} AND {same} AND (revised IS NOT NULL OR amount IS NULL))"""
+    gone = change.delete("budgets", f"amount IS NOT NULL AND {goes}")
+    change.delete("budgets", goes)
     return [f"Replaced {count(gone, 'budget')} for an overlapping period."] if gone else []
 
 
