@@ -109,6 +109,10 @@ def store_staged(
                     zone=staging.options.timezone.key,
                     rejects=rejects,
                     marks={name: before.get(name) for name in (LOADED_MARK, ANONYMISED_MARK)},
+                    noted={
+                        name: sorted(set(texts).difference(before.get(name, ())))
+                        for name, texts in staging.new_marks.items()
+                    },
                 )
                 record(change.marks, load)
         change.marks.update(sync_marks or {}, **staging.new_marks)

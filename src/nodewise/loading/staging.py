@@ -54,7 +54,7 @@ class Staging:
     ) -> None:
         self.engine = engine
         self.marks_at_start = marks
-        self.new_marks: dict[str, Any] = {}
+        self.new_marks: dict[str, list[str]] = {}
         self.db = engine.db
         self.scratch = engine.scratch
         self.settings = settings

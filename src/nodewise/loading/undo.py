@@ -92,6 +92,9 @@ def _take_back(change: Transaction, load: Load) -> None:
         live = change.marks.get(LIVE_MARK, {})
         synced = {name: at for name, at in change.marks[LOADED_MARK].items() if name in live}
         change.marks[LOADED_MARK] = (load.marks[LOADED_MARK] or {}) | synced
+    for name, texts in load.noted.items():
+        noted = set(texts)
+        change.marks[name] = [text for text in change.marks[name] if text not in noted]
     anonymised_it = not load.marks.get(ANONYMISED_MARK, True)
     if anonymised_it and change.is_empty("jobs") and not Erased(change.marks):
         change.marks.pop(ANONYMISED_MARK, None)

@@ -65,8 +65,8 @@ class Intake(Protocol):
     """Receives rows from readers. Nothing is stored until every reader has finished.
 
     `db` is a scratch connection in UTC, where readers may use all of DuckDB. `scratch` is a private
-    folder that is deleted afterwards. What a reader puts in `new_marks`, in JSON's types and with
-    nobody's name, later loads find in `marks_at_start`.
+    folder that is deleted afterwards. The texts that a reader lists in `new_marks`, with nobody's
+    name, later loads find in `marks_at_start`, unless this load is taken back.
     """
 
     db: DuckDBPyConnection
@@ -75,7 +75,7 @@ class Intake(Protocol):
     settings: Settings
     progress: Progress
     marks_at_start: Mapping[str, Any]
-    new_marks: dict[str, Any]
+    new_marks: dict[str, list[str]]
 
     def add(self, table: str, file: InputFile | Sequence[InputFile], query: str) -> None:
         """Takes the rows of `query`, which runs at once, for the stored table `table`.

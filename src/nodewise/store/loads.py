@@ -30,6 +30,7 @@ class Load:
         zone: The time zone that it read files in.
         rejects: The files of bad rows that it saved.
         marks: The marks that it changed, as they were before. None is for one that was absent.
+        noted: The texts that it added to the marks that readers keep.
     """
 
     number: int
@@ -40,6 +41,7 @@ class Load:
     zone: str | None = None
     rejects: list[str] = field(default_factory=list)
     marks: dict[str, Any] = field(default_factory=dict)
+    noted: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def time(self) -> datetime:

@@ -143,6 +143,26 @@ def test_a_deletion_finds_its_job_in_another_day(workspace, tmp_path, step):
     assert "bob" not in (workspace.path / "manifest.json").read_text()
 
 
+def test_undo_forgets_the_deletions_that_its_load_kept(workspace, tmp_path):
+    for job in (1, 2):
+        text = line("D", job, 3600, "requestor=bob@srv") + record("E", 10 + job)
+        workspace.ingest(saved(tmp_path, "later", text))
+    workspace.undo()
+    workspace.ingest(saved(tmp_path, "earlier", record("Q", 1) + record("Q", 2)))
+    states = {job: state for job, state, _ in ledger(workspace)}
+    assert states == {"1": "CANCELLED", "2": "PENDING", "11": "COMPLETED"}
+
+
+def test_a_kept_deletion_is_of_its_own_cluster(workspace, tmp_path):
+    text = line("D", 1, 3600, "requestor=bob@srv") + record("E", 9)
+    workspace.ingest(saved(tmp_path, "later", text), cluster="east")
+    for cluster, user in (("west", "eve"), ("east", "ada")):
+        text = record("Q", 1, user=user).replace(f"ctime={T0}", f"ctime={T0 - ord(user[0])}")
+        workspace.ingest(saved(tmp_path, "earlier", text), cluster=cluster)
+    rows = workspace.sql("SELECT cluster, state FROM jobs WHERE job_id = '1' ORDER BY 1").rows
+    assert [tuple(row.values()) for row in rows] == [("east", "CANCELLED"), ("west", "PENDING")]
+
+
 @pytest.mark.parametrize("loads", [[(0, 1)], [(0,), (1,), (0, 1)], [(1,), (0,), (0, 1)]])
 def test_a_completed_job_may_run_again(workspace, tmp_path, loads):
     runs = [record("E", 1, held=TORQUE), record("E", 1, 9000, 9500, 2, held=TORQUE)]

@@ -236,7 +236,11 @@ def _carry_ends_over(intake: Intake) -> list[int]:
             AND (run._file, run._line) < (it._file, it._line)
         WHERE deleted IS NOT NULL AND regexp_full_match(it.id, '[0-9][!-~]{0,255}')
         ORDER BY deleted""").fetchall()
-    if kept := intake.marks_at_start.get(_ENDS_MARK, []):
+    # Two clusters' servers may have one name, and so the same ids.
+    marks, own = intake.marks_at_start, f"{_ENDS_MARK} {intake.options.cluster or ''}".strip()
+    every = [name for name in marks if name.startswith(_ENDS_MARK)]
+    names = (own, _ENDS_MARK) if intake.options.cluster else every
+    if kept := [end for name in names for end in marks.get(name, [])]:
         intake.db.execute(
             """INSERT INTO pbs_ends BY NAME SELECT it[1] AS id, it[-3] AS deleted,
                 it[-2] AS is_rerun, it[-1] AS ended_by
@@ -244,8 +248,8 @@ def _carry_ends_over(intake: Intake) -> list[int]:
             [kept],
         )
     if loose:
-        every = dict.fromkeys([*(end for _, end in loose), *kept])
-        intake.new_marks[_ENDS_MARK] = list(every)[:_MOST_ENDS_KEPT]
+        ends = dict.fromkeys([*(end for _, end in loose), *marks.get(own, [])])
+        intake.new_marks[own] = list(ends)[:_MOST_ENDS_KEPT]
     return [place for place, _ in loose]
 
 
