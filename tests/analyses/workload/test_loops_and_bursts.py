@@ -85,3 +85,21 @@ def test_a_burst_and_its_healthy_twins(workspace):
     assert burst["started_at"] <= at(100.3) <= burst["ended_at"]
     assert burst["users"] >= 20 > 4 * burst["expected_users"]
     assert "points at the system" in " ".join(workspace.job("all3").summary)
+
+
+def test_bursts_that_begin_together_on_two_clusters_are_each_whole(workspace):
+    rng = np.random.default_rng(0)
+    rows = []
+    for cluster, hours in (("a", 4), ("b", 1)):
+        rows += [
+            job(n, float(rng.uniform(0, 500)), 0.1, cluster=cluster, user_name=f"u{n % 30}")
+            for n in range(3000)
+        ]
+        rows += [
+            job(f"f{n}-{hour}", 100.2 + hour, cluster=cluster, user_name=f"u{n}", **FAILS)
+            for n in range(20)
+            for hour in range(hours)
+        ]
+    load(workspace, jobs=rows)
+    found = workspace.failures().table("bursts").rows
+    assert {row["cluster"]: row["failed_jobs"] for row in found} == {"a": 80, "b": 20}

@@ -59,10 +59,10 @@ def _bursts(scope: Scope) -> pa.Table:
         return pa.table({"cluster": []})
     hours = scope.engine.provide(pa.Table.from_pylist(unusual))
     # A test of one column spares reading the others.
-    moments = {hour["burst"]: hour["first_step"] for hour in reversed(unusual)}
-    spans = {moments[hour["burst"]]: hour["first_step"] + 2 for hour in unusual}
+    firsts = {hour["burst"]: hour["first_step"] for hour in reversed(unusual)}
+    lasts = {hour["burst"]: hour["first_step"] + 2 for hour in unusual}
     during = " OR ".join(
-        f"ended_at BETWEEN {_moment(a)} AND {_moment(z)}" for a, z in spans.items()
+        f"ended_at BETWEEN {_moment(firsts[it])} AND {_moment(lasts[it])}" for it in firsts
     )
     in_bursts = _ends(scope.where(f"({during})"))
     return scope.engine.table(f"""
