@@ -276,3 +276,4 @@ def test_a_mean_score_is_of_whole_jobs_on_every_node(workspace):
     for row in found.table("breakdown").rows:
         for key, share in (("mean_allocated_vram_score", 1), ("allocated_vram_score", 0.5)):
             assert row[key] == pytest.approx(found.figures[key] * share)
+            assert row[key] == pytest.approx(workspace.vram(node=row["node"]).figures[key])

@@ -20,7 +20,7 @@ _PER_JOB = (
     "gpus", "gpu_hours", "vram_gib_hours", UNUSED, *MEANS, *SCORES, "allocated_vram_inferred",
 )  # fmt: skip
 # A mean is of whole jobs' scores, wherever their hours fall.
-_WHOLE_SCORES = {f"mean_{score}": score for score in SCORES}
+_WHOLE_SCORES = {f"mean_{it}": f"{it} * elapsed_s / 3600 / nullif(hours, 0)" for it in SCORES}
 _USED_NONE = "used_vram_gib = 0"
 
 
