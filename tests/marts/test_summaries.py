@@ -167,6 +167,34 @@ def test_what_is_taken_out_leaves_the_summaries(workspace, change):
     assert workspace.waste().figures["jobs"] == 12
 
 
+def test_a_load_leaves_the_summaries_for_the_next_question_to_renew(workspace):
+    import pyarrow.parquet as pq
+
+    path = workspace.path / "cache" / "summary-hours-by-month.parquet"
+    load(workspace, jobs=_months())
+    workspace.statement()
+    before = path.read_bytes()
+    load(workspace, on_conflict="replace", jobs=[job(0, 0, 5, user_name="other", nodes=["n1"])])
+    assert path.read_bytes() == before
+    assert workspace.waste().figures["jobs"] == 12
+    stored = pq.read_table(path)
+    assert "other" in stored["user_name"].to_pylist()
+    assert len(set(stored["file_id"].to_pylist())) == 4
+
+
+def test_expired_jobs_leave_the_summaries_at_once(workspace):
+    from nodewise.domain.progress import silent
+    from nodewise.store.retention import expire
+
+    load(workspace, jobs=[*_months(), job(50, 1, user_name="leaver")])
+    workspace.waste()
+    assert "leaver" in _users_in_summaries(workspace)
+    store = workspace._store
+    with store.changing(silent) as change:
+        assert expire(change.engine, change, 60)
+    assert "leaver" not in _users_in_summaries(workspace)
+
+
 def test_a_reader_of_older_data_stores_nothing(workspace):
     from nodewise.marts.ledger import JOB_HOURS
 

@@ -127,7 +127,8 @@ class Store:
                     change.migrate()
                 yield change
                 change.publish()
-                forget_replaced(self.folder)
+                leaves_no_trace = change.has_purged_jobs or change.reader_grace_s < 0
+                forget_replaced(self.folder, at_once=leaves_no_trace)
             finally:
                 change.discard_unpublished()
 

@@ -81,7 +81,8 @@ class SummaryFiles:
     def add(self, name: str, key: str, files: Mapping[int, str], rows: pa.Table) -> None:
         """Saves the rows of more files, unless a load is under way or has just replaced any."""
         held = self.covered(name, key)
-        earlier, kept = self.read(name, key, {it: held[it] for it in held if it not in files})
+        others = {it: held[it] for it in (held.keys() & self.files) - files.keys()}
+        earlier, kept = self.read(name, key, others)
         rows = rows.sort_by("file_id")
         whole = rows if earlier is None else pa.concat_tables([earlier.cast(rows.schema), rows])
         covered = {**{file: held[file] for file in kept}, **files}
@@ -125,19 +126,23 @@ class SummaryFiles:
                 self._met_a_load = True
 
 
-def forget_replaced(folder: Folder) -> None:
-    """Drops the rows of data files that have gone, so that no summary outlasts its records."""
+def forget_replaced(folder: Folder, *, at_once: bool) -> None:
+    """Drops what was derived from data files that have gone.
+
+    Rewriting every summary would slow each sync. So unless the rows must go `at_once`, as those of
+    deleted jobs must, they stay unread until their summary is next added to.
+    """
     present = _ids(read_manifest(folder.root))
     for path in folder.summaries():
         try:
             with _opened(path) as (stored, key, held):
                 if (kept := held.keys() & present) == held.keys():
                     continue
-                if "file_id" in stored.schema_arrow.names:
+                if "file_id" not in stored.schema_arrow.names:
+                    path.unlink()
+                elif at_once:
                     rows = _rows_of(stored, kept, None)
                     _write(folder, path, key, {file: held[file] for file in kept}, rows)
-                else:
-                    path.unlink()
         except _UNREADABLE:
             path.unlink(missing_ok=True)
 

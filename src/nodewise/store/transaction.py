@@ -41,7 +41,10 @@ class Transaction:
         load: The number of the load that this is, if it is to be possible to take it back.
         rewrites: How often it has changed the rows of a table.
         reader_grace_s: How long replaced files stay once this is published.
+        has_purged_jobs: Whether it deletes jobs for good.
     """
+
+    has_purged_jobs = False
 
     def __init__(self, folder: Folder, engine: DuckEngine, before: Manifest) -> None:
         self._folder = folder
@@ -113,7 +116,9 @@ class Transaction:
         for load in self._versions(table):
             if load not in (None, self.load):
                 self.delete(table, condition, load)
-        return self.delete(table, condition)
+        found = self.delete(table, condition)
+        self.has_purged_jobs |= table == "jobs" and found > 0
+        return found
 
     def move(self, table: str, condition: str, values: Mapping[str, str]) -> int:
         """Gives the rows that meet `condition` other values, and merges them anew.
