@@ -118,7 +118,7 @@ def test_a_revision_replaces_a_budget_and_undo_and_remove_take_it_back(workspace
 
 @pytest.mark.parametrize(
     "text",
-    ["account,budget,gpu hours,year\na,Delete,,2025\nb,,-,2025\n", "account,budget\na,delete\n"],
+    ["account,budget,gpu hours,year\na,Delete,,2025\nb,,-,2025\n", "account,budget\na,delete $\n"],
 )
 def test_the_word_delete_withdraws_one_budget_and_nothing_else(workspace, ingest, text):
     def in_force():
@@ -148,6 +148,33 @@ def test_deleting_one_budget_leaves_another_for_the_same_days(workspace, ingest,
     for _ in range(2):
         ingest(f"account,budget,period\na,delete,{period}\n")
         assert [row[1] for row in stored(workspace) if row[1] is not None] == left
+
+
+@pytest.mark.parametrize(
+    ("amounts", "word", "left"),
+    [
+        (["40 GPU-hours"], "delete", []),
+        (["40 GPU-hours", "$100"], "delete GPU-hours", [100]),
+        (["40 GPU-hours", "$100"], "Delete USD", [40]),
+    ],
+)
+def test_delete_takes_the_unit_of_the_amount_that_it_replaces(
+    workspace, ingest, amounts, word, left
+):
+    ingest("account,budget,period\n" + "".join(f"a,{it},2025\n" for it in amounts))
+    ingest(f"account,budget,period\na,{word},2025\n", strict=True)
+    assert [row[1] for row in stored(workspace) if row[1] is not None] == left
+
+
+@pytest.mark.parametrize(
+    ("word", "cause"), [("delete", "several units: say which"), ("delete later", "not `delete`")]
+)
+def test_an_unclear_delete_deletes_nothing(workspace, ingest, word, cause):
+    ingest("account,budget,period\na,40 GPU-hours,2025\na,100,2025\n")
+    before = stored(workspace)
+    with pytest.raises(NodewiseError, match=cause):
+        ingest(f"account,budget,period\na,{word},2025\n")
+    assert stored(workspace) == before
 
 
 def test_a_deleted_budget_is_not_said_to_be_replaced(workspace, ingest):

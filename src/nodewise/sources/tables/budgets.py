@@ -57,7 +57,7 @@ _SYNONYMS = {
 }
 _LAST_CHOICE = 99
 # As an amount it withdraws a budget, which an empty cell leaves alone.
-_DELETE = "delete"
+_DELETE = re.compile(r"delete\b", re.I)
 _AMOUNTS = ("amount", *_HOURS)
 _TEXTS = ("cluster", "account", "parent", "measure", "currency", "renews")
 _TYPES = dict.fromkeys(_TEXTS, pa.string()) | {"amount": pa.float64()}
@@ -164,8 +164,11 @@ def _amount(typed: TypedTable, row: Row, column: str) -> Row:
     sign = None if measure else _CURRENCY.search(said.replace("US$", "USD"))
     if not (measure or sign) and name_key(unit) not in ("", "money", "cost", own.lower()):
         raise ValueError(f"the unit {unit[:40]!r} is not a currency, GPU-hours or core-hours")
-    if cell.lower() == _DELETE:
-        return {"measure": measure or "cost", "amount": None, "currency": None}
+    if _DELETE.match(cell):
+        if _DELETE.sub("", _HOURS.get(measure or "", _CURRENCY).sub("", cell)).strip():
+            raise ValueError(f"{cell[:60]!r} is not `delete`, alone or with a unit")
+        withdrawn = measure or ("cost" if sign or unit else _only_measure(typed, row))
+        return {"measure": withdrawn, "amount": None, "currency": None}
     codes = _SIGNS.get(sign[0].upper().rstrip("."), sign[0].upper()).split() if sign else []
     bare = _CURRENCY.sub("", cell.replace("US$", "").replace(own, ""))
     bare = re.sub(r"[.,]-$", "", (_HOURS[measure].sub("", bare) if measure else bare).strip())
@@ -179,6 +182,23 @@ def _amount(typed: TypedTable, row: Row, column: str) -> Row:
     currency = sign and (own if own in codes else codes[0])
     # A spreadsheet's accounting format writes zero as a dash after the sign.
     return {"measure": measure or "cost", "amount": amount or 0.0, "currency": currency}
+
+
+def _only_measure(typed: TypedTable, row: Row) -> str:
+    """The amount that `delete` stands in place of may have been what told the unit."""
+    intake = typed.intake
+    stored = intake.db.execute(
+        """SELECT DISTINCT measure FROM budgets
+        WHERE account = ? AND coalesce(cluster = ?, TRUE) AND amount IS NOT NULL""",
+        [row["account"], row.get("cluster") or intake.options.cluster],
+    ).fetchall()
+    measures = {measure for (measure,) in stored} - typed.names.keys()
+    if len(measures) > 1:
+        raise ValueError(
+            f"{row['account']} has budgets in several units: say which, as in `delete GPU-hours` "
+            f"or `delete {intake.settings.prices.currency}`"
+        )
+    return min(measures, default="cost")
 
 
 def _decimal_mark(typed: TypedTable, number: str, times: float, cell: str) -> str:
@@ -206,7 +226,7 @@ def _period(typed: TypedTable, row: Row, column: str) -> Row:
             renews = renews or each
         elif not (start or end):
             start, end = _named_period(text, zone)
-    if not (start or renews or row[column].lower() == _DELETE):
+    if not (start or renews or _DELETE.match(row[column])):
         typed.intake.note(
             typed.file,
             "A budget with no start counts every loaded job. Add the columns start and end.",
