@@ -21,6 +21,8 @@ from support.examples import every_command
 from support.records import job, load
 
 ROOT = Path(__file__).parents[2]
+# In place of the flag, it makes a command work out its whole answer.
+NEVER_BRIEF = property(lambda _: False, lambda *_: None)
 WIDTHS = (80, 100, 120)
 # The words of documented keys, which headings spell otherwise.
 RESPELT = {("units.py", "at stake"), ("units.py", "log odds")}
@@ -80,6 +82,7 @@ def test_a_command_is_brief_and_plain_and_keeps_what_makes_it_safe(name, demo, r
     (workspace, names), shown = demo, []
     with monkeypatch.context() as patch:
         patch.setattr(terminal, "print_result", lambda result, *_, **__: shown.append(result))
+        patch.setattr(nodewise.Workspace, "_is_brief", NEVER_BRIEF)
         words = [*QUESTIONS[name].path.split("/"), *ARGUMENTS.get(name, "").format(**names).split()]
         done = run(workspace, *words)
     assert done.exit_code == 0, done.output
@@ -95,6 +98,26 @@ def test_a_command_is_brief_and_plain_and_keeps_what_makes_it_safe(name, demo, r
     titles = [each.title for each in (*result.tables.values(), *result.charts)]
     read = [printed(result, full=True), *map(result.label, keys), *titles]
     assert not JARGON.search(re.sub(r"--table \w+", "", "\n".join(read)))
+
+
+@pytest.mark.parametrize("options", ["", "--by account", "--user {user} --since 2d"])
+@pytest.mark.parametrize("name", [name for name in WALKED if "by" in QUESTIONS[name].parameters])
+def test_a_brief_view_is_that_of_the_whole_answer(name, options, demo, run, monkeypatch):
+    workspace, names = demo
+    words = [*QUESTIONS[name].path.split("/"), *options.format(**names).split()]
+    assert_same_when_whole(run, monkeypatch, workspace, *words)
+
+
+@pytest.mark.parametrize("name", ["failures", "efficiency", "queue"])
+def test_a_brief_view_falls_back_on_the_same_tables(name, workspace, run, monkeypatch):
+    load(workspace, jobs=[job(1, partition_name=None), job(2, 5, partition_name=None)])
+    assert_same_when_whole(run, monkeypatch, workspace, name)
+
+
+def assert_same_when_whole(run, monkeypatch, workspace, *words):
+    brief = run(workspace, *words)
+    monkeypatch.setattr(nodewise.Workspace, "_is_brief", NEVER_BRIEF)
+    assert (brief.exit_code, brief.stdout) == (0, run(workspace, *words).stdout)
 
 
 @pytest.mark.parametrize("names", [(), *dict(every_command())], ids=" ".join)

@@ -112,6 +112,28 @@ def test_a_summary_spares_reading_the_rows(workspace, monkeypatch):
         assert JOB_HOURS.total(scope, ["gpu_hours"]) == {"gpu_hours": pytest.approx(expected)}
 
 
+def test_a_window_reads_only_its_own_months_of_a_summary(workspace, monkeypatch):
+    import pyarrow.parquet as pq
+
+    from nodewise.marts.ledger import JOB_HOURS
+
+    load(workspace, jobs=_months())
+    with workspace._reading(None) as (scope, _):
+        JOB_HOURS.total(scope, ["jobs"])
+    read, original = [], pq.ParquetFile.read_row_group
+
+    def noting(file, *arguments):
+        rows = original(file, *arguments)
+        read.extend(rows["file_id"].unique().to_pylist() * ("ends_here" in rows.column_names))
+        return rows
+
+    monkeypatch.setattr(pq.ParquetFile, "read_row_group", noting)
+    month = f"{job(0, 240 * 11)['started_at']:%Y-%m}"
+    with workspace._reading(Selection(since=month)) as (scope, _):
+        assert 0 < JOB_HOURS.total(scope, ["jobs"])["jobs"] < 12
+    assert len(read) == 1
+
+
 @pytest.mark.slow
 def test_new_jobs_events_and_settings_all_reach_the_answer(workspace):
     load(workspace, jobs=_months(gpu_util=0.2), nodes=[{"node": "n1", "gpus": 4.0}])

@@ -50,7 +50,8 @@ def efficiency(scope: Scope, by: str | None = None, rule: str | None = None) -> 
     if not jobs:
         missing = ranking.missing(needs_gpus=False)
         return replace(head, summary=[missing]) if missing else head
-    found = rule_tables(check_rules(scope, keys), in_full=rule is not None)
+    findings = check_rules(scope, keys, with_jobs=bool(rule) or not scope.is_brief)
+    found = rule_tables(findings, in_full=rule is not None)
     groups = _breakdown(ranking, detail=rule is not None)
     shows_money = figures["low_use_cost"] is not None or rule
     return combined(

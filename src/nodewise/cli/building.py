@@ -32,7 +32,9 @@ def command_of(question: Question) -> click.Command:
             is_whole = view.where or view.sort or view.limit is not None or view.output == "csv"
             given["all_jobs"] = bool(is_whole) and (view.table or "").endswith("jobs")
         given |= {"full": view.full} if "full" in question.parameters else {}
-        show(ask(question.name, **given), view)
+        # Other questions draw on the whole answers of those that have a breakdown.
+        is_brief = view == View() and "by" in question.parameters
+        show(ask(question.name, is_brief=is_brief, **given), view)
 
     return _ADAPTED.get(question.name) or _command(question, body)
 

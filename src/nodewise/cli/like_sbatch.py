@@ -103,7 +103,7 @@ def _place(view: View, /, words: tuple[str, ...], **given: Any) -> None:
     show(ask("place", options=options, **script, **given), view)
 
 
-def _split(given: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+def _split(given: tuple[str, ...]) -> tuple[dict[str, Any], list[str]]:
     """Returns the script, and the other words. As with sbatch it comes last, or else first."""
     words = list(given)
     if len(words) > 1 and Path(words[0]).is_file() and not words[1].startswith("-"):

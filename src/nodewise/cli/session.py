@@ -43,11 +43,12 @@ class View:
     full: bool = False
 
 
-def ask(question: str, /, *arguments: Any, **given: Any) -> Any:
+def ask(question: str, /, *arguments: Any, is_brief: bool = False, **given: Any) -> Any:
     """Calls a method of the workspace that the command line names, with its progress shown."""
     meta = click.get_current_context().meta
     with progress_on_stderr() as progress:
         workspace = nodewise.open(meta.get(WORKSPACE), engine=meta.get(ENGINE), progress=progress)
+        workspace._is_brief = is_brief
         return getattr(workspace, question)(*arguments, **given)
 
 

@@ -36,6 +36,8 @@ def start_lightly() -> None:
     sys.meta_path[:] = [_WithoutUnused if each is PathFinder else each for each in sys.meta_path]
     # The matrices are small, and a login node's cores are shared.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's huge pages add 100 MiB to a question, and a virtual machine is slow to supply them.
+    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
     _tune_malloc(_FEW_ARENAS)
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000)

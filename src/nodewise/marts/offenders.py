@@ -67,19 +67,21 @@ class Findings:
     offenders: list[Offender]
 
 
-def check_rules(scope: Scope, keys: Iterable[str] | None = None) -> list[Findings]:
+def check_rules(
+    scope: Scope, keys: Iterable[str] | None = None, *, with_jobs: bool = True
+) -> list[Findings]:
     """Returns the findings of some rules, or of the enabled ones, over the selection's window."""
     if keys is None:
         keys = [key for key in RULES if settings_of(scope, key).enabled]
     rules = [RULES[require_choice("rule", key, RULES)] for key in keys]
     users = _users(scope, rules)
     offenders = f"(SELECT * FROM {users} u WHERE is_offender)"
-    worst = _worst_jobs(scope, offenders)
+    worst = _worst_jobs(scope, offenders) if with_jobs else {}
     listed = defaultdict(list)
     for user in scope.engine.rows(f"""
         SELECT rule, cluster, user_name, jobs, hours, efficiency, cost FROM {offenders} u
         ORDER BY hours DESC, cluster, user_name, rule"""):
-        jobs = worst[tuple(user[name] for name in _WHO)]
+        jobs = worst.get(tuple(user[name] for name in _WHO), [])
         listed[user.pop("rule")].append(Offender(**user, worst_jobs=jobs))
     counts = {
         row["rule"]: (int(row["jobs"]), int(row["checked"]))

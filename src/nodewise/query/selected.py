@@ -27,12 +27,15 @@ class Selected:
 
     Attributes:
         sees_site: Whether it selects from everyone's jobs, on the terms of `Engine.every_job`.
+        is_brief: Whether only a terminal's brief view will be shown, so that an answer may leave
+            out the figures and tables which that view does not print.
     """
 
     engine: Engine
     selection: Selection
     settings: Settings
     sees_site: bool = field(default=False, kw_only=True)
+    is_brief: bool = field(default=False, kw_only=True)
 
     @property
     def zone(self) -> ZoneInfo:

@@ -45,6 +45,8 @@ class WorkspaceBase:
     _asker: Viewer | None = None
     # The filters in which a name that no record has is refused, with the nearest.
     _checked_names: tuple[str, ...] = ("cluster", "partition", "account", "user")
+    # The command line sets it for one question, as `Scope.is_brief` says.
+    _is_brief = False
 
     def __init__(self, path: Path, progress: Progress = silent, engine: str | None = None) -> None:
         from nodewise.store.storage import Store
@@ -73,7 +75,7 @@ class WorkspaceBase:
         given = given or {}
         chosen, settings = selected(selection, given), _judging(self._store.settings, given)
         with self._store.reading() as snapshot:
-            scope = Scope(snapshot.engine, chosen, settings)
+            scope = Scope(snapshot.engine, chosen, settings, is_brief=self._is_brief)
             if not given.get(OF_A_NEW_JOB):
                 require_known(scope, self._checked_names)
             if (price := given.get("gpu_price")) is not None:

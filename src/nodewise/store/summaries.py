@@ -163,29 +163,33 @@ def _path(folder: Folder, name: str) -> Path:
 def _opened(path: Path) -> Iterator[tuple[pq.ParquetFile, str, dict[int, str]]]:
     with pa.OSFile(str(path)) as file:
         stored = pq.ParquetFile(file, page_checksum_verification=True)
-        key, files = json.loads(stored.schema_arrow.metadata[b"nodewise"])
+        key, files, _ = json.loads(stored.schema_arrow.metadata[b"nodewise"])
         yield stored, key, {int(file): salt for file, salt in files.items()}
 
 
 def _rows_of(stored: pq.ParquetFile, files: set[int], columns: Any) -> pa.Table:
-    """A piece for each file costs no copy, and lets the engine read on several threads."""
-    rows = stored.read(
-        columns and list(dict.fromkeys([*columns, "file_id"]))
+    """Reads only those files' row groups. The engine then scans them on several threads."""
+    *_, owners = json.loads(stored.schema_arrow.metadata[b"nodewise"])
+    wanted = columns and list(dict.fromkeys([*columns, "file_id"]))
+    pieces = [stored.read_row_group(n, wanted) for n, file in enumerate(owners) if file in files]
+    return pa.concat_tables(
+        pieces or [stored.read_row_groups([], wanted)]
     ).replace_schema_metadata()
-    ids = rows["file_id"].to_numpy()
-    starts = [0, *np.flatnonzero(np.diff(ids)) + 1, len(ids)] if len(ids) else []
-    pieces = [rows[first:after] for first, after in pairwise(starts) if ids[first] in files]
-    return pa.concat_tables(pieces or [rows[:0]])
 
 
 def _write(folder: Folder, path: Path, key: str, files: Mapping[int, str], rows: pa.Table) -> None:
+    """The rows of a data file must be together. They become one row group."""
+    ids = rows["file_id"].to_numpy() if "file_id" in rows.column_names else np.zeros(len(rows))
+    starts = np.flatnonzero(np.diff(ids, prepend=-1))
     content = pa.BufferOutputStream()
-    pq.write_table(
-        rows.replace_schema_metadata({"nodewise": json.dumps([key, files])}),
+    with pq.ParquetWriter(
         content,
+        rows.schema.with_metadata({"nodewise": json.dumps([key, files, ids[starts].tolist()])}),
         compression="lz4",
         use_dictionary=[field.name for field in rows.schema if pa.types.is_string(field.type)],
         write_statistics=False,
         write_page_checksum=True,
-    )
+    ) as writer:
+        for first, after in pairwise([*starts, len(rows)]):
+            writer.write_table(rows[first:after], after - first)
     folder.write(str(path.relative_to(folder.root)), content.getvalue().to_pybytes())

@@ -14,6 +14,7 @@ from nodewise.domain.sql import is_in, literal, seconds
 from nodewise.marts.endings import FAILED
 from nodewise.marts.summary import Summary, stored_table
 from nodewise.query.scope import Scope
+from nodewise.query.summaries import shared
 
 # Hours are tested every half hour, so that no short burst is cut in two.
 _STEP_S = 1800
@@ -52,12 +53,15 @@ def bursts(scope: Scope) -> list[Burst]:
     return [Burst(**row) for row in found.to_pylist()]
 
 
+def count_bursts(scope: Scope) -> int:
+    """Returns how many `bursts` there are, without reading their jobs."""
+    return len({hour["burst"] for hour in _unusual_hours(scope)})
+
+
 def _bursts(scope: Scope) -> pa.Table:
-    user_hours = _user_hours(scope)
-    unusual = _unusual_hours(scope, user_hours)
-    if not unusual:
+    if not (unusual := _unusual_hours(scope)):
         return pa.table({"cluster": []})
-    hours = scope.engine.provide(pa.Table.from_pylist(unusual))
+    user_hours, hours = _user_hours(scope), scope.engine.provide(pa.Table.from_pylist(unusual))
     # A test of one column spares reading the others.
     firsts = {hour["burst"]: hour["first_step"] for hour in reversed(unusual)}
     lasts = {hour["burst"]: hour["first_step"] + 2 for hour in unusual}
@@ -119,7 +123,7 @@ def _user_hours(scope: Scope) -> str:
     """Returns the hours in which a user's jobs ended, whether any `failed`, and what is `usual`."""
     steps = _USER_DAYS.rows(scope, ("cluster", "user_name", "day", "ended", "failed"))
     # A step is in the hour that it starts, and in the one before, which may be yesterday's last.
-    days = scope.engine.keep(f"""
+    query = f"""
         WITH days AS (
             SELECT cluster, user_name, day, bit_or(ended) AS ended, bit_or(failed) AS failed FROM (
                 SELECT cluster, user_name, day, ended | (ended >> 1) AS ended,
@@ -136,7 +140,8 @@ def _user_hours(scope: Scope) -> str:
                     / (hours + 2) AS usual
             FROM users WINDOW site AS (PARTITION BY cluster)
         )
-        SELECT * FROM days JOIN rates USING (cluster, user_name)""")
+        SELECT * FROM days JOIN rates USING (cluster, user_name)"""
+    days = shared(scope.engine, query)
     return f"""(
         SELECT cluster, user_name, day, day * {_DAY_STEPS} + place AS first_step,
             (failed >> place) & 1 AS failed, usual
@@ -146,21 +151,10 @@ def _user_hours(scope: Scope) -> str:
         WHERE ((ended >> place) & 1) = 1)"""
 
 
-def _unusual_hours(scope: Scope, user_hours: str) -> list[Row]:
+def _unusual_hours(scope: Scope) -> list[Row]:
     """Returns the hours that stand out, numbered so that those that touch share a `burst`."""
-    settings = scope.settings.failures
-    hours = scope.engine.table(f"""
-        SELECT cluster, first_step, count(*) AS users, sum(failed) AS failing, avg(usual) AS usual
-        FROM {user_hours} u GROUP BY cluster, first_step
-        HAVING count(*) >= {settings.burst_users} ORDER BY cluster, first_step""")
-    if not hours.num_rows:
-        return []
-    users, failing, usual = (hours[name].to_numpy() for name in ("users", "failing", "usual"))
-    many = np.flatnonzero((failing >= settings.burst_users) & (failing > users * usual))
-    # One rate for all users widens the tail (Hoeffding 1956), which errs towards silence.
-    chance = binomial_tail(failing[many], users[many], usual[many])
-    threshold = settings.burst_false_alarm_probability / hours.num_rows
-    rows: list[Row] = hours.take(many[chance < threshold]).to_pylist()
+    key = str(scope.settings.failures)
+    rows: list[Row] = stored_table(scope, "burst-hours", key, lambda: _tested(scope)).to_pylist()
     for before, row in zip([None, *rows], rows, strict=False):
         if before is None:
             row["burst"] = 0
@@ -168,3 +162,19 @@ def _unusual_hours(scope: Scope, user_hours: str) -> list[Row]:
             touches = row["first_step"] - before["first_step"] <= 2
             row["burst"] = before["burst"] + (before["cluster"] != row["cluster"] or not touches)
     return rows
+
+
+def _tested(scope: Scope) -> pa.Table:
+    settings, user_hours = scope.settings.failures, _user_hours(scope)
+    hours = scope.engine.table(f"""
+        SELECT cluster, first_step, count(*) AS users, sum(failed) AS failing, avg(usual) AS usual
+        FROM {user_hours} u GROUP BY cluster, first_step
+        HAVING count(*) >= {settings.burst_users} ORDER BY cluster, first_step""")
+    if not hours.num_rows:
+        return hours
+    users, failing, usual = (hours[name].to_numpy() for name in ("users", "failing", "usual"))
+    many = np.flatnonzero((failing >= settings.burst_users) & (failing > users * usual))
+    # One rate for all users widens the tail (Hoeffding 1956), which errs towards silence.
+    chance = binomial_tail(failing[many], users[many], usual[many])
+    threshold = settings.burst_false_alarm_probability / hours.num_rows
+    return hours.take(many[chance < threshold])

@@ -1,12 +1,12 @@
 """How do jobs fail here? The study of Chu et al. (ICPE 2023), with causes, loops and bursts."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import by_name, checked_breakdown, group_noun, ratio
-from nodewise.analyses.failures.bursts import Burst, bursts
+from nodewise.analyses.failures.bursts import Burst, bursts, count_bursts
 from nodewise.analyses.failures.charts import DISTRIBUTIONS, charts
 from nodewise.analyses.failures.distributions import cumulative, end_states
 from nodewise.analyses.failures.kinds import (
@@ -75,38 +75,21 @@ def failures(scope: Scope, by: str | None = None) -> Result:
     hours = leading_resource(facts).hours
     kinds = {row["kind"]: row for row in in_kind_order(_outcomes(scope, "kind"))}
     compared, sentences = comparison(kinds)
-    loops, found = retry_loops(scope), bursts(scope)
     figures |= compared
     for kind, prefix in KINDS.items():
         figures |= {f"{prefix}{key}": kinds.get(kind, {}).get(key) for key in _FIGURES_BY_KIND}
-    users = facts["ended_users"]
-    figures["retry_loops"] = len(loops) if facts["submit_known_jobs"] and users else None
-    figures["bursts"] = len(found) if users >= scope.settings.failures.burst_users else None
+    figures |= dict.fromkeys(("retry_loops", "bursts"))
+    if facts["ended_users"] >= scope.settings.failures.burst_users:
+        figures["bursts"] = count_bursts(scope)
     timeouts = ["timeout_rate"] * bool(figures["timeout_rate"])
     shown = (*_RATES[:3], f"failed_{hours}", *timeouts, "early_failure_share", *_RATES[3:])
-    tables = {
+    tables = {"breakdown": _breakdown(scope, by, hours, shown)} if by else {}
+    tables |= {
         "kinds": Table.of("Outcomes by kind of job", list(kinds.values()), shown=("kind", *shown)),
         "causes": _causes(scope, hours),
-        "states": end_states(scope),
-        "breakdown": _breakdown(scope, by, hours, shown),
-        "retry_loops": _listed(
-            "Retry loops", RetryLoop, loops,
-            ("user_name", "job_name", "tries", "first_submitted_at", "cause", hours),
-        ),
-        "bursts": _listed(
-            "Bursts across users", Burst, found,
-            ("started_at", "ended_at", "users", "expected_users", "failed_jobs", "nodes", hours),
-        ),
-        **timing_tables(scope),
-        **{
-            key: cumulative(scope, measure, f"{title} by outcome")
-            for key, (measure, title) in DISTRIBUTIONS.items()
-        },
-    }  # fmt: skip
-    if by:
-        tables = {"breakdown": tables.pop("breakdown"), **tables}
-    split = comparable(kinds) and "unknown" not in kinds
-    return Result(
+    }
+    main = "breakdown" if by else "causes"
+    answer = Result(
         TITLE,
         summary=[
             _lead(figures),
@@ -115,14 +98,46 @@ def failures(scope: Scope, by: str | None = None) -> Result:
         ],
         figures=figures,
         tables=tables,
-        charts=charts(tables, hours, group_columns(by or "user")[0], split=split),
         notes=[DENOMINATOR_NOTE, *_coverage(scope, figures, facts, kinds), *price_notes(scope)],
         labels=_LABELS,
         span=span_text(scope),
-        brief_tables=["breakdown" if by else "causes"],
+        brief_tables=[main],
         next_step="`nodewise jobs --where outcome=failed` lists them."
         * bool(figures["failed_jobs"]),
     )
+    if scope.is_brief and len(tables[main]):
+        return answer
+    tables["states"] = end_states(scope)
+    if not by:
+        tables["breakdown"] = _breakdown(scope, by, hours, shown)
+    tables |= _patterns(scope, hours)
+    if _can_loop(facts):
+        figures["retry_loops"] = len(tables["retry_loops"])
+    split = comparable(kinds) and "unknown" not in kinds
+    drawn = charts(tables, hours, group_columns(by or "user")[0], split=split)
+    return replace(answer, figures=figures, tables=tables, charts=drawn)
+
+
+def _patterns(scope: Scope, hours: str) -> dict[str, Table]:
+    return {
+        "retry_loops": _listed(
+            "Retry loops", RetryLoop, retry_loops(scope),
+            ("user_name", "job_name", "tries", "first_submitted_at", "cause", hours),
+        ),
+        "bursts": _listed(
+            "Bursts across users", Burst, bursts(scope),
+            ("started_at", "ended_at", "users", "expected_users", "failed_jobs", "nodes", hours),
+        ),
+        **timing_tables(scope),
+        **{
+            key: cumulative(scope, measure, f"{title} by outcome")
+            for key, (measure, title) in DISTRIBUTIONS.items()
+        },
+    }  # fmt: skip
+
+
+def _can_loop(facts: Row) -> bool:
+    return bool(facts["submit_known_jobs"] and facts["ended_users"])
 
 
 def _with_shares(row: Row) -> Row:
@@ -245,7 +260,7 @@ def _coverage(scope: Scope, figures: Row, facts: Row, kinds: dict[str, Row]) -> 
         ),
         f"Cores and CPU time are unknown. Load {held}.": not facts["cores_known_jobs"],
         "Retry loops need users and submit times: the columns User and Submit.": (
-            figures["retry_loops"] is None
+            not _can_loop(facts)
         ),
         TOO_FEW_FOR_BURSTS: figures["bursts"] is None,
     }

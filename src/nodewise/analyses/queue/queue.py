@@ -5,7 +5,7 @@ from dataclasses import replace
 from nodewise.analyses.caveats import no_jobs
 from nodewise.analyses.compose import checked_breakdown
 from nodewise.analyses.queue.shape import SPREADS, shape_figures, spread_tables
-from nodewise.analyses.queue.waits import waits
+from nodewise.analyses.queue.waits import waits, waits_by_request
 from nodewise.analyses.timeline import daily_mean, submissions
 from nodewise.domain.chart import Chart
 from nodewise.domain.result import Detail, Result, Row, Table
@@ -32,7 +32,9 @@ def queue(scope: Scope, by: str | None = None) -> Result:
     figures, tables = waits(scope, by)
     if not figures["jobs"]:
         return no_jobs(scope, TITLE)
-    tables |= spread_tables(scope, figures["tasks"])
+    main = "breakdown" if by else "partition_waits"
+    if not (scope.is_brief and figures["waits_known_jobs"] and not tables[main].detail):
+        tables |= waits_by_request(scope, detail=bool(by)) | spread_tables(scope, figures["tasks"])
     if not figures["waits_known_jobs"]:
         tables |= {key: replace(tables[key], detail=False) for key in ("run_times", "states")}
     daily = submissions(scope, {"submitted_jobs": "jobs", "submitted_tasks": "tasks"})
@@ -48,7 +50,7 @@ def queue(scope: Scope, by: str | None = None) -> Result:
         notes=_notes(figures),
         # A source that does not record arrays, for one, would show none.
         headline=[key for key in _HEADLINE if figures[key]],
-        brief_tables=["breakdown" if by else "partition_waits"],
+        brief_tables=[main],
         next_step="`nodewise now` says why jobs wait today." * bool(figures["pending_jobs"]),
         labels=_LABELS,
     )

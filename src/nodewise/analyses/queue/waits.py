@@ -37,26 +37,29 @@ _AS_A_BIN = """1 AS jobs, CAST(wait_s IS NOT NULL AS INTEGER) AS amount, wait_s 
 
 
 def waits(scope: Scope, by: str | None) -> tuple[Row, dict[str, Table]]:
-    """Returns the waits in all, and tables of them by `by`, partition, GPU model and size."""
+    """Returns the waits in all, and tables of them by `by` and by partition."""
     tables = {}
     if by:
         rows, keys = _waits(scope, "grp", by, second="subgrp"), group_columns(by)
         if keys[0] == "month":
             rows = by_name(rows, ["class", "subclass"])
         tables["breakdown"] = replace(_table(group_noun(by), rows, *keys), detail=False)
+    rows, in_all = _waits(scope, "partition_name"), _waits(scope, "'all'")
+    tables["partition_waits"] = _table("partition", rows, "partition_name", detail=bool(by))
+    return {name: in_all[0][name] if in_all else 0 for name in _FIGURES}, tables
+
+
+def waits_by_request(scope: Scope, *, detail: bool) -> dict[str, Table]:
+    """Returns tables of the waits by GPU model and by size."""
     key, sliced_by = ("grp", "gpu-model") if scope.has_mixed_models else ("gpu_key", "")
     models = _waits(scope, f"coalesce({key}, gpu_model_requested)", sliced_by, "has_gpus")
     sizes = {row["class"]: row for row in _waits(scope, "size")}
     names = [*enumerate(SIZE_NAMES), (None, None)]
-    for key, noun, name, rows in (
-        ("partition_waits", "partition", "partition_name", _waits(scope, "partition_name")),
-        ("gpu_model_waits", "GPU model", "gpu_model", models),
-        ("size_waits", "size", "size",
-         [sizes[place] | {"class": name} for place, name in names if place in sizes]),
-    ):  # fmt: skip
-        tables[key] = _table(noun, rows, name, detail=by is not None)
-    in_all = _waits(scope, "'all'")
-    return {name: in_all[0][name] if in_all else 0 for name in _FIGURES}, tables
+    in_order = [sizes[place] | {"class": name} for place, name in names if place in sizes]
+    return {
+        "gpu_model_waits": _table("GPU model", models, "gpu_model", detail=detail),
+        "size_waits": _table("size", in_order, "size", detail=detail),
+    }
 
 
 def _waits(
