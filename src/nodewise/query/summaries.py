@@ -98,7 +98,7 @@ def store_missing(engine: Engine, queries: Mapping[str, Query], files: Mapping[i
         for batch in _batches({file: store.files[file] for file in missing}):
             earlier = set(kept)
             for name, tables in made.items():
-                tables.append(engine.table(queries[name](store.jobs_in(batch))))
+                tables.append(engine.table(queries[name](store.jobs_in(batch))).sort_by("file_id"))
             for query in kept.keys() - earlier:
                 engine.drop(kept.pop(query))
         for name, tables in made.items():

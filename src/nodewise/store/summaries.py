@@ -79,11 +79,10 @@ class SummaryFiles:
         return None, set()
 
     def add(self, name: str, key: str, files: Mapping[int, str], rows: pa.Table) -> None:
-        """Saves the rows of more files, unless a load is under way or has just replaced any."""
+        """Saves more files' rows, each file's together, unless a load runs or has replaced any."""
         held = self.covered(name, key)
         others = {it: held[it] for it in (held.keys() & self.files) - files.keys()}
         earlier, kept = self.read(name, key, others)
-        rows = rows.sort_by("file_id")
         whole = rows if earlier is None else pa.concat_tables([earlier.cast(rows.schema), rows])
         covered = {**{file: held[file] for file in kept}, **files}
         self._save(_path(self._folder, name), key, covered, whole)
@@ -178,7 +177,7 @@ def _rows_of(stored: pq.ParquetFile, files: set[int], columns: Any) -> pa.Table:
 
 
 def _write(folder: Folder, path: Path, key: str, files: Mapping[int, str], rows: pa.Table) -> None:
-    """The rows of a data file must be together. They become one row group."""
+    """Each run of one data file's rows becomes a row group."""
     ids = rows["file_id"].to_numpy() if "file_id" in rows.column_names else np.zeros(len(rows))
     starts = np.flatnonzero(np.diff(ids, prepend=-1))
     content = pa.BufferOutputStream()
@@ -192,4 +191,4 @@ def _write(folder: Folder, path: Path, key: str, files: Mapping[int, str], rows:
     ) as writer:
         for first, after in pairwise([*starts, len(rows)]):
             writer.write_table(rows[first:after], after - first)
-    folder.write(str(path.relative_to(folder.root)), content.getvalue().to_pybytes())
+    folder.write(str(path.relative_to(folder.root)), content.getvalue())
