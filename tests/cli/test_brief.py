@@ -125,6 +125,7 @@ def test_help_is_brief_and_plain(names, workspace, run):
     text = run(workspace, *names, "--help", terminal_width=78).stdout
     assert_brief(text, 80)
     assert not JARGON.search(text)
+    assert run(workspace, *names, "--help", "--full").exit_code == 0
 
 
 def test_the_full_help_describes_the_shared_options(workspace, run):

@@ -118,7 +118,6 @@ class _Commands(Brief, click.Group):
     epilog="`nodewise COMMAND --help` has examples; `--help --full` has everything.",
 )
 @click.version_option(package_name="nodewise")
-@click.option("--full", is_flag=True, hidden=True, expose_value=False)
 @workspace_option
 @engine_option
 def cli() -> None:

@@ -19,8 +19,9 @@ class Brief(click.Command):
     """A command whose help describes only its own options."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Notes `--full` first, as Click answers `--help` before it reads any other option."""
-        ctx.meta[_FULL] = "--full" in args
+        """Takes `--full` from beside `--help`, also for a command that has no such option."""
+        if "--full" in args and not set(args).isdisjoint(ctx.help_option_names):
+            ctx.meta[_FULL], args = True, [word for word in args if word != "--full"]
         return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
