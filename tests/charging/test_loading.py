@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 
 from nodewise import NodewiseError
+from support.alerts import configured
 from support.records import job, load
 
 YEAR = (datetime(2025, 1, 1, tzinfo=UTC), datetime(2026, 1, 1, tzinfo=UTC))
@@ -118,7 +119,10 @@ def test_a_revision_replaces_a_budget_and_undo_and_remove_take_it_back(workspace
 
 @pytest.mark.parametrize(
     "text",
-    ["account,budget,gpu hours,year\na,Delete,,2025\nb,,-,2025\n", "account,budget\na,delete $\n"],
+    [
+        "account,budget (USD),gpu hours,year\na,Delete,,2025\nb,,-,2025\n",
+        "account,budget\na,delete $\n",
+    ],
 )
 def test_the_word_delete_withdraws_one_budget_and_nothing_else(workspace, ingest, text):
     def in_force():
@@ -128,10 +132,10 @@ def test_the_word_delete_withdraws_one_budget_and_nothing_else(workspace, ingest
     load(workspace, jobs=[job(1, account="a"), job(2, account="b")])
     ingest("account,budget,gpu hours,year\na,100,40,2025\nb,7,,2025\n")
     others = {("a", "GPU-hours", 40), ("b", "USD", 7)}
-    assert ingest(text, strict=True).notes == ["Replaced 1 budget for an overlapping period."]
+    assert ingest(text, strict=True).notes == ["Deleted 1 budget."]
     assert in_force() == others
     assert workspace.jobs().figures["jobs"] == 2
-    assert not ingest(text).notes
+    assert ingest(text).notes == ["Deleted 0 budgets."]
     workspace.undo()
     assert in_force() == {*others, ("a", "USD", 100)}
     ingest(text)
@@ -146,41 +150,41 @@ def test_deleting_one_budget_leaves_another_for_the_same_days(workspace, ingest,
     load(workspace, jobs=[job(1, account="a")])
     ingest("account,budget,period\na,100,2025\na,10,monthly\n")
     for _ in range(2):
-        ingest(f"account,budget,period\na,delete,{period}\n")
+        ingest(f"account,budget,period\na,delete $,{period}\n")
         assert [row[1] for row in stored(workspace) if row[1] is not None] == left
 
 
+@pytest.mark.parametrize("anonymise", [False, True])
 @pytest.mark.parametrize(
-    ("amounts", "word", "left"),
-    [
-        (["40 GPU-hours"], "delete", []),
-        (["40 GPU-hours", "$100"], "delete GPU-hours", [100]),
-        (["40 GPU-hours", "$100"], "Delete USD", [40]),
-    ],
-)
-def test_delete_takes_the_unit_of_the_amount_that_it_replaces(
-    workspace, ingest, amounts, word, left
-):
-    ingest("account,budget,period\n" + "".join(f"a,{it},2025\n" for it in amounts))
-    ingest(f"account,budget,period\na,{word},2025\n", strict=True)
-    assert [row[1] for row in stored(workspace) if row[1] is not None] == left
+    ("word", "left"),
+    [("delete GPU-hours", 100), ("Delete 40 gpu hours", 100), ("delete ILS", 40),
+     ("delete US$", 40), ("DELETE 100", 40)],
+)  # fmt: skip
+def test_delete_takes_the_unit_that_follows_it(workspace, ingest, tmp_path, word, left, anonymise):
+    ingest("account,budget,period\na,40 GPU-hours,2025\na,100,2025\n", anonymise=anonymise)
+    workspace = configured(workspace, '[prices]\ncurrency = "ILS"')
+    (tmp_path / "b.csv").write_text(f"account,budget,period\na,{word},2025\n")
+    for deleted in ("1 budget", "0 budgets"):
+        notes = workspace.ingest(tmp_path / "b.csv", strict=True).notes
+        assert f"Deleted {deleted}." in notes
+        assert [row[1] for row in stored(workspace) if row[1] is not None] == [left]
 
 
 @pytest.mark.parametrize(
-    ("word", "cause"), [("delete", "several units: say which"), ("delete later", "not `delete`")]
+    ("word", "cause"), [("delete", "say which budget"), ("delete later", "is not an amount")]
 )
 def test_an_unclear_delete_deletes_nothing(workspace, ingest, word, cause):
     ingest("account,budget,period\na,40 GPU-hours,2025\na,100,2025\n")
     before = stored(workspace)
     with pytest.raises(NodewiseError, match=cause):
-        ingest(f"account,budget,period\na,{word},2025\n")
+        ingest(f"account,budget,currency,period\na,{word},USD,2025\n")
     assert stored(workspace) == before
 
 
 def test_a_deleted_budget_is_not_said_to_be_replaced(workspace, ingest):
     load(workspace, jobs=[job(1, account="a")])
     ingest("account,budget,period\na,100,2025\n")
-    ingest("account,budget\na,delete\n")
+    ingest("account,budget\na,delete $\n")
     assert not ingest("account,budget,period\na,5,2025\n").notes
 
 

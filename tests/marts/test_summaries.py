@@ -173,6 +173,25 @@ def test_a_lost_or_damaged_summary_costs_only_time(workspace, damage):
     assert_alike(nodewise.open(workspace.path).waste(), expected)
 
 
+def test_no_changed_bit_of_a_summary_changes_its_rows(workspace):
+    import pyarrow as pa
+
+    load(workspace, jobs=_months())
+    with workspace._reading(None) as (scope, _):
+        store = scope.engine.summaries
+        files = dict.fromkeys(sorted(store.files), "")
+        rows = pa.table({"file_id": list(files), "hours": [1.0, 2.0, 3.0, 4.0]})
+        store.add("some", "key", files, rows)
+        path = workspace.path / "cache" / "summary-some.parquet"
+        whole = path.read_bytes()
+        for place in range(len(whole)):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+            found, covered = store.read("some", "key", files)
+            expected = [row for row in rows.to_pylist() if row["file_id"] in covered]
+            values = [list(row.values()) for row in found.to_pylist()] if found else []
+            assert values == [list(row.values()) for row in expected], place
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("change", ["erase", "remove", "undo"])
 def test_what_is_taken_out_leaves_the_summaries(workspace, change):

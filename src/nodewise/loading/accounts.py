@@ -21,12 +21,19 @@ def replace_revised_budgets(staging: Staging, change: Transaction) -> list[str]:
         WHERE coalesce(starts_at, ends_at) IS NOT NULL OR renews IS NOT NULL""")
     names_one = f"""revised IS NULL AND EXISTS (FROM {stored}
         WHERE its = whose AND period IS NOT DISTINCT FROM (since, until, every))"""
-    goes = f"""EXISTS ({alike} AND ({same} OR NOT ({names_one}))
-            AND coalesce(since < ends_at, TRUE) AND coalesce(starts_at < until, TRUE))
-        AND NOT EXISTS ({alike} AND {same} AND (revised IS NOT NULL OR amount IS NULL))"""
-    gone = change.delete("budgets", f"amount IS NOT NULL AND {goes}")
-    change.delete("budgets", goes)
-    return [f"Replaced {count(gone, 'budget')} for an overlapping period."] if gone else []
+
+    def goes(by: str) -> str:
+        return f"""EXISTS ({alike} AND {by} AND ({same} OR NOT ({names_one}))
+                AND coalesce(since < ends_at, TRUE) AND coalesce(starts_at < until, TRUE))
+            AND NOT EXISTS ({alike} AND {same} AND (revised IS NOT NULL OR amount IS NULL))"""
+
+    deleted = change.delete("budgets", f"amount IS NOT NULL AND {goes('revised IS NULL')}")
+    moved = change.delete("budgets", f"amount IS NOT NULL AND {goes('TRUE')}")
+    change.delete("budgets", goes("TRUE"))
+    notes = [f"Replaced {count(moved, 'budget')} for an overlapping period."] if moved else []
+    if change.engine.value(f"SELECT count(*) FROM {given} WHERE amount IS NULL"):
+        notes.append(f"Deleted {count(deleted, 'budget')}.")
+    return notes
 
 
 def refuse_circles(staging: Staging, change: Transaction) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -162,13 +163,22 @@ def _path(folder: Folder, name: str) -> Path:
 def _opened(path: Path) -> Iterator[tuple[pq.ParquetFile, str, dict[int, str]]]:
     with pa.OSFile(str(path)) as file:
         stored = pq.ParquetFile(file, page_checksum_verification=True)
-        key, files, _ = json.loads(stored.schema_arrow.metadata[b"nodewise"])
+        key, files, _ = _label(stored)
         yield stored, key, {int(file): salt for file, salt in files.items()}
+
+
+def _label(stored: pq.ParquetFile) -> Any:
+    """Returns the key, the covered files, and the file of each row group."""
+    metadata = stored.schema_arrow.metadata
+    # Parquet's own checksums leave the footer out.
+    if zlib.crc32(metadata[b"nodewise"]) != int(metadata[b"crc"]):
+        raise ValueError("The summary's footer is damaged.")
+    return json.loads(metadata[b"nodewise"])
 
 
 def _rows_of(stored: pq.ParquetFile, files: set[int], columns: Any) -> pa.Table:
     """Reads only those files' row groups. The engine then scans them on several threads."""
-    *_, owners = json.loads(stored.schema_arrow.metadata[b"nodewise"])
+    *_, owners = _label(stored)
     wanted = columns and list(dict.fromkeys([*columns, "file_id"]))
     pieces = [stored.read_row_group(n, wanted) for n, file in enumerate(owners) if file in files]
     return pa.concat_tables(
@@ -180,10 +190,11 @@ def _write(folder: Folder, path: Path, key: str, files: Mapping[int, str], rows:
     """Each run of one data file's rows becomes a row group."""
     ids = rows["file_id"].to_numpy() if "file_id" in rows.column_names else np.zeros(len(rows))
     starts = np.flatnonzero(np.diff(ids, prepend=-1))
+    label = json.dumps([key, files, ids[starts].tolist()]).encode()
     content = pa.BufferOutputStream()
     with pq.ParquetWriter(
         content,
-        rows.schema.with_metadata({"nodewise": json.dumps([key, files, ids[starts].tolist()])}),
+        rows.schema.with_metadata({"nodewise": label, "crc": str(zlib.crc32(label))}),
         compression="lz4",
         use_dictionary=[field.name for field in rows.schema if pa.types.is_string(field.type)],
         write_statistics=False,

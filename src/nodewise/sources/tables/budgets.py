@@ -57,7 +57,7 @@ _SYNONYMS = {
 }
 _LAST_CHOICE = 99
 # As an amount it withdraws a budget, which an empty cell leaves alone.
-_DELETE = re.compile(r"delete\b", re.I)
+_DELETE = re.compile(r"^delete\b\s*", re.I)
 _AMOUNTS = ("amount", *_HOURS)
 _TEXTS = ("cluster", "account", "parent", "measure", "currency", "renews")
 _TYPES = dict.fromkeys(_TEXTS, pa.string()) | {"amount": pa.float64()}
@@ -164,13 +164,12 @@ def _amount(typed: TypedTable, row: Row, column: str) -> Row:
     sign = None if measure else _CURRENCY.search(said.replace("US$", "USD"))
     if not (measure or sign) and name_key(unit) not in ("", "money", "cost", own.lower()):
         raise ValueError(f"the unit {unit[:40]!r} is not a currency, GPU-hours or core-hours")
-    if _DELETE.match(cell):
-        if _DELETE.sub("", _HOURS.get(measure or "", _CURRENCY).sub("", cell)).strip():
-            raise ValueError(f"{cell[:60]!r} is not `delete`, alone or with a unit")
-        withdrawn = measure or ("cost" if sign or unit else _only_measure(typed, row))
-        return {"measure": withdrawn, "amount": None, "currency": None}
+    stated, withdraws = _DELETE.subn("", cell)
+    # The amount that it stands in place of may have been all that told the unit.
+    if withdraws and not (stated or measure or unit or _CURRENCY.search(typed.names[column])):
+        raise ValueError(f"say which budget to delete: `delete {own}` or `delete GPU-hours`")
     codes = _SIGNS.get(sign[0].upper().rstrip("."), sign[0].upper()).split() if sign else []
-    bare = _CURRENCY.sub("", cell.replace("US$", "").replace(own, ""))
+    bare = _CURRENCY.sub("", stated.replace("US$", "").replace(own, ""))
     bare = re.sub(r"[.,]-$", "", (_HOURS[measure].sub("", bare) if measure else bare).strip())
     times = {"k": 1e3, "m": 1e6}.get(bare[-1:].lower(), 1)
     bare = bare[: -1 if times > 1 else None].strip()
@@ -179,26 +178,11 @@ def _amount(typed: TypedTable, row: Row, column: str) -> Row:
         amount = read_quantity(bare, "number", times, mark)
     except ValueError:
         raise ValueError(f"{typed.names[column]} {cell[:60]!r} is not an amount") from None
+    if withdraws:
+        return {"measure": measure or "cost", "amount": None, "currency": None}
     currency = sign and (own if own in codes else codes[0])
     # A spreadsheet's accounting format writes zero as a dash after the sign.
     return {"measure": measure or "cost", "amount": amount or 0.0, "currency": currency}
-
-
-def _only_measure(typed: TypedTable, row: Row) -> str:
-    """The amount that `delete` stands in place of may have been what told the unit."""
-    intake = typed.intake
-    stored = intake.db.execute(
-        """SELECT DISTINCT measure FROM budgets
-        WHERE account = ? AND coalesce(cluster = ?, TRUE) AND amount IS NOT NULL""",
-        [row["account"], row.get("cluster") or intake.options.cluster],
-    ).fetchall()
-    measures = {measure for (measure,) in stored} - typed.names.keys()
-    if len(measures) > 1:
-        raise ValueError(
-            f"{row['account']} has budgets in several units: say which, as in `delete GPU-hours` "
-            f"or `delete {intake.settings.prices.currency}`"
-        )
-    return min(measures, default="cost")
 
 
 def _decimal_mark(typed: TypedTable, number: str, times: float, cell: str) -> str:
