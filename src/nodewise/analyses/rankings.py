@@ -91,7 +91,9 @@ class Ranking:
             )
             if amount
         ]
-        notes = [Detail(f"Rankings skip {', '.join(skipped)}; see [efficiency] in nodewise.toml.")]
+        note = f"Rankings skip {', '.join(skipped)}; see [efficiency] in nodewise.toml."
+        # Without those users, the rows do not sum to the total.
+        notes = [note if self._few else Detail(note)]
         return [
             *(notes if skipped else []),
             *unnamed_group_notes(self.scope, self.by),

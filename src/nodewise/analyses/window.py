@@ -1,7 +1,9 @@
 """How much of a window the data covers."""
 
+from dataclasses import replace
 from datetime import timedelta
 
+from nodewise.domain.result import Result
 from nodewise.domain.times import day_text
 from nodewise.marts.recorded import Gap, missing_s, records
 from nodewise.query.scope import Scope
@@ -41,8 +43,7 @@ def covered(scope: Scope) -> tuple[float | None, list[str]]:
     if length - inside < _DAY or not (scope.window[0] or holes):
         return share, []
     reasons = [
-        f"jobs{f' of {gap.cluster}' * (len(scope.clusters) > 1)} are missing from "
-        f"{day_text(gap.since, scope.zone)} to {day_text(gap.until, scope.zone)}"
+        f"jobs{f' of {gap.cluster}' * (len(scope.clusters) > 1)} are missing {_days_of(scope, gap)}"
         for gap in sorted(holes, key=lambda gap: gap.since - gap.until)[:_GAPS_NAMED]
     ]
     if first > since:
@@ -53,3 +54,18 @@ def covered(scope: Scope) -> tuple[float | None, list[str]]:
         f"The data covers only {round(inside / _DAY, 1):g} of these "
         f"{round(length / _DAY, 1):g} days in full: {'; '.join(reasons)}."
     ]
+
+
+def noting_gaps(scope: Scope, result: Result) -> Result:
+    """Returns an answer with the sentence of `covered` as its first note, unless it says that."""
+    said = " ".join(result.summary)
+    return replace(
+        result, notes=[*(it for it in covered(scope)[1] if it not in said), *result.notes]
+    )
+
+
+def _days_of(scope: Scope, gap: Gap) -> str:
+    """Names the days whose noon lies in a gap."""
+    inward = min(_DAY, gap.until - gap.since) / 2
+    first, last = (day_text(at, scope.zone) for at in (gap.since + inward, gap.until - inward))
+    return f"on {first}" if first == last else f"from {first} to {last}"

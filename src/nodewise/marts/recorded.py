@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -17,7 +18,9 @@ from nodewise.query.summaries import of_every_file
 
 # A silence is a gap if at least this many jobs would usually have ended in it.
 _MISSING_JOBS = 14
-_WEEK_DAYS = 7
+# So few jobs in a day do not break a busy cluster's silence.
+_MOST_STRAYS = 2
+_WEEK_DAYS, _WEEKEND_DAYS = 7, 2
 # A dump made after a weekend may have had no submission for this long.
 _QUIET_END = timedelta(days=3)
 # A new cluster's first job may take this long.
@@ -70,10 +73,10 @@ def gaps(scope: Scope) -> list[Gap]:
 
 
 def is_recorded(found: list[Record], since: datetime, until: datetime) -> bool:
-    """Returns whether a period without jobs had none, as far as the records tell."""
-    length_s = (until - since).total_seconds()
+    """Returns whether a period without jobs had none, as it is not mostly in a gap."""
+    half_s = (until - since).total_seconds() / 2
     near = (record for record in found if record.began < until and since < record.until)
-    return not found or any(missing_s(record.gaps, since, until) < length_s for record in near)
+    return not found or any(missing_s(record.gaps, since, until) < half_s for record in near)
 
 
 def missing_s(found: list[Gap], since: datetime, until: datetime) -> float:
@@ -87,19 +90,28 @@ def missing_s(found: list[Gap], since: datetime, until: datetime) -> float:
 
 def _records(engine: Engine) -> list[Record]:
     def by_file(jobs: str) -> str:
+        first = seconds("coalesce(submitted_at, started_at)")
         return f"""
             SELECT file_id, cluster, CAST(floor(end_s / {DAY_S}) AS BIGINT) AS day,
+                coalesce(floor({first} / {DAY_S}) = floor(end_s / {DAY_S}), FALSE) AS is_short,
                 count(*) AS jobs, min(end_s) AS first_s, max(end_s) AS last_s
             FROM (SELECT *, {seconds("ended_at")} AS end_s FROM {jobs} j) j
-            WHERE ended_at IS NOT NULL GROUP BY 1, 2, 3"""
+            WHERE ended_at IS NOT NULL GROUP BY 1, 2, 3, 4"""
 
-    days = engine.rows(f"""
-        SELECT cluster, day, sum(jobs) AS jobs, min(first_s) AS first_s, max(last_s) AS last_s
-        FROM {of_every_file(engine, "days", by_file)} d GROUP BY 1, 2 ORDER BY 1, 2""")
-    return [_record(engine, list(own)) for _, own in groupby(days, lambda day: day["cluster"])]
+    counts = engine.keep(f"SELECT * FROM {of_every_file(engine, 'days', by_file)} d")
+
+    def days(among: str) -> dict[str, list[Row]]:
+        rows = engine.rows(f"""
+            SELECT cluster, day, sum(jobs) AS jobs, min(first_s) AS first_s, max(last_s) AS last_s
+            FROM {counts} d WHERE {among} GROUP BY 1, 2 ORDER BY 1, 2""")
+        return {name: list(own) for name, own in groupby(rows, lambda day: day["cluster"])}
+
+    short = days("is_short")
+    return [_record(engine, own, short.get(name, [])) for name, own in days("TRUE").items()]
 
 
-def _record(engine: Engine, days: list[Row]) -> Record:
+def _record(engine: Engine, days: list[Row], short_days: list[Row]) -> Record:
+    """`short_days` count only the jobs that were submitted on the day that they ended."""
     cluster, usual = days[0]["cluster"], np.median([day["jobs"] for day in days])
     own = [batch for batch in facts.batches(engine) if batch["cluster"] == cluster]
 
@@ -113,7 +125,9 @@ def _record(engine: Engine, days: list[Row]) -> Record:
     until = max(known("observed_at"), default=since)
     began = datetime.fromtimestamp(min(it["begin_s"] for it in own if it["end_s"] is not None), UTC)
     began = min([began, *known("first_submitted_at")])
-    found, submitted = _silences(days), max(known("last_submitted_at"), default=until)
+    # Long jobs reach into a missing dump from both sides, but no short one is in it.
+    found, submitted = _silences(short_days), max(known("last_submitted_at"), default=until)
+    found += [gap for gap in _silences(days) if not missing_s(found, gap.since, gap.until)]
     if since - began > _QUIET_START and misses_jobs(since - began):
         found.append(Gap(cluster, _EVER[0], since))
     if since < submitted < until - _QUIET_END:
@@ -123,13 +137,21 @@ def _record(engine: Engine, days: list[Row]) -> Record:
 
 
 def _silences(days: list[Row]) -> list[Gap]:
-    silent = [after["day"] - before["day"] - 1 for before, after in pairwise(days)]
-    idle_days = sum(length for length in silent if length < _WEEK_DAYS)
-    counts = [*(day["jobs"] for day in days), *[0] * idle_days]
     if len(days) < _WEEK_DAYS:
         return []
-    # A few silent days may be a weekend, so they are held against the quietest days.
-    quiet, usual = np.quantile(counts, [0.1, 0.5], method="lower")
+    strays = min(_MOST_STRAYS, np.median([day["jobs"] for day in days]) / 100)
+    days = [days[0], *(day for day in days[1:-1] if day["jobs"] > strays), days[-1]]
+    silent = [after["day"] - before["day"] - 1 for before, after in pairwise(days)]
+    idle_days = sum(length for length in silent if length < _WEEK_DAYS)
+
+    @cache
+    def expected(length: int) -> float:
+        """A few silent days may be a weekend, so they are held against the quietest other days."""
+        others = idle_days - length * (_WEEKEND_DAYS < length < _WEEK_DAYS)
+        counts = [*(day["jobs"] for day in days), *[0] * others]
+        share = 0.1 if length < _WEEK_DAYS else 0.5
+        return length * float(np.quantile(counts, share, method="lower"))
+
     sides = [(before["last_s"], after["first_s"]) for before, after in pairwise(days)]
     # As much silence as lies between any two days is not missing.
     pauses = [to_s - from_s for (from_s, to_s), n in zip(sides, silent, strict=True) if not n]
@@ -137,5 +159,5 @@ def _silences(days: list[Row]) -> list[Gap]:
     return [
         Gap(days[0]["cluster"], *(datetime.fromtimestamp(s, UTC) for s in (from_s, to_s - pause_s)))
         for (from_s, to_s), length in zip(sides, silent, strict=True)
-        if length * (quiet if length < _WEEK_DAYS else usual) >= _MISSING_JOBS
+        if expected(length) >= _MISSING_JOBS
     ]

@@ -105,11 +105,15 @@ class WorkspaceBase:
     ) -> "Result":
         """Is `_answer` for an analysis with a breakdown, which may be by two keys."""
         from nodewise.analyses.compose import checked_breakdown, showing_both_keys
+        from nodewise.analyses.window import noting_gaps
 
-        if by is None:
-            return self._answer(selection, given, analysis, None)
-        keys = checked_breakdown(by if isinstance(by, str) else ",".join(by))
-        return showing_both_keys(self._answer(selection, given, analysis, keys), keys)
+        keys = (
+            None if by is None else checked_breakdown(by if isinstance(by, str) else ",".join(by))
+        )
+        found = self._answer(
+            selection, given, lambda scope: noting_gaps(scope, analysis(scope, keys))
+        )
+        return showing_both_keys(found, keys) if keys else found
 
     def _answer_of_today(
         self,

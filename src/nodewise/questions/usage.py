@@ -117,8 +117,9 @@ class UsageMethods(WorkspaceBase):
         nodewise capacity --table unfair_waits
         """
         from nodewise.analyses.capacity.capacity import capacity
+        from nodewise.analyses.window import noting_gaps
 
-        return self._answer(selection, filters, capacity)
+        return self._answer(selection, filters, lambda scope: noting_gaps(scope, capacity(scope)))
 
 
 def _listing(scope: "Scope", all_jobs: bool) -> "Scope":

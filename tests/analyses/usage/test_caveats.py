@@ -101,7 +101,7 @@ def test_a_gap_is_named_and_gives_no_change(holed):
     result = holed.waste(Selection(month="2025-03"))
     assert result.figures["window_covered_share"] == pytest.approx(3 / 31)
     assert result.figures["wasted_gpu_hours_change_share"] is None
-    assert "jobs are missing from 1 March 2025 to 29 March 2025" in " ".join(result.summary)
+    assert "jobs are missing from 2 March 2025 to 29 March 2025" in " ".join(result.summary)
 
 
 def test_a_gap_is_not_unallocated_capacity_nor_a_day_without_waste(holed):
@@ -119,8 +119,44 @@ def test_one_missing_day_of_a_busy_cluster_is_no_fall(loaded):
     assert abs(figures["wasted_gpu_hours_change_share"]) < 0.005
 
 
-def test_quiet_weekends_are_no_gaps(loaded):
-    site = loaded(jobs=_daily([day for day in range(-35, 35) if day % 7 < 5], per_day=16))
+@pytest.mark.parametrize("question", ["failures", "efficiency", "vram", "hoarding", "queue",
+                                      "advice", "capacity"])  # fmt: skip
+@pytest.mark.parametrize("window", [{"month": "2025-03"}, {"since": at(DAY), "until": at(3 * DAY)}])
+def test_every_study_names_a_gap(holed, question, window):
+    notes = getattr(holed, question)(**window).notes
+    assert "jobs are missing from 2 March 2025 to 29 March 2025" in notes[0]
+
+
+def _hourly(hours):
+    return [job(hour, hour, 0.5, state="FAILED", nodes=["n1"]) for hour in hours]
+
+
+@pytest.mark.parametrize("missing_days", [3, 6, 12])
+def test_long_jobs_that_reach_into_a_gap_do_not_hide_it(loaded, missing_days):
+    after = (8 + missing_days) * DAY
+    short = _hourly([*range(8 * DAY), *range(after, after + 7 * DAY)])
+    ending = [job(f"e{n}", 7 * DAY, (n + 1.5) * DAY) for n in range(missing_days)]
+    starting = [job(f"s{n}", (8.5 + n) * DAY, after - (8 + n) * DAY) for n in range(missing_days)]
+    result = loaded(jobs=[*short, *ending, *starting]).waste(since=at(7 * DAY), until=at(after))
+    assert result.figures["window_covered_share"] == pytest.approx(1 / (missing_days + 1), abs=0.01)
+    assert result.figures["wasted_gpu_hours_change_share"] is None
+    assert f"from 11 March 2025 to {10 + missing_days} March 2025" in " ".join(result.summary)
+
+
+def test_the_last_day_of_a_gap_is_no_day_without_waste(loaded):
+    site = loaded(jobs=_hourly([*range(8 * DAY), *range(18 * DAY, 25 * DAY)]))
+    hours = [row["gpu_hours"] for row in site.waste().table("trend").rows]
+    assert hours == [12] * 8 + [None] * 10 + [12] * 7
+
+
+def test_stray_jobs_do_not_part_a_gap(loaded):
+    site = loaded(jobs=[*_daily([0, 3, 6, 9]), *_daily(range(12, 20), per_day=200)])
+    assert "from 4 March 2025 to 14 March 2025" in " ".join(site.waste().summary)
+
+
+@pytest.mark.parametrize("days", [range(-35, 35), range(-3, 30)])
+def test_quiet_weekends_are_no_gaps(loaded, days):
+    site = loaded(jobs=_daily([day for day in days if day % 7 < 5], per_day=16))
     assert site.waste(Selection(month="2025-03")).figures["window_covered_share"] == 1
 
 
