@@ -3,8 +3,9 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from nodewise.domain.result import Result
+from nodewise.domain.result import Foremost, Result
 from nodewise.domain.times import day_text
+from nodewise.domain.units import count
 from nodewise.marts.recorded import Gap, missing_s, records
 from nodewise.query.scope import Scope
 
@@ -42,18 +43,22 @@ def covered(scope: Scope) -> tuple[float | None, list[str]]:
     share = inside / length if scope.window[0] else None
     if length - inside < _DAY or not (scope.window[0] or holes):
         return share, []
-    reasons = [
-        f"jobs{f' of {gap.cluster}' * (len(scope.clusters) > 1)} are missing {_days_of(scope, gap)}"
-        for gap in sorted(holes, key=lambda gap: gap.since - gap.until)[:_GAPS_NAMED]
-    ]
+    longest = sorted(holes, key=lambda gap: gap.since - gap.until)[:_GAPS_NAMED]
+    reasons = []
+    for cluster in dict.fromkeys(gap.cluster for gap in longest):
+        own = sorted((gap for gap in longest if gap.cluster == cluster), key=lambda gap: gap.since)
+        named = ", and ".join(_days_of(scope, gap) for gap in own)
+        reasons.append(f"jobs{f' of {cluster}' * (len(scope.clusters) > 1)} are missing {named}")
+    if more := len(holes) - len(longest):
+        reasons.append(f"it has {count(more, 'more gap')}")
     if first > since:
         reasons.insert(0, f"its first job ended on {day_text(first, scope.zone)}")
     if last < until:
         reasons.append(f"it stops on {day_text(last, scope.zone)}")
-    return share, [
-        f"The data covers only {round(inside / _DAY, 1):g} of these "
-        f"{round(length / _DAY, 1):g} days in full: {'; '.join(reasons)}."
-    ]
+    days, whole = round(inside / _DAY, 1), round(length / _DAY, 1)
+    part = f"only {days:g}" if days else "none"
+    sentence = f"The data covers {part} of these {whole:g} days in full: {'; '.join(reasons)}."
+    return share, [Foremost(sentence)]
 
 
 def noting_gaps(scope: Scope, result: Result) -> Result:

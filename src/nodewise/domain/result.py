@@ -62,6 +62,12 @@ class Detail(str):
     __slots__ = ()
 
 
+class Foremost(str):
+    """A sentence or a note that a page shows under its first sentence, as it colours all else."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, repr=False)
 class Table:
     """Rows under a title. Each column's name ends in its unit.

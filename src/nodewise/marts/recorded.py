@@ -18,7 +18,7 @@ from nodewise.query.summaries import of_every_file
 
 # A silence is a gap if at least this many jobs would usually have ended in it.
 _MISSING_JOBS = 14
-# So few jobs in a day do not break a busy cluster's silence.
+# So few jobs, beside a silent day, do not break a busy cluster's silence.
 _MOST_STRAYS = 2
 _WEEK_DAYS, _WEEKEND_DAYS = 7, 2
 # A dump made after a weekend may have had no submission for this long.
@@ -90,28 +90,31 @@ def missing_s(found: list[Gap], since: datetime, until: datetime) -> float:
 
 def _records(engine: Engine) -> list[Record]:
     def by_file(jobs: str) -> str:
-        first = seconds("coalesce(submitted_at, started_at)")
+        first_s = seconds("coalesce(submitted_at, started_at, ended_at)")
         return f"""
             SELECT file_id, cluster, CAST(floor(end_s / {DAY_S}) AS BIGINT) AS day,
-                coalesce(floor({first} / {DAY_S}) = floor(end_s / {DAY_S}), FALSE) AS is_short,
+                CAST(floor({first_s} / {DAY_S}) AS BIGINT) AS first_day,
                 count(*) AS jobs, min(end_s) AS first_s, max(end_s) AS last_s
             FROM (SELECT *, {seconds("ended_at")} AS end_s FROM {jobs} j) j
             WHERE ended_at IS NOT NULL GROUP BY 1, 2, 3, 4"""
 
     counts = engine.keep(f"SELECT * FROM {of_every_file(engine, 'days', by_file)} d")
 
-    def days(among: str) -> dict[str, list[Row]]:
+    def days(day: str, among: str = "TRUE") -> dict[str, list[Row]]:
         rows = engine.rows(f"""
-            SELECT cluster, day, sum(jobs) AS jobs, min(first_s) AS first_s, max(last_s) AS last_s
+            SELECT cluster, {day} AS day, sum(jobs) AS jobs, min(first_s) AS first_s,
+                max(last_s) AS last_s
             FROM {counts} d WHERE {among} GROUP BY 1, 2 ORDER BY 1, 2""")
-        return {name: list(own) for name, own in groupby(rows, lambda day: day["cluster"])}
+        return {name: list(own) for name, own in groupby(rows, lambda row: row["cluster"])}
 
-    short = days("is_short")
-    return [_record(engine, own, short.get(name, [])) for name, own in days("TRUE").items()]
+    short, submitted = days("day", "day = first_day"), days("first_day")
+    return [
+        _record(engine, ended, _inner_gaps(ended, short.get(name, []), submitted[name]))
+        for name, ended in days("day").items()
+    ]
 
 
-def _record(engine: Engine, days: list[Row], short_days: list[Row]) -> Record:
-    """`short_days` count only the jobs that were submitted on the day that they ended."""
+def _record(engine: Engine, days: list[Row], found: list[Gap]) -> Record:
     cluster, usual = days[0]["cluster"], np.median([day["jobs"] for day in days])
     own = [batch for batch in facts.batches(engine) if batch["cluster"] == cluster]
 
@@ -125,9 +128,7 @@ def _record(engine: Engine, days: list[Row], short_days: list[Row]) -> Record:
     until = max(known("observed_at"), default=since)
     began = datetime.fromtimestamp(min(it["begin_s"] for it in own if it["end_s"] is not None), UTC)
     began = min([began, *known("first_submitted_at")])
-    # Long jobs reach into a missing dump from both sides, but no short one is in it.
-    found, submitted = _silences(short_days), max(known("last_submitted_at"), default=until)
-    found += [gap for gap in _silences(days) if not missing_s(found, gap.since, gap.until)]
+    submitted = max(known("last_submitted_at"), default=until)
     if since - began > _QUIET_START and misses_jobs(since - began):
         found.append(Gap(cluster, _EVER[0], since))
     if since < submitted < until - _QUIET_END:
@@ -136,11 +137,34 @@ def _record(engine: Engine, days: list[Row], short_days: list[Row]) -> Record:
     return Record(cluster, began, since, until, found)
 
 
+def _inner_gaps(ended: list[Row], short: list[Row], submitted: list[Row]) -> list[Gap]:
+    """Takes daily counts of the jobs that ended, that came and ended in one day, and that came.
+
+    Long jobs reach into a missing dump from both sides, but no short one is in it. Nor is one in a
+    clogged queue, but there the jobs keep coming.
+    """
+    came = {day["day"]: day["jobs"] for day in submitted}
+    usual = np.median([came[day["day"]] for day in short] or [0])
+
+    def few_came(gap: Gap) -> bool:
+        sides = (round(side.timestamp() / DAY_S) for side in (gap.since, gap.until))
+        counts = [came.get(day, 0) for day in range(*sides)]
+        return bool(sum(counts) < usual * len(counts) / 2)
+
+    found = list(filter(few_came, _silences(short)))
+    return found + [gap for gap in _silences(ended) if not missing_s(found, gap.since, gap.until)]
+
+
 def _silences(days: list[Row]) -> list[Gap]:
     if len(days) < _WEEK_DAYS:
         return []
     strays = min(_MOST_STRAYS, np.median([day["jobs"] for day in days]) / 100)
-    days = [days[0], *(day for day in days[1:-1] if day["jobs"] > strays), days[-1]]
+    kept = [
+        day
+        for before, day, after in zip(days, days[1:], days[2:], strict=False)
+        if day["jobs"] > strays or after["day"] - before["day"] == 2
+    ]
+    days = [days[0], *kept, days[-1]]
     silent = [after["day"] - before["day"] - 1 for before, after in pairwise(days)]
     idle_days = sum(length for length in silent if length < _WEEK_DAYS)
 

@@ -143,6 +143,33 @@ def test_long_jobs_that_reach_into_a_gap_do_not_hide_it(loaded, missing_days):
     assert f"from 11 March 2025 to {10 + missing_days} March 2025" in " ".join(result.summary)
 
 
+@pytest.mark.parametrize("days", [1, 10])
+@pytest.mark.parametrize("odd", ["clogged", "long", "undated"])
+def test_days_without_a_short_job_are_no_gap_while_jobs_keep_coming(loaded, odd, days):
+    def made(hour):
+        return {
+            "clogged": job(hour, hour + 30, 0.5, submitted_at=at(hour)),
+            "long": job(hour, hour, 30),
+            "undated": job(hour, hour, 0.5, submitted_at=None, started_at=None),
+        }[odd]
+
+    usual = _hourly([*range(15 * DAY), *range((15 + days) * DAY, 40 * DAY)])
+    jobs = [*usual, *map(made, range(15 * DAY, (15 + days) * DAY))]
+    # Without these, a day would pass on which no job ends at all.
+    jobs += [job(f"l{day}", 0, day * DAY + 12) for day in (15, 16)]
+    result = loaded(jobs=jobs).waste(since=at(10 * DAY), until=at(30 * DAY))
+    assert result.figures["window_covered_share"] == 1
+
+
+def test_the_longest_gaps_are_named_in_order_and_the_others_counted(loaded):
+    days = [day for day in range(100) if day % 20 < 12 - day // 20]
+    summary = " ".join(loaded(jobs=_daily(days, per_day=4)).waste().summary)
+    assert (
+        "jobs are missing from 3 April 2025 to 11 April 2025, and from 22 April 2025 to 1 May "
+        "2025, and from 11 May 2025 to 21 May 2025; it has 1 more gap."
+    ) in summary
+
+
 def test_the_last_day_of_a_gap_is_no_day_without_waste(loaded):
     site = loaded(jobs=_hourly([*range(8 * DAY), *range(18 * DAY, 25 * DAY)]))
     hours = [row["gpu_hours"] for row in site.waste().table("trend").rows]

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nodewise.domain import units
 from nodewise.domain.errors import NodewiseError
-from nodewise.domain.result import Detail
+from nodewise.domain.result import Detail, Foremost
 from nodewise.domain.text import QUOTED_COMMAND, printable
 from nodewise.render import theme
 from nodewise.render.text import prose_html, without_terminal_hints
@@ -87,6 +87,7 @@ _TEMPLATES.filters.update(
 )
 _TEMPLATES.tests.update(
     detail=lambda text: isinstance(text, Detail),
+    foremost=lambda text: isinstance(text, Foremost),
     about_prices=lambda note: note.startswith("Costs assume"),
 )
 _TEMPLATES.globals.update(
