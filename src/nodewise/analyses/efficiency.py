@@ -123,14 +123,15 @@ def _summary(figures: Row) -> str:
     if not figures["ranked_jobs"]:
         return "No selected job ran for long enough to be ranked."
     jobs = count(figures["ranked_jobs"], "job")
+    whose = "its" if figures["ranked_jobs"] == 1 else "their"
     used = [
         f"{'at most ' if name == 'gpu' and figures['gpu_peak_only_share'] else ''}"
-        f"{percent(figures[f'{name}_efficiency'])} of their {words}"
+        f"{percent(figures[f'{name}_efficiency'])} of {whose} {words}"
         for name, (words, *_) in RESOURCES.items()
         if figures[f"{name}_efficiency"] is not None
     ]
     if not used:
-        return f"How much of their allocations {jobs} used is unknown."
+        return f"How much of {whose} allocations {jobs} used is unknown."
     *first, last = used
     return f"{jobs} used {', '.join(first)}{' and ' if first else ''}{last}."
 

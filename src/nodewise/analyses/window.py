@@ -63,6 +63,8 @@ def covered(scope: Scope) -> tuple[float | None, list[str]]:
 
 def noting_gaps(scope: Scope, result: Result) -> Result:
     """Returns an answer with the sentence of `covered` as its first note, unless it says that."""
+    if result.figures.get("jobs") == 0 and not any(scope.window):
+        return result
     said = " ".join(result.summary)
     return replace(
         result, notes=[*(it for it in covered(scope)[1] if it not in said), *result.notes]
